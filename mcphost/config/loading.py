@@ -1,0 +1,76 @@
+"""Finding and reading the configuration, and saying plainly what is wrong with it."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from mcphost.config.model import SYSTEM_FILE, Config, IssuerConfig, PluginConfig, Section
+from mcphost.config.secrets import ConfigError
+
+Overrides = Mapping[str, Mapping[str, Any]]
+
+
+def find_config_file(given: Path | None = None) -> Path | None:
+    if given or (named := os.environ.get("MCPHOST_CONFIG")):
+        return (given or Path(str(named))).absolute()
+    # A file in the working folder can name code to run, so root must ask for it.
+    candidates = [SYSTEM_FILE] if os.geteuid() == 0 else [Path("mcphost.toml").absolute(), SYSTEM_FILE]
+    return next((path for path in candidates if os.path.lexists(path)), None)
+
+
+def load_config(file: Path | None, overrides: Overrides | None = None) -> Config:
+    """Read `file` (None: the defaults). `overrides` replace single keys of its sections."""
+    try:
+        data = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
+        for name, values in (overrides or {}).items():
+            if isinstance(section := data.setdefault(name, {}), dict):
+                section.update(values)
+        config = config_from_mapping(data, base=file.absolute().parent if file else None)
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError(f"{file}: not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise ConfigError(f"{file}: nested too deeply") from None
+    except (ValueError, ConfigError) as error:
+        raise ConfigError(f"{file}: {error}" if file else str(error)) from None
+    config._file = file.absolute() if file else None
+    return config
+
+
+def config_from_mapping(data: Mapping[str, Any], base: Path | None = None) -> Config:
+    """Check `data`, shaped like the TOML file. Relative paths are relative to `base`, or the working folder."""
+    base = (base or Path.cwd()).absolute()
+    try:
+        config = Config.model_validate(dict(data), context={"base": base})
+    except ValidationError as error:
+        raise ConfigError("; ".join(_explain(problem) for problem in error.errors()[:5])) from None
+    config._base = base
+    return config
+
+
+def _explain(problem: ErrorDetails) -> str:
+    location = problem["loc"]
+    key = ".".join(str(part) if str(part).isprintable() else repr(part) for part in location)
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {key}{_suggestion(location)}"
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{key}: must be a table"
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    return f"{key}: {cause}" if key else cause
+
+
+def _suggestion(location: tuple[int | str, ...]) -> str:
+    *parents, key = map(str, location)
+    sections: dict[str, Any] = {name: field.annotation for name, field in Config.model_fields.items()}
+    sections["plugins"] = PluginConfig
+    section: type[Section] = IssuerConfig if "issuers" in parents else sections[parents[0]] if parents else Config
+    nearest = difflib.get_close_matches(key.lower(), section.model_fields, n=1)
+    elsewhere = [f"{name}.{key}" for name, other in sections.items() if key in other.model_fields and name != "plugins"]
+    return f" (did you mean {(nearest or elsewhere)[0]}?)" if nearest or elsewhere else ""

@@ -1,0 +1,190 @@
+"""Every setting, with its default. docs/configuration.md describes each."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, StringConstraints, model_validator
+
+from mcphost.config import fields
+from mcphost.config.fields import Count, FilePath, Seconds, Text
+from mcphost.config.secrets import references_in
+
+SYSTEM_FILE = Path("/etc/mcphost/mcphost.toml")
+SYSTEM_STATE = Path("/var/lib/mcphost")
+PLUGIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+
+PublicMethod = Literal["initialize", "ping", "tools/list", "resources/list", "resources/templates/list", "prompts/list"]
+Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
+
+
+class ServerConfig(Section):
+    host: Text = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 9292
+    share_port: bool = False
+    endpoint: fields.Endpoint = "/_mcp"
+    public_url: fields.Origin | None = None
+    state_dir: FilePath | None = None
+    pin_file: FilePath | None = None
+    streaming: bool = True
+    validation: bool = True
+    allowed_hosts: list[fields.HostName] = []
+    allowed_origins: list[fields.Origin] = []
+    trusted_proxies: list[fields.Network] = []
+    pass_headers: list[fields.PassedHeader] = []
+    ignore_arguments: list[Text] = []
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    max_body_bytes: Count = 4 * 2**20
+    max_header_bytes: Count = 32 * 2**10
+    max_result_bytes: Count = 16 * 2**20
+    max_connections: Count = 10_000
+    max_streams: Count = 1000
+    read_seconds: Seconds = 30
+    idle_seconds: Seconds = 75
+    drain_seconds: Seconds = 30
+    input_seconds: Seconds = 600
+
+    @model_validator(mode="after")
+    def _tls_is_a_pair(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("tls_cert and tls_key go together")
+        return self
+
+
+class AuthConfig(Section):
+    token_env: list[Text] = []
+    token_hashes: list[fields.Digest] = []
+    public_methods: list[PublicMethod] = []
+    allow_unauthenticated: bool = False
+
+
+class IssuerConfig(Section):
+    issuer: Text
+    audience: Text
+    jwks_url: fields.KeyUrl
+    algorithms: Annotated[list[Algorithm], Field(min_length=1)] = ["RS256", "ES256"]
+
+
+class OAuthConfig(Section):
+    enabled: bool = False
+    token_seconds: Count = 3600
+    issuers: list[IssuerConfig] = []
+
+    @model_validator(mode="after")
+    def _issuers_are_usable(self) -> Self:
+        if self.issuers and not self.enabled:
+            raise ValueError("issuers need enabled = true")
+        if len({entry.issuer for entry in self.issuers}) < len(self.issuers):
+            raise ValueError("an issuer is listed twice")
+        return self
+
+
+class LimitsConfig(Section):
+    enabled: bool = True
+    requests_per_minute: Count = 60
+    tools_per_minute: Count = 20
+
+
+class SessionsConfig(Section):
+    required: bool = False
+    idle_seconds: Count = 86400
+    max: Count = 10_000
+
+
+class StoreConfig(Section):
+    url: fields.StoreUrl | None = Field(default=None, repr=False)
+
+
+class PluginConfig(Section):
+    enabled: bool = True
+    path: FilePath | None = None
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    pass_errors: bool = False
+    prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,64}$")] = ""
+    exclude: list[Text] = []
+    processes: Annotated[int, Field(ge=1, le=256)] = 1
+    timeout_seconds: Seconds = 60
+    start_seconds: Seconds = 15
+    max_pending: Count = 256
+    memory_mb: Count | None = None
+    env: list[Text] = []
+    write: list[FilePath] = []
+    network: bool = True
+    sandbox: bool = True
+    settings: fields.SettingValues = Field(default={}, repr=False)
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        if self.path and self.command:
+            raise ValueError("give path or command, not both")
+        if self.pass_errors and not self.command:
+            raise ValueError("pass_errors is for command plugins only")
+        if self.settings and self.command:
+            raise ValueError("a command plugin takes arguments and env, not settings")
+        if not self.network and not self.sandbox:
+            raise ValueError("network = false needs the sandbox")
+        return self
+
+
+class Config(Section):
+    server: ServerConfig = Field(default_factory=ServerConfig.model_construct)
+    auth: AuthConfig = Field(default_factory=AuthConfig.model_construct)
+    oauth: OAuthConfig = Field(default_factory=OAuthConfig.model_construct)
+    limits: LimitsConfig = Field(default_factory=LimitsConfig.model_construct)
+    sessions: SessionsConfig = Field(default_factory=SessionsConfig.model_construct)
+    store: StoreConfig = Field(default_factory=StoreConfig.model_construct)
+    plugins: dict[Annotated[str, StringConstraints(pattern=PLUGIN_NAME)], PluginConfig] = {}
+    _file: Path | None = PrivateAttr(default=None)
+    _base: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def file(self) -> Path | None:
+        """The file that this was read from, if any."""
+        return self._file
+
+    @property
+    def base(self) -> Path:
+        """What relative paths are relative to. Plugins start in it."""
+        return self._base
+
+    @property
+    def state_dir(self) -> Path:
+        if self.server.state_dir:
+            return self.server.state_dir
+        if self._file == SYSTEM_FILE:
+            return SYSTEM_STATE
+        from platformdirs import user_state_path
+
+        return user_state_path("mcphost")
+
+    @property
+    def pin_file(self) -> Path:
+        return self.server.pin_file or self._base / "mcphost.pins.json"
+
+    @property
+    def private_paths(self) -> list[Path]:
+        """What no plugin may read or be granted: state, configuration and secret files."""
+        secrets = references_in([self.store.url, *(plugin.settings for plugin in self.plugins.values())])
+        paths = [self.state_dir, self._file, self.server.tls_key, *(secret.file for secret in secrets)]
+        return [path for path in paths if path]
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if self.server.share_port and not self.store.url:
+            raise ValueError("server.share_port needs store.url: hosts that share a port must share a store")
+        if self.auth.allow_unauthenticated:
+            conflicts = {
+                "a server.host that is not loopback": not fields.is_loopback(self.server.host),
+                "auth.token_env": self.auth.token_env,
+                "auth.token_hashes": self.auth.token_hashes,
+                "oauth.enabled": self.oauth.enabled,
+                "server.public_url": self.server.public_url,
+                "server.trusted_proxies": self.server.trusted_proxies,
+            }
+            if found := [name for name, present in conflicts.items() if present]:
+                raise ValueError(f"auth.allow_unauthenticated cannot be combined with {', '.join(found)}")
+        return self

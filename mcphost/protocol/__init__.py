@@ -1,0 +1,1 @@
+"""MCP without I/O: messages, dialects, revisions and the error table."""

@@ -1,0 +1,118 @@
+"""The one interface to stored and shared state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mcphost.store.records import Credential, CredentialKind, Secret, Session, Window
+
+Notice = dict[str, Any]
+
+
+class StoreError(Exception):
+    """The store cannot be opened or does not answer. The text names the cause and holds no password."""
+
+
+class Store(ABC):
+    """Any method may raise StoreError. None blocks the event loop."""
+
+    warnings: Sequence[str] = ()  # what the operator should hear at start
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    # Credentials. A write that has returned is durable.
+
+    @abstractmethod
+    async def add_credential(self, credential: Credential, secret: Secret) -> None: ...
+
+    @abstractmethod
+    async def credentials(self, kind: CredentialKind | None = None) -> list[Credential]:
+        """Oldest first, revoked ones included."""
+
+    @abstractmethod
+    async def credential(self, credential_id: str) -> Credential | None: ...
+
+    @abstractmethod
+    async def has_credentials(self) -> bool:
+        """Whether any credential is neither revoked nor expired."""
+
+    @abstractmethod
+    async def revoke_credential(self, credential_id: str) -> None:
+        """Mark it revoked for good, which ends all its secrets."""
+
+    @abstractmethod
+    async def rotate_secret(self, secret: Secret, others_expire: float) -> None:
+        """Add `secret`; its credential's other secrets of that kind expire at `others_expire` at the latest."""
+
+    @abstractmethod
+    async def add_access_token(self, secret: Secret, keep: int) -> None:
+        """Add `secret`, and remove its client's oldest access tokens beyond `keep`."""
+
+    @abstractmethod
+    async def remove_secret(self, digest: str) -> None: ...
+
+    @abstractmethod
+    async def find_secret(self, digest: str) -> tuple[Secret, Credential] | None:
+        """None if it is unknown, or if it or its credential has expired or is revoked."""
+
+    @abstractmethod
+    async def revocation_mark(self) -> str:
+        """Changes whenever any process removes or shortens a secret, so that cached ones can be dropped.
+
+        A serving host asks several times a second; an answer also shows that the store is up.
+        """
+
+    # Sessions, for a serving host.
+
+    @abstractmethod
+    async def add_session(self, session: Session, idle_seconds: int, most: int) -> None:
+        """At `most` sessions, first end the longest-idle one of the holder who has most, and announce that."""
+
+    @abstractmethod
+    async def session(self, session_id: str) -> Session | None:
+        """None if it is unknown or has expired. Looking does not count as use. Callers never change the result."""
+
+    @abstractmethod
+    async def touch_session(self, session_id: str, idle_seconds: int) -> None:
+        """It now expires `idle_seconds` from now."""
+
+    @abstractmethod
+    async def bind_session(self, session_id: str, principal_id: str) -> bool:
+        """Give an unbound session its principal and holder. Whether the session now belongs to `principal_id`."""
+
+    @abstractmethod
+    async def set_log_level(self, session_id: str, level: str) -> None: ...
+
+    @abstractmethod
+    async def set_subscription(self, session_id: str, uri: str, subscribed: bool) -> None: ...
+
+    @abstractmethod
+    async def end_session(self, session_id: str) -> None:
+        """Remove it, and publish `{"kind": "session_ended", "session": session_id}`."""
+
+    # What hosts agree on.
+
+    @abstractmethod
+    async def admit(self, windows: Sequence[Window]) -> float:
+        """Count one request in all `windows` and return 0, or count it in none and return the seconds to wait."""
+
+    @abstractmethod
+    async def sealing_key(self) -> bytes:
+        """32 random bytes, made on first use."""
+
+    @abstractmethod
+    async def holders(self) -> dict[str, str]:
+        """Which plugin holds each item's name."""
+
+    @abstractmethod
+    async def record_holders(self, holders: Mapping[str, str | None]) -> None:
+        """Set these entries; None removes one."""
+
+    @abstractmethod
+    async def publish(self, notice: Notice) -> None:
+        """Deliver `notice` once to the listener of every serving host, this one included."""
+
+    @abstractmethod
+    async def listen(self, listener: Callable[[Notice], None]) -> None:
+        """From now until `close`, call `listener` on the event loop with each notice."""

@@ -1,0 +1,1 @@
+"""How requests arrive: HTTP, stdio and the control socket."""
