@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from mcphost.store.records import Credential, CredentialKind, Secret, Session, Window
+from mcphost.store.records import Contents, Credential, CredentialKind, Secret, Session, Window
 
 Notice = dict[str, Any]
 
@@ -116,3 +116,13 @@ class Store(ABC):
     @abstractmethod
     async def listen(self, listener: Callable[[Notice], None]) -> None:
         """From now until `close`, call `listener` on the event loop with each notice."""
+
+    # Backup, and moving between stores.
+
+    @abstractmethod
+    async def contents(self) -> Contents:
+        """Everything that has not expired, and every credential."""
+
+    @abstractmethod
+    async def merge(self, contents: Contents) -> None:
+        """Add what the store lacks. What it has stays, except that a revocation on either side wins."""

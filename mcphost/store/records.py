@@ -1,5 +1,7 @@
 """What the store keeps. Times are seconds since the epoch."""
 
+import math
+import os
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -8,7 +10,11 @@ CredentialKind = Literal["token", "client"]
 SecretKind = Literal["token", "client_secret", "access_token"]
 
 
-class Credential(Struct, frozen=True, kw_only=True):
+class Record(Struct, frozen=True, forbid_unknown_fields=True):
+    """Strict, so that a misspelt `revoked` or `expires` in an imported file cannot vanish."""
+
+
+class Credential(Record, frozen=True, kw_only=True):
     """A token or an OAuth client. It outlives its secrets, so its principal survives rotation."""
 
     id: str
@@ -21,8 +27,11 @@ class Credential(Struct, frozen=True, kw_only=True):
     requests_per_minute: int | None = None
     tools_per_minute: int | None = None
 
+    def is_live(self, now: float) -> bool:
+        return self.revoked is None and deadline(self.expires) > now
 
-class Secret(Struct, frozen=True, kw_only=True):
+
+class Secret(Record, frozen=True, kw_only=True):
     """The digest of something that proves a credential. `scopes` and `audience` are for access tokens."""
 
     digest: str
@@ -31,6 +40,15 @@ class Secret(Struct, frozen=True, kw_only=True):
     expires: float | None = None
     scopes: tuple[str, ...] | None = None
     audience: str | None = None
+
+
+class Revocation(Record, frozen=True, kw_only=True):
+    """The end of a credential or a secret. It outlives its subject, so that no older copy can bring that back."""
+
+    kind: Literal["credential", "secret"]
+    subject: str  # the credential's id, or the secret's digest
+    at: float  # when the credential was revoked, or when the secret stops working
+    forget: float | None = None  # when the subject would have expired anyway
 
 
 class Session(Struct, kw_only=True):
@@ -43,5 +61,31 @@ class Session(Struct, kw_only=True):
     subscriptions: frozenset[str] = frozenset()
 
 
+class SavedSession(Record, frozen=True):
+    session: Session
+    expires: float
+
+
+class Contents(Record, frozen=True, kw_only=True):
+    """All that a store holds, but for rate windows."""
+
+    credentials: list[Credential]
+    secrets: list[Secret]
+    revocations: list[Revocation]
+    sessions: list[SavedSession]
+    holders: dict[str, str]
+    sealing_key: bytes | None
+
+
 # A rolling 60 s window: its key, and how many requests it admits.
 Window = tuple[str, int]
+WINDOW_SECONDS = 60
+SEALING_KEY_BYTES = 32
+
+
+def deadline(expires: float | None) -> float:
+    return math.inf if expires is None else expires
+
+
+def new_sealing_key() -> bytes:
+    return os.urandom(SEALING_KEY_BYTES)

@@ -1,0 +1,125 @@
+"""One SQLite file, used from the event loop through a thread for reads and a thread for writes."""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from mcphost.store.folder import preparing
+from mcphost.store.interface import StoreError
+
+T = TypeVar("T")
+
+APPLICATION_ID = int.from_bytes(b"MCPH")
+LOCK_WAIT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A file's format. `migrations[n]` takes it from version n to n + 1: to change the format, append a script."""
+
+    file_name: str
+    migrations: Sequence[str]
+    synced: bool  # whether a write reaches the disk, and not only the kernel, before it returns
+
+
+class Database:
+    def __init__(self, folder: Path, layout: Layout) -> None:
+        """This blocks: see `open`."""
+        self._path = folder / layout.file_name
+        with preparing(folder), self._explaining(), ExitStack() as on_failure:
+            # Exclusive, because closing a file that is in use would drop this process's SQLite locks on it.
+            with suppress(FileExistsError):
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+            self._writer = self._connect("rw")
+            on_failure.callback(self._writer.close)
+            self._bring_up_to_date(layout)
+            self._reader = self._connect("ro")
+            on_failure.callback(self._reader.close)
+            self._reader.execute("PRAGMA user_version").fetchall()
+            on_failure.pop_all()
+        self._reading = ThreadPoolExecutor(1, "store-read")
+        self._writing = ThreadPoolExecutor(1, "store-write")
+        self._closed = False
+
+    @classmethod
+    async def open(cls, folder: Path, layout: Layout) -> Self:
+        return await asyncio.to_thread(cls, folder, layout)
+
+    async def read(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Run `work(connection, *arguments)` on one consistent view. It never waits for a write."""
+        return await self._run(self._reading, self._reader, "BEGIN", work, arguments)
+
+    async def write(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Run `work(connection, *arguments)` as one transaction."""
+        return await self._run(self._writing, self._writer, "BEGIN IMMEDIATE", work, arguments)
+
+    async def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            await asyncio.to_thread(self._close)
+
+    async def _run(
+        self,
+        thread: ThreadPoolExecutor,
+        connection: sqlite3.Connection,
+        begin: str,
+        work: Callable[..., T],
+        arguments: Sequence[Any],
+    ) -> T:
+        def transaction() -> T:
+            with self._explaining(), connection:
+                connection.execute(begin)
+                return work(connection, *arguments)
+
+        if self._closed:
+            raise StoreError("the store is closed")
+        return await asyncio.get_running_loop().run_in_executor(thread, transaction)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, msgspec.MsgspecError, UnicodeError) as error:
+            raise StoreError(f"{self._path}: {error}") from None
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        uri = f"{self._path.absolute().as_uri()}?mode={mode}"
+        return sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+
+    def _bring_up_to_date(self, layout: Layout) -> None:
+        application, version, tables = self._writer.execute(
+            "SELECT * FROM pragma_application_id, pragma_user_version, (SELECT count(*) FROM sqlite_master)"
+        ).fetchone()
+        if application != APPLICATION_ID and (application or version or tables):
+            raise StoreError(f"{self._path} is another program's database; move it, or change server.state_dir")
+        if version > len(layout.migrations):
+            raise StoreError(
+                f"{self._path} has format {version}, and this mcphost reads up to {len(layout.migrations)}; "
+                "upgrade mcphost"
+            )
+        self._writer.executescript(
+            f"""PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = {2**23}; PRAGMA foreign_keys = ON;
+            PRAGMA synchronous = {"FULL" if layout.synced else "NORMAL"}; PRAGMA fullfsync = {layout.synced};"""
+        )
+        for reached, script in enumerate(layout.migrations[version:], version + 1):
+            self._writer.executescript(
+                f"""BEGIN IMMEDIATE; {script};
+                PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {reached}; COMMIT;"""
+            )
+
+    def _close(self) -> None:
+        self._reading.shutdown()
+        self._writing.shutdown()
+        with suppress(sqlite3.Error):
+            self._writer.executescript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+        # A read-only connection that closes last leaves the log's index in place, so opening needs no free space.
+        self._writer.close()
+        self._reader.close()

@@ -1,0 +1,195 @@
+"""The durable state as SQL. Each function runs inside a transaction, off the event loop."""
+
+import math
+import time
+from collections.abc import Mapping
+from sqlite3 import Connection
+
+from msgspec import json
+from msgspec.structs import replace
+
+from mcphost.store.interface import StoreError
+from mcphost.store.records import Contents, Credential, Revocation, Secret, deadline
+from mcphost.store.sqlite import revocations
+from mcphost.store.sqlite.database import Layout
+
+# Records are JSON; the other columns are what they are looked up by. "Never" is infinity.
+LAYOUT = Layout(
+    "state.db",
+    synced=True,
+    migrations=[
+        f"""
+        CREATE TABLE credentials (id TEXT PRIMARY KEY, live_until REAL NOT NULL, record BLOB NOT NULL);
+        CREATE INDEX credentials_by_life ON credentials (live_until);
+        CREATE TABLE secrets (
+            position INTEGER PRIMARY KEY,
+            digest TEXT NOT NULL UNIQUE,
+            credential_id TEXT NOT NULL REFERENCES credentials,
+            kind TEXT NOT NULL,
+            expires REAL NOT NULL,
+            record BLOB NOT NULL
+        );
+        CREATE INDEX secrets_by_credential ON secrets (credential_id, kind);
+        CREATE INDEX secrets_by_expiry ON secrets (expires);
+        {revocations.TABLE};
+        CREATE TABLE holders (item TEXT PRIMARY KEY, plugin TEXT NOT NULL);
+        CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
+        INSERT INTO facts VALUES ('revocation_mark', hex(randomblob(16)))
+        """
+    ],
+)
+
+
+def add_credential(db: Connection, new: Credential, secret: Secret) -> None:
+    if not _insert_credential(db, new):
+        raise StoreError(f"a credential with the id {new.id} already exists")
+    _add_secret(db, secret)
+
+
+def credentials(db: Connection) -> list[Credential]:
+    rows = db.execute("SELECT record FROM credentials ORDER BY rowid")
+    return sorted((json.decode(record, type=Credential) for (record,) in rows), key=lambda each: each.created)
+
+
+def credential(db: Connection, credential_id: str) -> Credential | None:
+    row = db.execute("SELECT record FROM credentials WHERE id = ?", [credential_id]).fetchone()
+    return json.decode(row[0], type=Credential) if row else None
+
+
+def has_credentials(db: Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM credentials WHERE live_until > ? LIMIT 1", [time.time()]).fetchone())
+
+
+def revoke_credential(db: Connection, credential_id: str) -> None:
+    if credential(db, credential_id):
+        _revoke(db, Revocation(kind="credential", subject=credential_id, at=time.time()))
+
+
+def rotate_secret(db: Connection, secret: Secret, others_expire: float) -> None:
+    for other in _secrets(db, "credential_id = ? AND kind = ?", secret.credential_id, secret.kind):
+        _end_secret(db, other, others_expire)
+    _add_secret(db, secret)
+
+
+def add_access_token(db: Connection, secret: Secret, keep: int) -> None:
+    _add_secret(db, secret)
+    removed = db.execute(
+        """DELETE FROM secrets WHERE position IN (
+            SELECT position FROM secrets WHERE credential_id = ? AND kind = 'access_token'
+            ORDER BY position DESC LIMIT -1 OFFSET ?)""",
+        [secret.credential_id, keep],
+    )
+    if removed.rowcount:
+        _change_mark(db)
+
+
+def remove_secret(db: Connection, digest: str) -> None:
+    for secret in _secrets(db, "digest = ?", digest):
+        _end_secret(db, secret, 0)
+
+
+def find_secret(db: Connection, digest: str) -> tuple[Secret, Credential] | None:
+    row = db.execute(
+        """SELECT secrets.record, credentials.record FROM secrets JOIN credentials ON id = credential_id
+        WHERE digest = ? AND min(expires, live_until) > ?""",
+        [digest, time.time()],
+    ).fetchone()
+    return (json.decode(row[0], type=Secret), json.decode(row[1], type=Credential)) if row else None
+
+
+def revocation_mark(db: Connection) -> str:
+    return str(db.execute("SELECT value FROM facts WHERE name = 'revocation_mark'").fetchone()[0])
+
+
+def sealing_key(db: Connection) -> bytes | None:
+    row = db.execute("SELECT value FROM facts WHERE name = 'sealing_key'").fetchone()
+    return bytes(row[0]) if row else None
+
+
+def settle_sealing_key(db: Connection, offer: bytes) -> bytes:
+    db.execute("INSERT OR IGNORE INTO facts VALUES ('sealing_key', ?)", [offer])
+    return sealing_key(db) or offer
+
+
+def holders(db: Connection) -> dict[str, str]:
+    return dict(db.execute("SELECT item, plugin FROM holders"))
+
+
+def record_holders(db: Connection, changes: Mapping[str, str | None]) -> None:
+    db.executemany("DELETE FROM holders WHERE item = ?", [[item] for item in changes])
+    db.executemany("INSERT INTO holders VALUES (?, ?)", [entry for entry in changes.items() if entry[1] is not None])
+
+
+def drop_expired(db: Connection) -> None:
+    db.execute("DELETE FROM secrets WHERE expires <= ?", [time.time()])
+    revocations.drop_expired(db)
+
+
+def contents(db: Connection) -> Contents:
+    return Contents(
+        credentials=credentials(db),
+        secrets=_secrets(db, "expires > ?", time.time()),
+        revocations=revocations.in_force(db),
+        sessions=[],
+        holders=holders(db),
+        sealing_key=sealing_key(db),
+    )
+
+
+def merge(db: Connection, incoming: Contents) -> None:
+    for new in incoming.credentials:
+        _insert_credential(db, new)
+    for secret in incoming.secrets:
+        _insert_secret(db, secret)
+    for revocation in [*revocations.in_force(db), *incoming.revocations]:
+        _revoke(db, revocation)
+    db.executemany("INSERT OR IGNORE INTO holders VALUES (?, ?)", incoming.holders.items())
+    if incoming.sealing_key:
+        settle_sealing_key(db, incoming.sealing_key)
+
+
+def _insert_credential(db: Connection, new: Credential) -> bool:
+    row = [new.id, deadline(new.expires) if new.revoked is None else -math.inf, json.encode(new)]
+    return bool(db.execute("INSERT OR IGNORE INTO credentials VALUES (?, ?, ?)", row).rowcount)
+
+
+def _insert_secret(db: Connection, secret: Secret) -> bool:
+    row = [secret.digest, secret.credential_id, secret.kind, deadline(secret.expires), json.encode(secret)]
+    return bool(db.execute("INSERT OR IGNORE INTO secrets VALUES (NULL, ?, ?, ?, ?, ?)", row).rowcount)
+
+
+def _add_secret(db: Connection, secret: Secret) -> None:
+    owner = credential(db, secret.credential_id)
+    if not owner or owner.revoked is not None:
+        raise StoreError(f"the credential {secret.credential_id} is unknown or revoked")
+    if not _insert_secret(db, secret):
+        raise StoreError("that secret is already in use")
+
+
+def _secrets(db: Connection, condition: str, *values: str | float) -> list[Secret]:
+    rows = db.execute(f"SELECT record FROM secrets WHERE {condition} ORDER BY position", values)
+    return [json.decode(record, type=Secret) for (record,) in rows]
+
+
+def _end_secret(db: Connection, secret: Secret, at: float) -> None:
+    _revoke(db, Revocation(kind="secret", subject=secret.digest, at=at, forget=secret.expires))
+
+
+def _revoke(db: Connection, revocation: Revocation) -> None:
+    subject, at = revocation.subject, revocation.at
+    revocations.record(db, [revocation])
+    if revocation.kind == "secret":
+        for secret in _secrets(db, "digest = ? AND expires > ?", subject, at):
+            shortened = json.encode(replace(secret, expires=at))
+            db.execute("UPDATE secrets SET expires = ?, record = ? WHERE digest = ?", [at, shortened, subject])
+        db.execute("DELETE FROM secrets WHERE digest = ? AND expires <= ?", [subject, time.time()])
+    else:
+        if (found := credential(db, subject)) and found.revoked is None:
+            revoked = json.encode(replace(found, revoked=at))
+            db.execute("UPDATE credentials SET live_until = ?, record = ? WHERE id = ?", [-math.inf, revoked, subject])
+        db.execute("DELETE FROM secrets WHERE credential_id = ?", [subject])
+    _change_mark(db)
+
+
+def _change_mark(db: Connection) -> None:
+    db.execute("UPDATE facts SET value = hex(randomblob(16)) WHERE name = 'revocation_mark'")

@@ -1,0 +1,198 @@
+"""The store of a single host."""
+
+import asyncio
+import itertools
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from mcphost.store.folder import claim
+from mcphost.store.interface import Notice, Store, StoreError
+from mcphost.store.records import (
+    Contents,
+    Credential,
+    CredentialKind,
+    SavedSession,
+    Secret,
+    Session,
+    Window,
+    new_sealing_key,
+)
+from mcphost.store.sqlite import session_file, state
+from mcphost.store.sqlite.database import Database
+from mcphost.store.sqlite.session_table import SessionTable
+from mcphost.store.sqlite.windows import RateWindows
+
+FLUSH_SECONDS = 5.0
+FLUSHES_PER_SWEEP = 12
+
+
+class SqliteStore(Store):
+    def __init__(self, state_db: Database, sessions_db: Database, resources: AsyncExitStack) -> None:
+        self._state = state_db
+        self._sessions_db = sessions_db
+        self._resources = resources
+        self._sessions = SessionTable()
+        self._session_writer = session_file.SessionWriter(sessions_db, self._sessions.entries)
+        self._windows = RateWindows()
+        self._listeners: list[Callable[[Notice], None]] = []
+        self._sealing_key: bytes | None = None
+
+    @classmethod
+    async def open(cls, folder: Path, *, serving: bool) -> Self:
+        resources = AsyncExitStack()
+        try:
+            if serving:
+                resources.callback(os.close, await asyncio.to_thread(claim, folder))
+            state_db = await Database.open(folder, state.LAYOUT)
+            resources.push_async_callback(state_db.close)
+            sessions_db = await Database.open(folder, session_file.LAYOUT)
+            resources.push_async_callback(sessions_db.close)
+            store = cls(state_db, sessions_db, resources)
+            if serving:
+                await store._start_serving()
+        except BaseException:
+            await resources.aclose()
+            raise
+        return store
+
+    async def _start_serving(self) -> None:
+        for entry in await self._sessions_db.read(session_file.load):
+            self._sessions.add(entry.session, entry.expires)
+        self._resources.push_async_callback(self._session_writer.flush)
+        self._resources.callback(asyncio.create_task(self._keep_house()).cancel)
+
+    async def _keep_house(self) -> None:
+        for turn in itertools.count(1):
+            await asyncio.sleep(FLUSH_SECONDS)
+            self._drop_expired_sessions(time.time())
+            await self._session_writer.flush()
+            if turn % FLUSHES_PER_SWEEP == 0:
+                self._windows.drop_idle(time.monotonic())
+                with suppress(StoreError):  # expired rows do no harm until the next sweep
+                    await self._state.write(state.drop_expired)
+
+    async def close(self) -> None:
+        self._listeners.clear()
+        await self._resources.aclose()
+
+    async def add_credential(self, credential: Credential, secret: Secret) -> None:
+        await self._state.write(state.add_credential, credential, secret)
+
+    async def credentials(self, kind: CredentialKind | None = None) -> list[Credential]:
+        return [each for each in await self._state.read(state.credentials) if kind in (None, each.kind)]
+
+    async def credential(self, credential_id: str) -> Credential | None:
+        return await self._state.read(state.credential, credential_id)
+
+    async def has_credentials(self) -> bool:
+        return await self._state.read(state.has_credentials)
+
+    async def revoke_credential(self, credential_id: str) -> None:
+        await self._state.write(state.revoke_credential, credential_id)
+
+    async def rotate_secret(self, secret: Secret, others_expire: float) -> None:
+        await self._state.write(state.rotate_secret, secret, others_expire)
+
+    async def add_access_token(self, secret: Secret, keep: int) -> None:
+        await self._state.write(state.add_access_token, secret, keep)
+
+    async def remove_secret(self, digest: str) -> None:
+        await self._state.write(state.remove_secret, digest)
+
+    async def find_secret(self, digest: str) -> tuple[Secret, Credential] | None:
+        return await self._state.read(state.find_secret, digest)
+
+    async def revocation_mark(self) -> str:
+        return await self._state.read(state.revocation_mark)
+
+    async def add_session(self, session: Session, idle_seconds: int, most: int) -> None:
+        now = time.time()
+        self._drop_expired_sessions(now)
+        while len(self._sessions.entries) >= most:
+            await self._remove_session(self._sessions.next_to_evict())
+        self._sessions.add(session, now + idle_seconds)
+        await self._session_writer.save(session.id)
+
+    async def session(self, session_id: str) -> Session | None:
+        entry = self._sessions.live(session_id, time.time())
+        return entry.session if entry else None
+
+    async def touch_session(self, session_id: str, idle_seconds: int) -> None:
+        now = time.time()
+        if entry := self._sessions.live(session_id, now):
+            self._sessions.touch(entry, now + idle_seconds)
+            self._session_writer.note(session_id)
+
+    async def bind_session(self, session_id: str, principal_id: str) -> bool:
+        if not (entry := self._sessions.live(session_id, time.time())):
+            return False
+        if entry.session.principal_id is not None:
+            return entry.session.principal_id == principal_id
+        self._sessions.add(replace(entry.session, principal_id=principal_id, holder=principal_id), entry.expires)
+        await self._session_writer.save(session_id)
+        return True
+
+    async def set_log_level(self, session_id: str, level: str) -> None:
+        if entry := self._sessions.live(session_id, time.time()):
+            await self._change_session(entry, log_level=level)
+
+    async def set_subscription(self, session_id: str, uri: str, subscribed: bool) -> None:
+        if entry := self._sessions.live(session_id, time.time()):
+            before = entry.session.subscriptions
+            await self._change_session(entry, subscriptions=before | {uri} if subscribed else before - {uri})
+
+    async def end_session(self, session_id: str) -> None:
+        await self._remove_session(session_id)
+        await self._session_writer.save(session_id)
+
+    async def _change_session(self, entry: SavedSession, **changes: Any) -> None:
+        self._sessions.entries[entry.session.id] = SavedSession(replace(entry.session, **changes), entry.expires)
+        await self._session_writer.save(entry.session.id)
+
+    async def _remove_session(self, session_id: str) -> None:
+        self._sessions.remove(session_id)
+        self._session_writer.note(session_id)
+        await self.publish({"kind": "session_ended", "session": session_id})
+
+    def _drop_expired_sessions(self, now: float) -> None:
+        for session_id in self._sessions.drop_expired(now):
+            self._session_writer.note(session_id)
+
+    async def admit(self, windows: Sequence[Window]) -> float:
+        return self._windows.admit(windows, time.monotonic())
+
+    async def sealing_key(self) -> bytes:
+        self._sealing_key = self._sealing_key or await self._state.read(state.sealing_key)
+        if not self._sealing_key:
+            self._sealing_key = await self._state.write(state.settle_sealing_key, new_sealing_key())
+        return self._sealing_key
+
+    async def holders(self) -> dict[str, str]:
+        return await self._state.read(state.holders)
+
+    async def record_holders(self, holders: Mapping[str, str | None]) -> None:
+        if holders:
+            await self._state.write(state.record_holders, dict(holders))
+
+    async def publish(self, notice: Notice) -> None:
+        for listener in self._listeners:
+            asyncio.get_running_loop().call_soon(listener, notice)
+
+    async def listen(self, listener: Callable[[Notice], None]) -> None:
+        self._listeners.append(listener)
+
+    async def contents(self) -> Contents:
+        await self._session_writer.flush()
+        now = time.time()
+        sessions = [entry for entry in await self._sessions_db.read(session_file.load) if entry.expires > now]
+        return replace(await self._state.read(state.contents), sessions=sessions)
+
+    async def merge(self, contents: Contents) -> None:
+        await self._state.write(state.merge, contents)
+        await self._sessions_db.write(session_file.add_missing, contents.sessions)

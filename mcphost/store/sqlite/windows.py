@@ -1,0 +1,86 @@
+"""Rolling rate windows in memory."""
+
+from array import array
+from collections.abc import Sequence
+
+from mcphost.store.records import WINDOW_SECONDS, Window
+
+MOST_KEYS = 100_000
+# Past this many entries in a window, hits within one tick share an entry and leave with the last of them.
+# So a limit is never exceeded, and a window stays small however high its limit is.
+EXACT_ENTRIES = 1024
+TICK_SECONDS = 0.01
+
+
+class _Hits:
+    __slots__ = ("entries", "pressure", "total")
+
+    def __init__(self) -> None:
+        self.entries = array("d")  # when hits leave the window, how many do, and so on: a sixth of a deque's size
+        self.total = 0.0
+        self.pressure = 0.0  # the share of its limit in use; above 1 if it was last refused
+
+    def expire(self, now: float) -> None:
+        entries, end = self.entries, 0
+        while end < len(entries) and entries[end] <= now:
+            self.total -= entries[end + 1]
+            end += 2
+        del entries[:end]
+
+    def wait(self, limit: int, now: float) -> float:
+        index, left = 0, self.total - self.entries[1]
+        while left >= limit:
+            index += 2
+            left -= self.entries[index + 1]
+        return self.entries[index] - now
+
+    def add(self, leaves: float, limit: int) -> None:
+        entries = self.entries
+        if len(entries) > 2 * EXACT_ENTRIES and leaves - entries[-4] < TICK_SECONDS:
+            entries[-2] = leaves
+            entries[-1] += 1
+        else:
+            entries.append(leaves)
+            entries.append(1)
+        self.total += 1
+        self.pressure = self.total / limit
+
+
+class RateWindows:
+    def __init__(self, most_keys: int = MOST_KEYS) -> None:
+        self._hits: dict[str, _Hits] = {}
+        self._most_keys = most_keys
+
+    def __len__(self) -> int:
+        return len(self._hits)
+
+    def admit(self, windows: Sequence[Window], now: float) -> float:
+        wait = 0.0
+        for key, limit in windows:
+            if (hits := self._hits.get(key)) and hits.total:
+                if hits.entries[0] <= now:
+                    hits.expire(now)
+                if hits.total >= limit:
+                    hits.pressure = 2
+                    wait = max(wait, hits.wait(limit, now))
+        if wait:
+            return wait
+        for key, limit in windows:
+            (self._hits.get(key) or self._open(key, now)).add(now + WINDOW_SECONDS, limit)
+        return 0
+
+    def drop_idle(self, now: float) -> None:
+        self._hits = {key: hits for key, hits in self._hits.items() if hits.total and hits.entries[-2] > now}
+
+    def _open(self, key: str, now: float) -> _Hits:
+        if len(self._hits) >= self._most_keys:
+            self._make_room(now)
+        hits = self._hits[key] = _Hits()
+        return hits
+
+    def _make_room(self, now: float) -> None:
+        """Free a quarter at once. Keys nearest their limit stay, and of equals the older, so a flood resets itself."""
+        self.drop_idle(now)
+        ranked = sorted(self._hits, key=lambda key: -self._hits[key].pressure)
+        for key in ranked[self._most_keys * 3 // 4 :]:
+            del self._hits[key]
