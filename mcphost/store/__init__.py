@@ -1,7 +1,18 @@
 """Stored and shared state: SQLite by default, Redis for several hosts."""
 
-from mcphost.store.interface import Notice, Store, StoreError
+from mcphost.store.interface import Notice, RefusedError, Store, StoreError
 from mcphost.store.opening import open_store
 from mcphost.store.records import Credential, CredentialKind, Secret, Session, Window
 
-__all__ = ["Credential", "CredentialKind", "Notice", "Secret", "Session", "Store", "StoreError", "Window", "open_store"]
+__all__ = [
+    "Credential",
+    "CredentialKind",
+    "Notice",
+    "RefusedError",
+    "Secret",
+    "Session",
+    "Store",
+    "StoreError",
+    "Window",
+    "open_store",
+]

@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from types import MappingProxyType
+from typing import Any, Self
+
+from msgspec import json
 
 from mcphost.store.records import Contents, Credential, CredentialKind, Secret, Session, Window
 
@@ -13,6 +16,33 @@ class StoreError(Exception):
     """The store cannot be opened or does not answer. The text names the cause and holds no password."""
 
 
+class RefusedError(StoreError):
+    """The store works, and will not add this credential, secret or session."""
+
+    REASONS = MappingProxyType(
+        {
+            "credential exists": "a credential with that id already exists",
+            "secret exists": "that secret is already in use",
+            "no owner": "the credential is unknown or revoked",
+            "capabilities": "capabilities must be JSON of at most 16 KiB, with at most 256 objects and arrays",
+        }
+    )
+
+    @classmethod
+    def because(cls, reason: str) -> Self:
+        return cls(cls.REASONS[reason])
+
+
+def require_modest(session: Session) -> None:
+    """A client chooses its capabilities, and must not fill memory with them or make a record too deep to read."""
+    try:
+        text = json.encode(session.capabilities)
+    except (UnicodeError, RecursionError):
+        raise RefusedError.because("capabilities") from None
+    if len(text) > 2**14 or text.count(b"{") + text.count(b"[") > 256:
+        raise RefusedError.because("capabilities")
+
+
 class Store(ABC):
     """Any method may raise StoreError. None blocks the event loop."""
 
@@ -21,7 +51,7 @@ class Store(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    # Credentials. A write that has returned is durable.
+    # Credentials. A write that has returned is durable. Those that add may raise RefusedError.
 
     @abstractmethod
     async def add_credential(self, credential: Credential, secret: Secret) -> None: ...
@@ -67,7 +97,10 @@ class Store(ABC):
 
     @abstractmethod
     async def add_session(self, session: Session, idle_seconds: int, most: int) -> None:
-        """At `most` sessions, first end the longest-idle one of the holder who has most, and announce that."""
+        """At `most` sessions, first end the longest-idle one of the holder who has most, and announce that.
+
+        Raises RefusedError for outsize capabilities.
+        """
 
     @abstractmethod
     async def session(self, session_id: str) -> Session | None:

@@ -76,15 +76,33 @@ class Contents(Record, frozen=True, kw_only=True):
     holders: dict[str, str]
     sealing_key: bytes | None
 
+    def all_revocations(self) -> list[Revocation]:
+        """Including any that only a credential's `revoked` tells of."""
+        marked = (
+            Revocation(kind="credential", subject=each.id, at=each.revoked)
+            for each in self.credentials
+            if each.revoked is not None
+        )
+        return list(dict.fromkeys([*self.revocations, *marked]))
+
 
 # A rolling 60 s window: its key, and how many requests it admits.
 Window = tuple[str, int]
 WINDOW_SECONDS = 60
+# Past this many entries in a window, hits within one tick share an entry and leave with the last of them.
+# So a limit is never exceeded, and a window stays small however high its limit is.
+EXACT_ENTRIES = 1024
+TICK_SECONDS = 0.01
+
 SEALING_KEY_BYTES = 32
 
 
 def deadline(expires: float | None) -> float:
     return math.inf if expires is None else expires
+
+
+def expiry(deadline: float) -> float | None:
+    return None if deadline == math.inf else deadline
 
 
 def new_sealing_key() -> bytes:

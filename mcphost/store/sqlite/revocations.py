@@ -1,11 +1,10 @@
 """The table of revocations."""
 
-import math
 import time
 from collections.abc import Iterable
 from sqlite3 import Connection
 
-from mcphost.store.records import Revocation, deadline
+from mcphost.store.records import Revocation, deadline, expiry
 
 TABLE = """
     CREATE TABLE revocations (
@@ -25,7 +24,7 @@ def record(db: Connection, revocations: Iterable[Revocation]) -> None:
 
 def in_force(db: Connection) -> list[Revocation]:
     return [
-        Revocation(kind=kind, subject=subject, at=at, forget=None if math.isinf(forget) else forget)
+        Revocation(kind=kind, subject=subject, at=at, forget=expiry(forget))
         for kind, subject, at, forget in db.execute("SELECT * FROM revocations WHERE forget > ?", [time.time()])
     ]
 

@@ -8,7 +8,7 @@ from sqlite3 import Connection
 from msgspec import json
 from msgspec.structs import replace
 
-from mcphost.store.interface import StoreError
+from mcphost.store.interface import RefusedError
 from mcphost.store.records import Contents, Credential, Revocation, Secret, deadline
 from mcphost.store.sqlite import revocations
 from mcphost.store.sqlite.database import Layout
@@ -42,7 +42,7 @@ LAYOUT = Layout(
 
 def add_credential(db: Connection, new: Credential, secret: Secret) -> None:
     if not _insert_credential(db, new):
-        raise StoreError(f"a credential with the id {new.id} already exists")
+        raise RefusedError.because("credential exists")
     _add_secret(db, secret)
 
 
@@ -141,7 +141,7 @@ def merge(db: Connection, incoming: Contents) -> None:
         _insert_credential(db, new)
     for secret in incoming.secrets:
         _insert_secret(db, secret)
-    for revocation in [*revocations.in_force(db), *incoming.revocations]:
+    for revocation in [*revocations.in_force(db), *incoming.all_revocations()]:
         _revoke(db, revocation)
     db.executemany("INSERT OR IGNORE INTO holders VALUES (?, ?)", incoming.holders.items())
     if incoming.sealing_key:
@@ -161,9 +161,9 @@ def _insert_secret(db: Connection, secret: Secret) -> bool:
 def _add_secret(db: Connection, secret: Secret) -> None:
     owner = credential(db, secret.credential_id)
     if not owner or owner.revoked is not None:
-        raise StoreError(f"the credential {secret.credential_id} is unknown or revoked")
+        raise RefusedError.because("no owner")
     if not _insert_secret(db, secret):
-        raise StoreError("that secret is already in use")
+        raise RefusedError.because("secret exists")
 
 
 def _secrets(db: Connection, condition: str, *values: str | float) -> list[Secret]:

@@ -12,7 +12,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from mcphost.store.folder import claim
-from mcphost.store.interface import Notice, Store, StoreError
+from mcphost.store.interface import Notice, Store, StoreError, require_modest
 from mcphost.store.records import (
     Contents,
     Credential,
@@ -112,6 +112,7 @@ class SqliteStore(Store):
         return await self._state.read(state.revocation_mark)
 
     async def add_session(self, session: Session, idle_seconds: int, most: int) -> None:
+        require_modest(session)
         now = time.time()
         self._drop_expired_sessions(now)
         while len(self._sessions.entries) >= most:

@@ -3,13 +3,9 @@
 from array import array
 from collections.abc import Sequence
 
-from mcphost.store.records import WINDOW_SECONDS, Window
+from mcphost.store.records import EXACT_ENTRIES, TICK_SECONDS, WINDOW_SECONDS, Window
 
 MOST_KEYS = 100_000
-# Past this many entries in a window, hits within one tick share an entry and leave with the last of them.
-# So a limit is never exceeded, and a window stays small however high its limit is.
-EXACT_ENTRIES = 1024
-TICK_SECONDS = 0.01
 
 
 class _Hits:

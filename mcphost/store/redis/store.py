@@ -1,0 +1,186 @@
+"""The store that several hosts share."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from mcphost.store import records
+from mcphost.store.interface import Notice, RefusedError, Store, require_modest
+from mcphost.store.records import Contents, Credential, CredentialKind, SavedSession, Secret, Session, Window, deadline
+from mcphost.store.redis import revocations, rows
+from mcphost.store.redis.durability import durability_warnings
+from mcphost.store.redis.link import Argument, Link, encode
+from mcphost.store.redis.notices import Subscription
+from mcphost.store.redis.server import PREFIX, Server
+from mcphost.store.sqlite.database import Database
+
+SERVING_PATIENCE_SECONDS = 1.0
+COMMAND_PATIENCE_SECONDS = 5.0
+
+_HOLDERS = PREFIX + "holders"
+_WINDOW_RULES = (records.WINDOW_SECONDS, records.EXACT_ENTRIES, records.TICK_SECONDS)
+
+
+class RedisStore(Store):
+    def __init__(self, server: Server, revocations_db: Database) -> None:
+        self._channel = server.channel
+        self._link = Link(server)
+        self._subscription = Subscription(server)
+        self._revocations = revocations.RememberedRevocations(self._link, revocations_db)
+        self._last_sealing_key = b""
+
+    @classmethod
+    async def open(cls, url: str, folder: Path, *, serving: bool) -> Self:
+        server = Server(url, SERVING_PATIENCE_SECONDS if serving else COMMAND_PATIENCE_SECONDS)
+        store = cls(server, await Database.open(folder, revocations.LAYOUT))
+        try:
+            await store._link.call("PING")
+            store.warnings = await durability_warnings(store._link, server.name)
+            if serving:
+                await store.revocation_mark()
+        except BaseException:
+            await store.close()
+            raise
+        return store
+
+    async def close(self) -> None:
+        await self._subscription.close()
+        await self._link.close()
+        await self._revocations.close()
+
+    async def add_credential(self, credential: Credential, secret: Secret) -> None:
+        await self._change("add_credential", *rows.from_credential(credential), *rows.from_secret(secret))
+
+    async def credentials(self, kind: CredentialKind | None = None) -> list[Credential]:
+        ids = dict.fromkeys(await self._link.call("LRANGE", PREFIX + "credentials", 0, -1))
+        found = map(rows.to_credential, await self._link.run_each("credentials", (("credential", key) for key in ids)))
+        return sorted((each for each in found if each and kind in (None, each.kind)), key=lambda each: each.created)
+
+    async def credential(self, credential_id: str) -> Credential | None:
+        return rows.to_credential(await self._link.run("credentials", "credential", credential_id))
+
+    async def has_credentials(self) -> bool:
+        return bool(await self._link.call("ZCOUNT", PREFIX + "live-credentials", f"({time.time()}", "+inf"))
+
+    async def revoke_credential(self, credential_id: str) -> None:
+        await self._change("revoke_credential", credential_id, time.time())
+
+    async def rotate_secret(self, secret: Secret, others_expire: float) -> None:
+        await self._change("rotate_secret", others_expire, *rows.from_secret(secret))
+
+    async def add_access_token(self, secret: Secret, keep: int) -> None:
+        await self._change("add_access_token", keep, *rows.from_secret(secret))
+
+    async def remove_secret(self, digest: str) -> None:
+        await self._change("remove_secret", digest, 0)
+
+    async def _change(self, *arguments: Argument) -> None:
+        outcome = await self._link.run("credentials", *arguments)
+        if isinstance(outcome, bytes):
+            raise RefusedError.because(outcome.decode())
+        await self._revocations.made(outcome or [])
+
+    async def find_secret(self, digest: str) -> tuple[Secret, Credential] | None:
+        if not (found := await self._link.run("credentials", "find_secret", digest)):
+            return None
+        secret, credential, now = rows.to_secret(found[0]), rows.to_credential(found[1]), time.time()
+        if not credential or not credential.is_live(now) or deadline(secret.expires) <= now:
+            return None
+        return None if await self._revocations.forbid(secret, credential) else (secret, credential)
+
+    async def revocation_mark(self) -> str:
+        mark, *_ = await asyncio.gather(
+            self._link.run("credentials", "mark"),
+            self._settle_sealing_key(self._last_sealing_key),
+            self._revocations.catch_up(),
+            self._subscription.require_working(),
+        )
+        # A Redis back from an older snapshot can have the same mark and fewer credentials.
+        return f"{mark.decode()}-{self._link.connections_made}"
+
+    async def add_session(self, session: Session, idle_seconds: int, most: int) -> None:
+        require_modest(session)
+        await self._link.run("sessions", "add", *rows.from_session(session), idle_seconds, most, self._channel)
+
+    async def session(self, session_id: str) -> Session | None:
+        return rows.to_session(session_id, await self._link.call(b"HGETALL", f"{PREFIX}session:{session_id}"))
+
+    async def touch_session(self, session_id: str, idle_seconds: int) -> None:
+        self._link.run_unheeded("sessions", "touch", session_id, idle_seconds)
+
+    async def bind_session(self, session_id: str, principal_id: str) -> bool:
+        return bool(await self._link.run("sessions", "bind", session_id, principal_id))
+
+    async def set_log_level(self, session_id: str, level: str) -> None:
+        await self._link.run("sessions", "set", session_id, "log_level", level)
+
+    async def set_subscription(self, session_id: str, uri: str, subscribed: bool) -> None:
+        await self._link.run("sessions", "set", session_id, rows.SUBSCRIPTION + uri, *([""] if subscribed else []))
+
+    async def end_session(self, session_id: str) -> None:
+        await self._link.run("sessions", "finish", session_id, self._channel)
+
+    async def admit(self, windows: Sequence[Window]) -> float:
+        keys_and_limits: list[Any] = [part for window in windows for part in window]
+        microseconds: int = await self._link.run("windows", *_WINDOW_RULES, *keys_and_limits)
+        return microseconds / 1e6
+
+    async def sealing_key(self) -> bytes:
+        return await self._settle_sealing_key(self._last_sealing_key or records.new_sealing_key())
+
+    async def _settle_sealing_key(self, offer: bytes) -> bytes:
+        """The key in Redis always wins, so hosts agree. If Redis has none, it takes `offer`."""
+        self._last_sealing_key = await self._link.run("credentials", "sealing_key", offer) or b""
+        return self._last_sealing_key
+
+    async def holders(self) -> dict[str, str]:
+        texts = map(bytes.decode, await self._link.call("HGETALL", _HOLDERS))
+        return dict(zip(texts, texts, strict=True))
+
+    async def record_holders(self, holders: Mapping[str, str | None]) -> None:
+        if kept := [text for item, plugin in holders.items() if plugin is not None for text in (item, plugin)]:
+            await self._link.call("HSET", _HOLDERS, *kept)
+        if removed := [item for item, plugin in holders.items() if plugin is None]:
+            await self._link.call("HDEL", _HOLDERS, *removed)
+
+    async def publish(self, notice: Notice) -> None:
+        await self._link.call("PUBLISH", self._channel, encode(notice))
+
+    async def listen(self, listener: Callable[[Notice], None]) -> None:
+        await self._subscription.add(listener)
+
+    async def contents(self) -> Contents:
+        await self._revocations.catch_up()
+        credentials = await self.credentials()
+        secrets = await self._link.run_each("credentials", (("secrets", each.id) for each in credentials))
+        return Contents(
+            credentials=credentials,
+            secrets=[rows.to_secret(row) for row in itertools.chain(*secrets)],
+            revocations=self._revocations.in_force(),
+            sessions=await self._saved_sessions(),
+            holders=await self.holders(),
+            sealing_key=await self._settle_sealing_key(self._last_sealing_key) or None,
+        )
+
+    async def _saved_sessions(self) -> list[SavedSession]:
+        listed: list[Any] = await self._link.call("ZRANGE", PREFIX + "sessions", 0, -1, "WITHSCORES")
+        found = await self._link.run_each("sessions", (("read", key) for key in listed[::2]))
+        return [
+            SavedSession(session, float(expires))
+            for key, expires, row in zip(listed[::2], listed[1::2], found, strict=True)
+            if (session := rows.to_session(key.decode(), row))
+        ]
+
+    async def merge(self, contents: Contents) -> None:
+        # Revocations go first, so that a merge cut short has let in nothing that it would have revoked.
+        await self._revocations.apply(contents.all_revocations())
+        await self._revocations.catch_up()
+        run_each = self._link.run_each
+        await run_each("credentials", (("restore_credential", *rows.from_credential(c)) for c in contents.credentials))
+        await run_each("credentials", (("add_secret", *rows.from_secret(each)) for each in contents.secrets))
+        await run_each("sessions", (("restore", *rows.from_session(s.session), s.expires) for s in contents.sessions))
+        await self.record_holders(contents.holders | await self.holders())
+        await self._settle_sealing_key(contents.sealing_key or b"")

@@ -1,0 +1,76 @@
+"""A redis-server of the test's own, on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+import redis
+
+PASSWORD = "hunter2-of-the-test-redis"
+
+
+class RedisServer:
+    """Use it as a context manager. `options` go to redis-server; it keeps nothing unless they or SAVE say so."""
+
+    def __init__(self, folder, *options, password=PASSWORD):
+        if not shutil.which("redis-server"):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.options, self.password = folder, options, password
+        self.port = free_port()
+        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
+        self._process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--dir", self.folder, "--save", ""]
+        command += ["--requirepass", self.password, "--loglevel", "notice", *self.options]
+        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        lines = []
+        for line in self._process.stdout:
+            if "ready to accept connections" in line.lower():
+                self._process.stdout.close()  # Redis ignores SIGPIPE; a full pipe would stop it
+                return
+            lines.append(line)
+        self.kill()
+        pytest.fail(f"redis-server did not start:\n{''.join(lines)}")
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+        self._process.stdout.close()
+
+    def restart(self):
+        """As after a crash: only what was saved comes back."""
+        self.kill()
+        self.start()
+
+    @contextmanager
+    def frozen(self):
+        """Connections stay open, and nothing is answered."""
+        self._process.send_signal(signal.SIGSTOP)
+        os.waitpid(self._process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    def command(self, *words):
+        with redis.Redis("127.0.0.1", self.port, password=self.password or None, protocol=2) as client:
+            return client.execute_command(*words)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
