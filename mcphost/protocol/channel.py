@@ -1,0 +1,115 @@
+"""The channel between host and plugin: MCP 2026-07-28, one JSON message a line.
+
+What MCP has no word for travels under the prefix `mcphost/`, which never passes to or from a client.
+"""
+
+import asyncio
+from typing import Any, cast
+
+import msgspec
+from msgspec import Struct, field
+
+from mcphost.protocol.principal import Principal
+from mcphost.protocol.revisions import CAPABILITIES_KEY, LOG_LEVEL_KEY, VERSION_KEY
+
+PRIVATE_PREFIX = "mcphost/"
+ENTRY_POINT_GROUP = "mcphost.plugins"
+
+# The host's requests, in the order of a process's life. After STOP, START may come again.
+DESCRIBE, CONFIGURE, START, STOP = "mcphost/describe", "mcphost/configure", "mcphost/start", "mcphost/stop"
+HEARTBEAT = "mcphost/heartbeat"
+OPERATOR_LOG = "mcphost/log"
+
+# In the `_meta` of a declared item.
+SCOPES_KEY, TIMEOUT_KEY, LIMIT_KEY = "mcphost/scopes", "mcphost/timeout", "mcphost/callsPerMinute"
+# In the `_meta` of a log message: the id of the request that it belongs to.
+REQUEST_KEY = "mcphost/request"
+# In an error's `data`: the label of the Fault that the plugin chose. Without it an error is a failure, and is masked.
+FAULT_KEY = "mcphost/fault"
+
+
+class Call(Struct, omit_defaults=True):
+    """What the host established about a request. `item` names the handler, so the plugin does no routing."""
+
+    item: str
+    principal: Principal
+    request_id: str
+    address: str
+    headers: dict[str, str] | None = None
+
+
+class CallMeta(Struct, omit_defaults=True):
+    version: str = field(name=VERSION_KEY)
+    capabilities: dict[str, Any] = field(name=CAPABILITIES_KEY)
+    call: Call | None = field(default=None, name="mcphost/call")
+    log_level: str | None = field(default=None, name=LOG_LEVEL_KEY)
+    progress_token: int | None = field(default=None, name="progressToken")
+
+
+class Launch(Struct, kw_only=True):
+    """How to start one plugin process. It runs `command`, else the file at `path`, else the entry point `name`."""
+
+    name: str
+    path: str | None
+    command: list[str] | None
+    environment: dict[str, str]
+    working_dir: str
+    data_dir: str
+    temp_root: str
+    memory_mb: int | None
+    sandbox: "Sandbox | None"
+
+
+class Sandbox(Struct, kw_only=True):
+    hidden: list[str]
+    writable: list[str]
+    network: bool
+
+
+class LineChannel(asyncio.Protocol):
+    """Splits what arrives into lines. uvloop gathers the writes of one loop turn into one system call."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, max_line_bytes: float = float("inf")) -> None:
+        self.max_line_bytes = max_line_bytes
+        self._partial: list[bytes] = []
+        self._partial_bytes = 0
+        self._encoder = msgspec.json.Encoder()
+
+    def line_received(self, line: bytes) -> None:
+        raise NotImplementedError
+
+    def line_too_long(self, start: bytes) -> None:
+        """A line has passed `max_line_bytes`. The rest of it is skipped."""
+        raise NotImplementedError
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        start = 0
+        while (end := data.find(b"\n", start)) >= 0:
+            line, start = data[start:end], end + 1
+            if self._partial_bytes or len(line) > self.max_line_bytes:
+                self._keep(line)
+                line = b"".join(self._partial)
+                self._partial, self._partial_bytes = [], 0
+            if line:
+                self.line_received(line)
+        if start < len(data):
+            self._keep(data[start:])
+
+    def _keep(self, piece: bytes) -> None:
+        was_within_limit = self._partial_bytes <= self.max_line_bytes
+        self._partial_bytes += len(piece)
+        if self._partial_bytes <= self.max_line_bytes:
+            self._partial.append(piece)
+        elif was_within_limit:
+            start, self._partial = b"".join([*self._partial, piece]), []
+            self.line_too_long(start)
+
+    def send(self, message: Any) -> None:
+        line = self._encoder.encode_lines((message,))
+        if not self.transport.is_closing():
+            self.transport.write(line)

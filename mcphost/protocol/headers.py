@@ -1,0 +1,93 @@
+"""The headers that repeat parts of a stateless request's body, for proxies to route on. They must not lie."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mcphost.protocol.errors import Fault, Refusal
+
+_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_ANNOTATION = "x-mcp-header"
+_DATA_KEYWORDS = ("const", "default", "enum", "examples")
+
+# A header's lower-case name, and the path to the argument that it repeats.
+ParamHeader = tuple[str, tuple[str, ...]]
+
+
+def check_request_headers(headers: Mapping[str, str], method: str, params: dict[str, Any], version: str) -> None:
+    """`headers` has lower-case names."""
+    if headers.get("mcp-protocol-version") != version:
+        raise _mismatch("MCP-Protocol-Version", headers)
+    if headers.get("mcp-method") != method:
+        raise _mismatch("Mcp-Method", headers)
+    name = params.get(_NAMED_BY.get(method, ""))
+    if method in _NAMED_BY and isinstance(name, str) and _decoded(headers.get("mcp-name")) != name:
+        raise _mismatch("Mcp-Name", headers)
+
+
+def check_param_headers(headers: Mapping[str, str], declared: list[ParamHeader], arguments: dict[str, Any]) -> None:
+    for header, path in declared:
+        value: Any = arguments
+        for step in path:
+            value = value.get(step) if isinstance(value, dict) else None
+        agrees = header not in headers if value is None else _repeats(_decoded(headers.get(header)), value)
+        if not agrees:
+            raise _mismatch(header.title(), headers)
+
+
+def _repeats(text: str | None, value: Any) -> bool:
+    if isinstance(value, bool):
+        return text == str(value).lower()
+    if isinstance(value, int | float) and text and (number := re.fullmatch(r"(-?[0-9]{1,30})(\.0+)?", text)):
+        return int(number[1]) == value
+    return text is not None and text == value
+
+
+def _decoded(text: str | None) -> str | None:
+    if text is None or not text.isascii():
+        return None
+    if not (text.startswith("=?base64?") and text.endswith("?=")):
+        return text
+    try:
+        return base64.b64decode(text[9:-2], validate=True).decode()
+    except ValueError:
+        return None
+
+
+def _mismatch(name: str, headers: Mapping[str, str]) -> Refusal:
+    cause = "does not match the body" if name.lower() in headers else "is missing"
+    return Refusal(Fault.HEADER_MISMATCH, f"Header mismatch: {name} {cause}")
+
+
+def declared_param_headers(input_schema: dict[str, Any]) -> list[ParamHeader]:
+    """Raises ValueError for an annotation that the specification forbids."""
+    declared: dict[str, tuple[str, ...]] = {}
+    for schema, path in _annotated(input_schema, ()):
+        name = schema[_ANNOTATION]
+        if not path:
+            raise ValueError(f"{_ANNOTATION} is allowed only on a property reached through `properties` alone")
+        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+            raise ValueError(f"{_ANNOTATION} of {'.'.join(path)} is not a valid header name")
+        if schema.get("type") not in ("string", "integer", "boolean"):
+            raise ValueError(f"{_ANNOTATION} of {'.'.join(path)} needs the type string, integer or boolean")
+        if declared.setdefault(f"mcp-param-{name.lower()}", path) != path:
+            raise ValueError(f"{_ANNOTATION} {name} is used twice")
+    return list(declared.items())
+
+
+def _annotated(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[dict[str, Any], tuple[str, ...] | None]]:
+    """Each annotated schema, with its path if `properties` alone lead to it."""
+    if isinstance(node, list):
+        for member in node:
+            yield from _annotated(member, None)
+    elif isinstance(node, dict):
+        if _ANNOTATION in node:
+            yield node, path
+        for keyword, value in node.items():
+            if keyword == "properties" and isinstance(value, dict):
+                for name, member in value.items():
+                    yield from _annotated(member, None if path is None else (*path, name))
+            elif keyword not in _DATA_KEYWORDS:
+                yield from _annotated(value, None)

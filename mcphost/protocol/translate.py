@@ -1,0 +1,183 @@
+"""From the one revision that plugins speak to the client's. A client gets only what its revision defines."""
+
+from typing import Any
+
+from msgspec import UNSET
+
+from mcphost.protocol.channel import PRIVATE_PREFIX
+from mcphost.protocol.results import (
+    AudioBlock,
+    Content,
+    InputRequest,
+    LinkBlock,
+    PromptResult,
+    ResourceBlock,
+    ResourceContents,
+    ResourceResult,
+    Result,
+    TextBlock,
+    ToolResult,
+    WithMeta,
+)
+from mcphost.protocol.revisions import SERVER_INFO, SERVER_INFO_KEY, STATELESS_REVISION
+
+_ALWAYS, _AUDIO, _STRUCTURE, _ICONS = "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"
+
+# The revision that brought each member of a listed item.
+_ITEM_MEMBERS = {
+    **dict.fromkeys(["name", "description", "inputSchema", "uri", "uriTemplate", "mimeType", "size"], _ALWAYS),
+    **dict.fromkeys(["annotations", "arguments", "required"], _ALWAYS),
+    **dict.fromkeys(["title", "outputSchema", "_meta"], _STRUCTURE),
+    "icons": _ICONS,
+}
+_STATELESS_META = {SERVER_INFO_KEY: SERVER_INFO}
+
+
+def public_meta(meta: dict[str, Any] | None) -> dict[str, Any] | None:
+    return {key: value for key, value in (meta or {}).items() if not key.startswith(PRIVATE_PREFIX)} or None
+
+
+def server_capabilities(revision: str, streaming: bool) -> dict[str, Any]:
+    capabilities: dict[str, Any] = {
+        "tools": {"listChanged": streaming},
+        "resources": {"listChanged": streaming, "subscribe": streaming},
+        "prompts": {"listChanged": streaming},
+        "logging": {},
+    }
+    return capabilities | {"completions": {}} if revision >= _AUDIO else capabilities
+
+
+def translate_item(item: dict[str, Any], revision: str) -> dict[str, Any]:
+    listed = {key: value for key, value in item.items() if _ITEM_MEMBERS.get(key, "never") <= revision}
+    if "inputSchema" in item and revision < _AUDIO:
+        listed.pop("annotations", None)
+    if "annotations" in listed and revision < _STRUCTURE:
+        listed["annotations"] = {key: value for key, value in item["annotations"].items() if key != "lastModified"}
+    if "arguments" in listed:
+        listed["arguments"] = [translate_item(argument, revision) for argument in item["arguments"]]
+    if "outputSchema" in listed and revision < STATELESS_REVISION and wraps_result(item["outputSchema"]):
+        listed["outputSchema"] = _wrapped_schema(item["outputSchema"])
+    return listed
+
+
+def wraps_result(output_schema: dict[str, Any]) -> bool:
+    """Before 2026-07-28 structured content must be an object."""
+    return output_schema.get("type") != "object"
+
+
+def _wrapped_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    inner = schema if "$id" in schema else _repointed(schema)
+    dialect = {"$schema": schema["$schema"]} if "$schema" in schema else {}
+    inner = {key: value for key, value in inner.items() if key != "$schema"}
+    return dialect | {"type": "object", "properties": {"result": inner}, "required": ["result"]}
+
+
+def _repointed(node: Any) -> Any:
+    """`node` with its local references following it under the wrapper."""
+    if isinstance(node, list):
+        return [_repointed(member) for member in node]
+    if not isinstance(node, dict):
+        return node
+    moved = {key: _repointed(value) for key, value in node.items()}
+    if isinstance(target := node.get("$ref"), str) and (target == "#" or target.startswith("#/")):
+        moved["$ref"] = f"#/properties/result{target[1:]}"
+    return moved
+
+
+def translate_fields(fields: dict[str, Any], revision: str, *, cacheable: bool = False) -> dict[str, Any]:
+    """A result that the host makes itself. Cache hints are private: what a caller sees depends on its scopes."""
+    if revision < STATELESS_REVISION:
+        return fields
+    hints = {"ttlMs": 0, "cacheScope": "private"} if cacheable else {}
+    return {**fields, **hints, "resultType": "complete", "_meta": _STATELESS_META | fields.get("_meta", {})}
+
+
+def translate_result(result: Result, revision: str, output_schema: dict[str, Any] | None = None) -> Result:
+    """A plugin's complete result, changed in place."""
+    stateless = revision >= STATELESS_REVISION
+    result.result_type = "complete" if stateless else None
+    result.input_requests = result.request_state = None
+    if result.meta is not None:
+        result.meta = public_meta(result.meta)
+    if stateless:
+        result.meta = result.meta | _STATELESS_META if result.meta else _STATELESS_META
+
+    if isinstance(result, ToolResult):
+        result.content = [_translate_block(block, revision) for block in result.content or ()]
+        structured = result.structured_content
+        if result.is_error or revision < _STRUCTURE:
+            result.structured_content = UNSET
+        elif structured is not UNSET and not stateless:
+            wrap = wraps_result(output_schema) if output_schema is not None else not isinstance(structured, dict)
+            result.structured_content = {"result": structured} if wrap else structured
+    elif isinstance(result, ResourceResult):
+        result.ttl_ms, result.cache_scope = (max(result.ttl_ms or 0, 0), "private") if stateless else (None, None)
+        for contents in result.contents or ():
+            _translate_meta(contents, revision)
+    elif isinstance(result, PromptResult):
+        for message in result.messages or ():
+            message.content = _translate_block(message.content, revision)
+    return result
+
+
+def _translate_meta(holder: WithMeta, revision: str) -> None:
+    holder.meta = public_meta(holder.meta) if revision >= _STRUCTURE else None
+
+
+def _translate_block(block: Content, revision: str) -> Content:
+    if block.meta is not None:
+        _translate_meta(block, revision)
+    if type(block) is ResourceBlock:
+        _translate_meta(block.resource, revision)
+    if revision >= _STRUCTURE:
+        return block
+    if block.annotations:
+        block.annotations.last_modified = None
+    if isinstance(block, LinkBlock):
+        return TextBlock(f"{block.name}: {block.uri}", annotations=block.annotations)
+    if isinstance(block, AudioBlock) and revision < _AUDIO:
+        sound = ResourceContents("resource://audio", block.mime_type, blob=block.data)
+        return ResourceBlock(sound, annotations=block.annotations)
+    return block
+
+
+def translate_progress(params: dict[str, Any], revision: str) -> dict[str, Any]:
+    return params if revision >= _AUDIO else {key: value for key, value in params.items() if key != "message"}
+
+
+def translate_input_request(request: InputRequest, revision: str, identifier: str) -> InputRequest:
+    params = {key: value for key, value in request.params.items() if key != "_meta"}
+    if request.method == "elicitation/create" and revision < STATELESS_REVISION:
+        if params.get("mode") == "url":
+            params["elicitationId"] = identifier
+        elif revision < _ICONS:
+            params.pop("mode", None)
+    return InputRequest(request.method, params)
+
+
+def usable_capabilities(declared: dict[str, Any], revision: str) -> dict[str, Any]:
+    """What a session client can be asked for. Small whatever it declared, since sessions are stored."""
+    features = {"roots": ["listChanged"], "sampling": ["context", "tools"] if revision >= _ICONS else []}
+    if revision >= _STRUCTURE:
+        features["elicitation"] = ["form", "url"] if revision >= _ICONS else []
+    return {
+        name: {part: {} if isinstance(given[part], dict) else bool(given[part]) for part in parts if part in given}
+        for name, parts in features.items()
+        if isinstance(given := declared.get(name), dict)
+    }
+
+
+def missing_capabilities(requests: dict[str, InputRequest], capabilities: dict[str, Any]) -> dict[str, Any]:
+    """What `requests` need that the client lacks, in the shape of client capabilities."""
+    missing: dict[str, Any] = {}
+    for request in requests.values():
+        name = request.method.partition("/")[0]
+        declared = capabilities.get(name)
+        feature = None
+        if name == "elicitation" and (declared or request.params.get("mode") == "url"):
+            feature = "url" if request.params.get("mode") == "url" else "form"
+        elif name == "sampling" and ("tools" in request.params or "toolChoice" in request.params):
+            feature = "tools"
+        if not isinstance(declared, dict) or (feature and feature not in declared):
+            missing.setdefault(name, {}).update({feature: {}} if feature else {})
+    return missing

@@ -1,0 +1,112 @@
+"""Resource URIs: the spellings of one with no scheme, and matching against templates in linear time."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, quote, unquote
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
+_EXPRESSION = re.compile(r"(\{[^{}]*\})")
+_VARIABLE = re.compile(r"([A-Za-z0-9_.%]+)(\*|:[0-9]+)?")
+_BARE_SCHEME = "resource://"
+
+# RFC 6570 operators: the text before the first variable, and between variables.
+_OPERATORS = {"": ("", ","), "+": ("", ","), "#": ("#", ","), ".": (".", "."), "/": ("/", "/"), ";": (";", ";")}
+
+
+def is_bare(uri: str) -> bool:
+    return not _SCHEME.match(uri)
+
+
+def plain_spelling(uri: str) -> str:
+    return uri.lstrip("/") if is_bare(uri) else uri
+
+
+def canonical(uri: str) -> str:
+    """The spelling for MCP clients, some of which refuse a whole list over one URI with no scheme."""
+    return _BARE_SCHEME + quote(uri.lstrip("/"), safe="") if is_bare(uri) else uri
+
+
+def canonical_template(template: str) -> str:
+    if not is_bare(template):
+        return template
+    pieces = _EXPRESSION.split(template.lstrip("/"))
+    return _BARE_SCHEME + "".join(piece if piece.startswith("{") else quote(piece, safe="") for piece in pieces)
+
+
+@dataclass
+class _Variable:
+    name: str
+    spans_segments: bool
+    followed_by: str = ""
+
+
+class UriTemplate:
+    """An RFC 6570 template, read backwards. A variable ends at the first occurrence of the text that follows it."""
+
+    def __init__(self, template: str) -> None:
+        self._start = ""
+        self._variables: list[_Variable] = []
+        self._query_names: list[str] = []
+        for piece in filter(None, _EXPRESSION.split(template)):
+            if _EXPRESSION.fullmatch(piece):
+                self._add_expression(piece[1:-1])
+            elif "{" in piece or "}" in piece:
+                raise ValueError("its braces do not pair up")
+            else:
+                self._add_text(piece)
+        if any(not variable.followed_by for variable in self._variables[:-1]):
+            raise ValueError("two variables have no text between them")
+        self.names = [variable.name for variable in self._variables] + self._query_names
+
+    def _add_text(self, text: str) -> None:
+        if self._query_names:
+            raise ValueError("nothing may follow the query")
+        if self._variables:
+            self._variables[-1].followed_by += text
+        else:
+            self._start += text
+
+    def _add_expression(self, expression: str) -> None:
+        operator = expression[:1] if expression[:1] in "+#./;?&" else ""
+        for position, text in enumerate(expression[len(operator) :].split(",")):
+            if not (found := _VARIABLE.fullmatch(text)):
+                raise ValueError(f"{{{expression}}} is not a valid expression")
+            if operator in ("?", "&"):
+                self._query_names.append(found[1])
+                continue
+            self._add_text(_OPERATORS[operator][position > 0] + (f"{found[1]}=" if operator == ";" else ""))
+            self._variables.append(_Variable(found[1], operator in ("+", "#") or found[2] == "*"))
+
+    def match(self, uri: str) -> dict[str, str] | None:
+        """The decoded variables, or None. No value is empty or can lead out of its place in a path."""
+        if not uri.startswith(self._start):
+            return None
+        rest, values = uri[len(self._start) :], {}
+        try:
+            if self._query_names:
+                rest, _, query = rest.partition("?")
+                values = dict(parse_qsl(query, keep_blank_values=True, errors="strict"))
+                if not values.keys() <= set(self._query_names):
+                    return None
+            for variable in self._variables:
+                if variable is not self._variables[-1]:
+                    text, found, rest = rest.partition(variable.followed_by)
+                    if not found:
+                        return None
+                elif rest.endswith(variable.followed_by):
+                    text, rest = rest.removesuffix(variable.followed_by), ""
+                else:
+                    return None
+                values[variable.name] = value = unquote(text, errors="strict")
+                if not _stays_in_place(text, value, variable.spans_segments):
+                    return None
+        except UnicodeError:
+            return None
+        return None if rest else values
+
+
+def _stays_in_place(text: str, value: str, spans_segments: bool) -> bool:
+    segments = value.replace("\\", "/").split("/")
+    if not segments[0] or "\0" in value or "." in segments or ".." in segments:
+        return False
+    return spans_segments or (len(segments) == 1 and "?" not in text and "#" not in text)

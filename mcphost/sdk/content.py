@@ -1,0 +1,46 @@
+"""Content other than text, for tools and prompts to return."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes
+    mime_type: str = "image/png"
+
+
+@dataclass(frozen=True)
+class Audio:
+    data: bytes
+    mime_type: str = "audio/wav"
+
+
+@dataclass(frozen=True)
+class EmbeddedResource:
+    """A resource's contents: in a tool's result, or from a resource whose type varies with each read."""
+
+    uri: str
+    content: str | bytes
+    mime_type: str | None = None
+
+
+@dataclass(frozen=True)
+class Link:
+    """A resource that the client can read if it wants to."""
+
+    uri: str
+    name: str | None = None
+    description: str | None = None
+    mime_type: str | None = None
+
+
+@dataclass(frozen=True)
+class Message:
+    """One turn of a prompt."""
+
+    content: str | Image | Audio | EmbeddedResource | Link
+    role: Literal["user", "assistant"] = "user"
+
+
+MEDIA = (Image, Audio, EmbeddedResource, Link)

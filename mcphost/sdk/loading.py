@@ -1,0 +1,88 @@
+"""Importing a plugin, and describing it to the host."""
+
+import importlib.metadata
+import importlib.util
+import sys
+import typing
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import typing_extensions
+from pydantic import TypeAdapter, ValidationError
+from stevedore import NamedExtensionManager
+from stevedore.extension import error_on_conflict
+
+from mcphost.protocol.channel import ENTRY_POINT_GROUP
+from mcphost.sdk.encoding import to_json
+from mcphost.sdk.errors import DeclarationError
+from mcphost.sdk.items import Resource
+from mcphost.sdk.plugin import Plugin
+from mcphost.sdk.schemas import describe_problems, schema_of
+
+
+class _UncachedManager(NamedExtensionManager[Any]):
+    """stevedore's cache of entry points, on disk, can miss a package that was installed a moment ago."""
+
+    def list_entry_points(self) -> list[importlib.metadata.EntryPoint]:
+        return list(importlib.metadata.entry_points(group=self.namespace))
+
+
+def load_plugin(name: str, path: str | None) -> Plugin:
+    if sys.version_info < (3, 12):  # whose own TypedDict pydantic refuses; the backport is the same to its users
+        vars(typing).update(TypedDict=typing_extensions.TypedDict, is_typeddict=typing_extensions.is_typeddict)
+    plugin = _from_file(Path(path)) if path else _from_entry_point(name)
+    if not isinstance(plugin, Plugin):
+        source = f"`plugin` in {path}" if path else "the entry point"
+        raise DeclarationError(f"{source} is {'missing' if plugin is None else 'not a mcphost.Plugin'}")
+    return plugin
+
+
+def _from_entry_point(name: str) -> object:
+    def fail(manager: object, entry_point: object, error: BaseException) -> None:
+        raise error
+
+    manager = _UncachedManager(
+        ENTRY_POINT_GROUP, [name], on_load_failure_callback=fail, conflict_resolver=error_on_conflict
+    )
+    return manager[name].plugin
+
+
+def _from_file(path: Path) -> object:
+    # Under its own name, so that multiprocessing can find its functions, unless that would hide a library.
+    is_taken = "." in path.stem or importlib.util.find_spec(path.stem)
+    name = "mcphost_file_plugin" if is_taken else path.stem
+    sys.path.append(str(path.parent))
+    spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Not through the bytecode cache, which misses an edit of equal length within one second.
+    exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    return getattr(module, "plugin", None)
+
+
+def describe(plugin: Plugin) -> dict[str, Any]:
+    """The manifest. Making it never runs the lifespan."""
+    manifest: dict[str, Any] = {"tools": [], "resources": [], "resourceTemplates": [], "prompts": []}
+    for group, items in plugin.items.items():
+        for key, item in list(items.items()):
+            try:
+                listing = msgspec.Raw(to_json(item.listing))
+            except Exception as error:
+                cause = str(error).partition("\n")[0]
+                raise DeclarationError(f"{group.removesuffix('s')} {key}: {cause}") from error
+            manifest["resourceTemplates" if isinstance(item, Resource) and item.is_template else group].append(listing)
+    schema = plugin.settings_type
+    if schema is not None and not isinstance(schema, dict):
+        schema = schema_of(TypeAdapter(schema), "validation")
+    return manifest | {"exclusive": plugin.exclusive, "settings": schema}
+
+
+def convert_settings(plugin: Plugin, settings: dict[str, Any]) -> Any:
+    if plugin.settings_type is None or isinstance(plugin.settings_type, dict):
+        return settings
+    try:
+        return TypeAdapter(plugin.settings_type).validate_json(msgspec.json.encode(settings))
+    except ValidationError as error:
+        raise DeclarationError(f"settings: {describe_problems(error)}") from None
