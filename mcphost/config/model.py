@@ -176,6 +176,10 @@ class Config(Section):
     def _sections_agree(self) -> Self:
         if self.server.share_port and not self.store.url:
             raise ValueError("server.share_port needs store.url: hosts that share a port must share a store")
+        own = {*self.auth.token_env, *(secret.env for secret in references_in(self.store.url))}
+        for name, plugin in self.plugins.items():
+            if shared := own.intersection(plugin.env):
+                raise ValueError(f"plugins.{name}.env: {shared.pop()} is a secret of the host's own")
         if self.auth.allow_unauthenticated:
             conflicts = {
                 "a server.host that is not loopback": not fields.is_loopback(self.server.host),

@@ -1,0 +1,139 @@
+"""The log: JSON lines, or readable text on a terminal. A thread writes it, so a stalled reader stalls no call."""
+
+import contextlib
+import logging
+import os
+import re
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import structlog
+from structlog.typing import EventDict
+
+MAX_BACKLOG_BYTES = 16 * 2**20
+_GATHER_SECONDS = 0.02
+_SHORTEST_SECRET = 8  # hiding a shorter one would garble ordinary text
+_OWN_SECRETS = re.compile(rb"mcph_[a-z]{2}_[A-Za-z0-9_-]{43}")
+_HIDDEN = b"[hidden]"
+
+
+def write_to_stderr(data: bytes) -> None:
+    if os.isatty(2):
+        render = structlog.dev.ConsoleRenderer(sort_keys=False, repr_native_str=True, pad_event_to=16)
+        data = "".join(_readable(render, msgspec.json.decode(line)) for line in data.splitlines()).encode()
+    view = memoryview(data)
+    while view:
+        view = view[os.write(2, view) :]
+
+
+def _readable(render: structlog.dev.ConsoleRenderer, record: dict[str, Any]) -> str:
+    trace = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", record.pop("traceback", None) or "")
+    present = {key: value for key, value in record.items() if value is not None}
+    return render(None, "", present) + "\n" + "".join(f"    {line}\n" for line in trace.splitlines())
+
+
+class _Backlog:
+    """structlog's sink. The loop adds lines and the thread takes them, so each counter has one writer."""
+
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self.hidden: frozenset[bytes] = frozenset()
+        self._write = write
+        self._lines: deque[bytes] = deque()
+        self._added_bytes = self._taken_bytes = self._dropped = 0
+        self._has_lines = threading.Event()
+        self._is_closing = False
+        self._thread = threading.Thread(target=self._run, name="log", daemon=True)
+        self._thread.start()
+
+    def msg(self, line: bytes) -> None:
+        # Routine lines stop at half the limit, which leaves room for incidents.
+        self._add(line, MAX_BACKLOG_BYTES // 2)
+
+    def error(self, line: bytes) -> None:
+        self._add(line, MAX_BACKLOG_BYTES)
+
+    debug = info = warning = msg
+
+    def _add(self, line: bytes, limit: int) -> None:
+        if self._added_bytes - self._taken_bytes > limit:
+            self._dropped += 1
+            return
+        self._added_bytes += len(line)
+        self._lines.append(line)
+        if not self._has_lines.is_set():
+            self._has_lines.set()
+
+    def close(self) -> None:
+        self._is_closing = True
+        self._has_lines.set()
+        self._thread.join(timeout=2)
+
+    def _run(self) -> None:
+        reported = 0
+        while self._lines or not self._is_closing:
+            if not self._is_closing:
+                self._has_lines.wait()
+                time.sleep(_GATHER_SECONDS)
+                self._has_lines.clear()
+            lines = [self._lines.popleft() for _ in range(len(self._lines))]
+            size = sum(map(len, lines))
+            if lost := self._dropped - reported:
+                reported += lost
+                lines.append(_render(None, "warning", {"event": "log_lines_dropped", "count": lost}))
+            data = _OWN_SECRETS.sub(_HIDDEN, b"\n".join([*lines, b""]))
+            for secret in self.hidden:
+                data = data.replace(secret, _HIDDEN)
+            with contextlib.suppress(OSError, ValueError):  # a full disk or a closed pipe: there is nowhere to say so
+                self._write(data)
+            self._taken_bytes += size
+
+
+def _render(_: Any, level: str, record: EventDict) -> bytes:
+    record["level"] = level
+    record["timestamp"] = datetime.now(UTC)
+    try:
+        return msgspec.json.encode(record, enc_hook=str)
+    except UnicodeError:
+        return msgspec.json.encode({key: str(value).encode(errors="replace").decode() for key, value in record.items()})
+
+
+class Log:
+    def __init__(self, write: Callable[[bytes], None] = write_to_stderr) -> None:
+        """`write` is called on the log's thread, with whole JSON lines."""
+        self._backlog = _Backlog(write)
+        logger = structlog.make_filtering_bound_logger(logging.DEBUG)(self._backlog, [_render], {})  # type: ignore[call-arg]
+        self.debug, self.info, self.warning, self.error = logger.debug, logger.info, logger.warning, logger.error
+
+    def incident(self, **fields: Any) -> str:
+        """Record a failure whole, and return the id that is all a client learns of it."""
+        identifier = secrets.token_hex(8)
+        self.error("incident", incident=identifier, **fields)
+        return identifier
+
+    def hide(self, secret: str) -> None:
+        """Keep `secret` out of every later line."""
+        parts = [line for line in secret.splitlines() if len(line) >= _SHORTEST_SECRET]
+        self._backlog.hidden |= {msgspec.json.encode(part)[1:-1] for part in parts}
+
+    def close(self) -> None:
+        """Write what is waiting, unless the reader has stalled."""
+        self._backlog.close()
+
+
+class LibraryLogHandler(logging.Handler):
+    """Passes on what libraries log through the standard library."""
+
+    def __init__(self, log: Log) -> None:
+        super().__init__(logging.WARNING)
+        self._log = log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else None
+        write = self._log.error if record.levelno >= logging.ERROR else self._log.warning
+        write("library", logger=record.name, message=record.getMessage(), traceback=trace)
