@@ -51,6 +51,12 @@ class Store(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
     # Credentials. A write that has returned is durable. Those that add may raise RefusedError.
 
     @abstractmethod

@@ -1,0 +1,3 @@
+from mcphost.cli import main
+
+main(prog_name="mcphost")

@@ -1,0 +1,75 @@
+"""Creating, rotating and revoking stored tokens and OAuth clients."""
+
+import re
+import secrets
+import time
+from collections.abc import Sequence
+
+from mcphost.access.secrets import digest_of, new_secret
+from mcphost.protocol.principal import ALL_SCOPES, SCOPE_PATTERN
+from mcphost.store import Credential, CredentialKind, Secret, Store
+from mcphost.store.records import SecretKind
+
+
+class CredentialError(Exception):
+    """The text names the cause."""
+
+
+async def create_credential(
+    store: Store,
+    kind: CredentialKind,
+    name: str,
+    scopes: Sequence[str] = (),
+    *,
+    expires: float | None = None,
+    requests_per_minute: int | None = None,
+    tools_per_minute: int | None = None,
+) -> tuple[Credential, str]:
+    """The credential and its secret, which cannot be had again. No `scopes` means all."""
+    if not name.strip() or not name.isprintable() or len(name) > 200:
+        raise CredentialError("the name must be 1 to 200 printable characters")
+    for scope in scopes:
+        if not re.fullmatch(SCOPE_PATTERN, scope) or "," in scope or (ALL_SCOPES in scope and scope != ALL_SCOPES):
+            raise CredentialError(f"{scope!r} is not a scope: give each by itself; `a` already covers `a:b`")
+    credential = Credential(
+        id=secrets.token_hex(8),
+        kind=kind,
+        name=name.strip(),
+        scopes=tuple(dict.fromkeys(scopes)) or (ALL_SCOPES,),
+        created=time.time(),
+        expires=expires,
+        requests_per_minute=requests_per_minute,
+        tools_per_minute=tools_per_minute,
+    )
+    text, secret = _issue(credential)
+    await store.add_credential(credential, secret)
+    return credential, text
+
+
+async def rotate_credential(store: Store, kind: CredentialKind, identifier: str, overlap_seconds: float) -> str:
+    """A new secret for the same principal. The old ones work for `overlap_seconds` more."""
+    credential = await _find(store, kind, identifier)
+    if credential.revoked or (credential.expires and credential.expires <= time.time()):
+        raise CredentialError(f"{kind} {identifier} is {'revoked' if credential.revoked else 'expired'}")
+    text, secret = _issue(credential)
+    await store.rotate_secret(secret, time.time() + overlap_seconds)
+    return text
+
+
+async def revoke_credential(store: Store, kind: CredentialKind, identifier: str) -> Credential:
+    credential = await _find(store, kind, identifier)
+    await store.revoke_credential(credential.id)
+    return credential
+
+
+def _issue(credential: Credential) -> tuple[str, Secret]:
+    kind: SecretKind = "token" if credential.kind == "token" else "client_secret"
+    text = new_secret(kind)
+    return text, Secret(digest=digest_of(text), kind=kind, credential_id=credential.id)
+
+
+async def _find(store: Store, kind: CredentialKind, identifier: str) -> Credential:
+    credential = await store.credential(identifier) if identifier.isascii() else None
+    if credential is None or credential.kind != kind:
+        raise CredentialError(f"no {kind} has that id; see `mcphost {kind}s list`")
+    return credential

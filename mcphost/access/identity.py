@@ -1,0 +1,30 @@
+"""What a token turned out to be."""
+
+import math
+
+from msgspec import Struct
+
+from mcphost.protocol.principal import ALL_SCOPES, Principal
+from mcphost.store import Credential, Secret
+
+# Whoever can start the process or reach its control socket, and a caller under allow_unauthenticated.
+LOCAL_PRINCIPAL = Principal("local", "local", (ALL_SCOPES,))
+
+
+class Identity(Struct, frozen=True):
+    principal: Principal
+    expires: float = math.inf
+    audience: str | None = None  # the one resource that an access token is good for
+    requests_per_minute: int | None = None
+    tools_per_minute: int | None = None
+
+    @classmethod
+    def stored(cls, secret: Secret, credential: Credential) -> "Identity":
+        scopes = credential.scopes if secret.scopes is None else secret.scopes
+        return cls(
+            Principal(f"{credential.kind}:{credential.id}", credential.name, scopes),
+            min(secret.expires or math.inf, credential.expires or math.inf),
+            secret.audience,
+            credential.requests_per_minute,
+            credential.tools_per_minute,
+        )

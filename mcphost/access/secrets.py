@@ -1,0 +1,19 @@
+"""Making secrets, and the digests that are all the host keeps of them."""
+
+import secrets
+
+from cryptography.hazmat.primitives import hashes
+
+from mcphost.store.records import SecretKind
+
+_PREFIXES: dict[SecretKind, str] = {"token": "mcph_tk_", "client_secret": "mcph_cs_", "access_token": "mcph_at_"}
+_SHA256 = hashes.SHA256()
+
+
+def new_secret(kind: SecretKind) -> str:
+    return _PREFIXES[kind] + secrets.token_urlsafe(32)
+
+
+def digest_of(secret: str) -> str:
+    """A fast hash is enough: nobody can search 256 random bits."""
+    return "sha256:" + hashes.Hash.hash(_SHA256, secret.encode(errors="surrogateescape")).hex()

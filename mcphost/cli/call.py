@@ -1,0 +1,53 @@
+"""`mcphost call`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from mcphost.cli.common import asynchronous, config_option, json_option, read_config
+from mcphost.cli.output import print_json, printable
+from mcphost.config import Config
+from mcphost.host import Host
+from mcphost.logs import Log
+from mcphost.transport.local import ask
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", metavar="[JSON]", default="{}")
+@config_option
+@json_option
+@asynchronous
+async def call(tool: str, arguments: str, config_file: Path | None, as_json: bool) -> None:
+    """Call TOOL with the arguments in JSON (- reads them from standard input), with every scope."""
+    try:
+        text = sys.stdin.buffer.read().decode("utf-8-sig") if arguments == "-" else arguments
+        params = {"name": tool, "arguments": msgspec.json.decode(text, type=dict)}
+    except (ValueError, RecursionError) as error:
+        raise click.ClickException(f"the arguments must be a JSON object: {error}") from None
+    reply = await _call_here(read_config(config_file), params)
+    if "error" in reply:
+        raise click.ClickException(printable(reply["error"]["message"]))
+    result = reply["result"]
+    shown = "\n".join(block.get("text", f"[{block['type']}: see --json]") for block in result["content"])
+    if as_json:
+        print_json(result)
+    elif shown and not result.get("isError"):
+        click.echo(printable(shown) if sys.stdout.isatty() else shown)
+    if result.get("isError"):
+        raise click.ClickException(printable(shown))
+
+
+async def _call_here(config: Config, params: dict[str, Any]) -> dict[str, Any]:
+    with contextlib.closing(Log(lambda lines: None)) as log:
+        async with Host(config, log, is_private=True) as host:
+            reply, exchange = await ask(host, "tools/call", params)
+    if exchange.failure:  # there is no log to look the incident up in
+        raise exchange.failure
+    if exchange.item is None and host.load_failures:
+        reply["error"]["message"] += f" (failed to load: {', '.join(host.load_failures)}; see `mcphost plugins list`)"
+    return reply

@@ -1,0 +1,65 @@
+"""What commands share: their options, their configuration, and how they fail."""
+
+import contextlib
+import functools
+import os
+import pwd
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+import click
+import uvloop
+
+from mcphost.access.credentials import CredentialError
+from mcphost.cli.output import printable
+from mcphost.config import Config, ConfigError, find_config_file, load_config
+from mcphost.config.loading import Overrides
+from mcphost.hosting.errors import PluginFailure
+from mcphost.store import StoreError
+
+config_option = click.option(
+    "--config", "config_file", type=click.Path(path_type=Path), help="The configuration file.", metavar="FILE"
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def asynchronous(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+    """Run the command on an event loop. An expected error is one line: exit 2 for the configuration, else 1."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            uvloop.run(command(**options))
+        except BrokenPipeError:
+            raise
+        except (ConfigError, StoreError, CredentialError, PluginFailure, OSError) as error:
+            click.echo(printable(f"Error: {' '.join(str(error).splitlines())}"), err=True)
+            raise click.exceptions.Exit(2 if isinstance(error, ConfigError) else 1) from None
+
+    return run
+
+
+def locate_config(given: Path | None) -> Path | None:
+    return find_config_file(given or click.get_current_context().find_root().params.get("config"))
+
+
+def read_config(given: Path | None, overrides: Overrides | None = None) -> Config:
+    config = load_config(locate_config(given), overrides)
+    _become_owner_of(config.state_dir)
+    return config
+
+
+def _become_owner_of(state_dir: Path) -> None:
+    """So that what root does beside a service leaves files with their owner, and runs no plugin code as root."""
+    if os.geteuid() != 0 or not state_dir.exists() or (folder := state_dir.stat()).st_uid == 0:
+        return
+    groups = []
+    os.environ["HOME"] = str(state_dir)
+    with contextlib.suppress(KeyError):  # a user with no name
+        user = pwd.getpwuid(folder.st_uid)
+        groups = os.getgrouplist(user.pw_name, user.pw_gid)
+        os.environ.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
+    os.setgroups(groups)
+    os.setgid(folder.st_gid or folder.st_uid)
+    os.setuid(folder.st_uid)

@@ -1,0 +1,149 @@
+"""`mcphost tokens` and `mcphost clients`."""
+
+import contextlib
+import re
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mcphost.access.credentials import CredentialError, create_credential, revoke_credential, rotate_credential
+from mcphost.access.secrets import digest_of
+from mcphost.cli.common import asynchronous, config_option, json_option, read_config
+from mcphost.cli.output import print_json, print_table, timestamp
+from mcphost.protocol.principal import ALL_SCOPES
+from mcphost.store import Credential, CredentialKind, open_store
+
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_LIMIT = click.IntRange(1, 2**53)
+# What each kind's id and secret are called.
+_NAMES = {"token": ("id", "token"), "client": ("client_id", "client_secret")}
+
+
+def duration(text: str) -> int:
+    if not (found := re.fullmatch(r"([0-9]{1,5})([smhdw]?)", text.strip().lower())):
+        raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 12h or 30d")
+    return int(found[1]) * _UNIT_SECONDS[found[2]]
+
+
+def moment(text: str) -> float:
+    try:
+        when = time.time() + duration(text)
+    except ValueError:
+        when = 0.0
+        with contextlib.suppress(ValueError):
+            date = datetime.fromisoformat(text)
+            when = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    if not time.time() < when < datetime(9999, 1, 1, tzinfo=UTC).timestamp():
+        raise ValueError(f"{text!r} is neither a duration such as 30d nor a future date such as 2031-01-31")
+    return when
+
+
+def _describe(credential: Credential) -> dict[str, Any]:
+    has_expired = credential.expires is not None and credential.expires <= time.time()
+    return {
+        "id": credential.id,
+        _NAMES[credential.kind][0]: credential.id,
+        "name": credential.name,
+        "principal": f"{credential.kind}:{credential.id}",
+        "scopes": credential.scopes,
+        "status": "revoked" if credential.revoked else "expired" if has_expired else "active",
+        "created": timestamp(credential.created),
+        "expires": timestamp(credential.expires),
+        "requests_per_minute": credential.requests_per_minute,
+        "tools_per_minute": credential.tools_per_minute,
+    }
+
+
+def _show_secret(kind: CredentialKind, identifier: str, secret: str) -> None:
+    id_name, secret_name = _NAMES[kind]
+    click.echo(f"{id_name}: {identifier}\n{secret_name}: {secret}\nKeep it now: it cannot be shown again.")
+
+
+def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
+    group = click.Group(f"{kind}s", help=summary)
+
+    @group.command(help=f"Create a {kind}. Its secret is shown once.")
+    @click.argument("name")
+    @click.option("--scope", "scopes", multiple=True, help="A scope to grant; repeat for more. None means all.")
+    @click.option("--expires", type=moment, metavar="WHEN", help="A duration such as 30d, or a date (UTC).")
+    @click.option("--requests-per-minute", type=_LIMIT, metavar="N", help="Its own limit, in its own window.")
+    @click.option("--tools-per-minute", type=_LIMIT, metavar="N", help="Its own limit on tool calls.")
+    @config_option
+    @json_option
+    @asynchronous
+    async def create(name: str, scopes: list[str], config_file: Path | None, as_json: bool, **terms: Any) -> None:
+        async with await open_store(read_config(config_file), serving=False) as store:
+            credential, secret = await create_credential(store, kind, name, scopes, **terms)
+        if as_json:
+            print_json(_describe(credential) | {_NAMES[kind][1]: secret})
+        else:
+            has_all = ALL_SCOPES in credential.scopes
+            click.echo(f"scopes: {'all (narrow them with --scope)' if has_all else ' '.join(credential.scopes)}")
+            _show_secret(kind, credential.id, secret)
+
+    @group.command("list", help=f"List the stored {kind}s.")
+    @config_option
+    @json_option
+    @asynchronous
+    async def list_all(config_file: Path | None, as_json: bool) -> None:
+        async with await open_store(read_config(config_file), serving=False) as store:
+            found = [_describe(credential) for credential in await store.credentials(kind)]
+        if as_json:
+            print_json(found)
+            return
+        columns = ["id", "name", "scopes", "status", "created", "expires"]
+        rows = ([" ".join(each[name]) if name == "scopes" else each[name] for name in columns] for each in found)
+        print_table(columns, rows, f"No {kind}s. Make one with: mcphost {kind}s create NAME")
+
+    @group.command(help=f"Give a {kind} a new secret. Its principal, and so its data, stays the same.")
+    @click.argument("identifier", metavar="ID")
+    @click.option("--overlap", type=duration, default="1h", show_default=True, help="How long the old secret works.")
+    @config_option
+    @json_option
+    @asynchronous
+    async def rotate(identifier: str, overlap: int, config_file: Path | None, as_json: bool) -> None:
+        async with await open_store(read_config(config_file), serving=False) as store:
+            secret = await rotate_credential(store, kind, identifier, overlap)
+        if as_json:
+            print_json(dict(zip(_NAMES[kind], (identifier, secret), strict=True)))
+        else:
+            _show_secret(kind, identifier, secret)
+
+    @group.command(help=f"Revoke a {kind} for good. A running host refuses it within a second.")
+    @click.argument("identifier", metavar="ID")
+    @config_option
+    @json_option
+    @asynchronous
+    async def revoke(identifier: str, config_file: Path | None, as_json: bool) -> None:
+        async with await open_store(read_config(config_file), serving=False) as store:
+            credential = await revoke_credential(store, kind, identifier)
+        if as_json:
+            print_json(_describe(credential) | {"status": "revoked"})
+        else:
+            click.echo(f"Revoked {kind} {credential.id} ({credential.name}).")
+
+    return group
+
+
+tokens = _commands_for("token", "Manage tokens.")
+clients = _commands_for("client", "Manage OAuth clients.")
+
+
+@tokens.command("hash")
+@config_option
+@json_option
+@asynchronous
+async def hash_token(config_file: Path | None, as_json: bool) -> None:
+    """Read a token of your own from standard input, and print its entry for auth.token_hashes."""
+    typed = click.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else None
+    token = (typed or sys.stdin.buffer.read(2**16).decode("utf-8-sig", errors="replace")).strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise CredentialError("give one token, in printable ASCII, on standard input")
+    if as_json:
+        print_json({"hash": digest_of(token)})
+    else:
+        click.echo(digest_of(token))

@@ -1,0 +1,135 @@
+"""One host: its store, guards, plugins and methods, wired together. Transports bring it requests."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+from types import TracebackType
+from typing import Self
+
+from mcphost.access.authenticator import Authenticator
+from mcphost.access.gate import Gate
+from mcphost.config import Config, ConfigError
+from mcphost.config.secrets import SecretReference
+from mcphost.hosting.confinement import missing_protections
+from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.fleet import Fleet
+from mcphost.logs import Log
+from mcphost.serving.dispatcher import Dispatcher
+from mcphost.store import Store, open_store
+from mcphost.store.private import private_store
+
+_FIXED_AT_START = ("host", "port", "share_port", "endpoint", "max_header_bytes")
+
+
+class Host:
+    store: Store
+    fleet: Fleet
+    gate: Gate
+    dispatcher: Dispatcher
+
+    def __init__(
+        self,
+        config: Config,
+        log: Log | None = None,
+        *,
+        is_private: bool = False,
+        only: Collection[str] | None = None,
+        runs_lifespans: bool = True,
+    ) -> None:
+        """A private host serves the one local caller who started it, beside any service on the same state.
+
+        It checks no tokens, and keeps its sessions to itself. `only` names the plugins to run, if not all.
+        Without `runs_lifespans` plugins are only checked.
+        """
+        self.config = config
+        self.log = log or Log()
+        self.is_ready = False
+        self.load_failures: dict[str, PluginFailure] = {}
+        self._is_private = is_private
+        self._only = only
+        self._runs_lifespans = runs_lifespans
+        self._was_started = False
+        self._cleanup = contextlib.AsyncExitStack()
+        if log is None:
+            self._cleanup.callback(self.log.close)
+
+    async def start(self) -> None:
+        """Raises ConfigError or StoreError. A plugin that fails is in `load_failures`, and the others run."""
+        if self._was_started:
+            raise RuntimeError("this host has already been started")
+        self._was_started = True
+        try:
+            await self._start()
+        except BaseException:
+            await self._cleanup.aclose()
+            raise
+        self.is_ready = True
+
+    async def _start(self) -> None:
+        config = self.config
+        store = private_store(config) if self._is_private else await open_store(config, serving=True)
+        self.store = await self._cleanup.enter_async_context(store)
+        for warning in self.store.warnings:
+            self.log.warning("store_warning", message=warning)
+        if isinstance(config.store.url, SecretReference):
+            self.log.hide(config.store.url.read())
+
+        authenticator = Authenticator(self.store, self.log)
+        self.gate = Gate(config, self.store, authenticator)
+        if not self._is_private:
+            await authenticator.configure(config)
+            self._cleanup.callback(asyncio.create_task(authenticator.follow_store()).cancel)
+
+        self.fleet = Fleet(self.store, self.log)
+        self._cleanup.push_async_callback(lambda: self.fleet.stop(self.config.server.drain_seconds))
+        self.dispatcher = Dispatcher(config, self.store, self.fleet, self.log)
+        await self.store.listen(self.dispatcher.hear)
+        for protection in missing_protections():
+            self.log.warning("sandbox_incomplete", missing=protection)
+        self.load_failures = await self.fleet.load(config, start=self._runs_lifespans, only=self._only)
+
+    async def reload(self, config: Config | None = None) -> dict[str, PluginFailure]:
+        """Take up `config` and what is installed now, failing no call. Returns the plugins that failed to load.
+
+        Raises ConfigError, and then changes nothing.
+        """
+        config = config or self.config
+        before, after = _fixed_settings(self.config), _fixed_settings(config)
+        if changed := [name for name in before if before[name] != after[name]]:
+            raise ConfigError(f"changing {', '.join(changed)} needs a restart")
+        if not self._is_private:
+            await self.gate.authenticator.configure(config)
+        self.config = config
+        self.gate = Gate(config, self.store, self.gate.authenticator)
+        self.dispatcher.configure(config)
+        self.load_failures = await self.fleet.load(config, start=self._runs_lifespans, only=self._only)
+        return self.load_failures
+
+    def begin_drain(self) -> None:
+        """Report not ready, and end the streams that would never end by themselves."""
+        if self.is_ready:
+            self.is_ready = False
+            self.dispatcher.subscriptions.listeners.end_all()
+
+    async def stop(self) -> None:
+        """Calls in flight get `server.drain_seconds` to finish."""
+        self.begin_drain()
+        await self._cleanup.aclose()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        await self.stop()
+
+
+def _fixed_settings(config: Config) -> dict[str, object]:
+    return {
+        **{f"server.{name}": getattr(config.server, name) for name in _FIXED_AT_START},
+        "server.state_dir": config.state_dir,
+        "server.tls_cert": config.server.tls_cert is None,
+        "store.url": config.store.url,
+    }

@@ -1,0 +1,114 @@
+"""The methods that reach a plugin. Each finds the item, checks the caller and the arguments, and checks the result."""
+
+from typing import Any
+
+from msgspec import UNSET
+
+from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.items import Item, Kind
+from mcphost.hosting.validation import SchemaMismatch
+from mcphost.protocol import params as shapes
+from mcphost.protocol import uris
+from mcphost.protocol.errors import Fault, Refusal, shorten
+from mcphost.protocol.headers import check_param_headers
+from mcphost.protocol.results import CompletionResult, PromptResult, ResourceResult, Result, TextBlock, ToolResult
+from mcphost.protocol.revisions import Dialect
+from mcphost.protocol.translate import translate_fields, translate_result
+from mcphost.serving.exchange import Exchange
+from mcphost.serving.relay import Relay
+from mcphost.store import Store
+
+
+def unknown_resource(uri: str) -> Refusal:
+    return Refusal(Fault.UNKNOWN_RESOURCE, f"Resource not found: {shorten(uri)}", {"uri": uri})
+
+
+class Calls:
+    def __init__(self, store: Store, fleet: Fleet, relay: Relay) -> None:
+        self._store = store
+        self._fleet = fleet
+        self._relay = relay
+
+    async def call_tool(self, exchange: Exchange, params: shapes.CallTool) -> Result:
+        tool = _claim(exchange, self._fleet.catalog.tools.get(params.name), "tool", params.name)
+        arguments = params.arguments or {}
+        if tool.param_headers and exchange.dialect is Dialect.STATELESS and exchange.headers is not None:
+            check_param_headers(exchange.headers, tool.param_headers, arguments)
+        body = {"name": tool.own_key, "arguments": self._accept(tool, arguments)}
+        # Answering a tool's question continues a call that has been counted.
+        if tool.calls_per_minute and params.request_state is None:
+            await self._count(exchange, tool, tool.calls_per_minute)
+        result = await self._relay.converse(exchange, tool, params, body, ToolResult)
+        if result.result_type == "input_required":
+            return result
+        if result.is_error:
+            if tool.masks_errors:
+                raise PluginFailure(" ".join(b.text for b in result.content or () if isinstance(b, TextBlock)))
+            exchange.is_tool_error = True
+        elif tool.output is not None:
+            if result.structured_content is UNSET:
+                raise PluginFailure("the result has no structured content, though the tool has an output schema")
+            if not tool.output.is_valid(result.structured_content):
+                failed = tool.output.keywords_failed(result.structured_content)
+                raise PluginFailure(f"the result fails its output schema at {failed}")
+        return translate_result(result, exchange.revision, tool.output.schema if tool.output else None)
+
+    async def read_resource(self, exchange: Exchange, params: shapes.ReadResource) -> Result:
+        if (found := self._fleet.catalog.find_resource(params.uri)) is None:
+            raise unknown_resource(params.uri)
+        item, variables = found
+        exchange.claim(item)
+        body = {"uri": item.own_key if item.kind is Kind.RESOURCE else params.uri, "arguments": variables}
+        try:
+            result = await self._relay.converse(exchange, item, params, body, ResourceResult)
+        except Refusal as refusal:
+            raise unknown_resource(params.uri) if refusal.fault is Fault.UNKNOWN_RESOURCE else refusal from None
+        if result.result_type == "input_required":
+            return result
+        asked = uris.canonical(params.uri)
+        for contents in result.contents or ():
+            contents.uri = uris.canonical(contents.uri)
+            if contents.uri == asked and exchange.dialect is Dialect.PLAIN:
+                contents.uri = params.uri
+        return translate_result(result, exchange.revision)
+
+    async def get_prompt(self, exchange: Exchange, params: shapes.GetPrompt) -> Result:
+        prompt = _claim(exchange, self._fleet.catalog.items[Kind.PROMPT].get(params.name), "prompt", params.name)
+        body = {"name": prompt.own_key, "arguments": self._accept(prompt, params.arguments or {})}
+        result = await self._relay.converse(exchange, prompt, params, body, PromptResult)
+        return result if result.result_type == "input_required" else translate_result(result, exchange.revision)
+
+    async def complete(self, exchange: Exchange, params: shapes.Complete) -> dict[str, Any]:
+        items = self._fleet.catalog.items
+        if isinstance(params.ref, shapes.PromptReference):
+            item = _claim(exchange, items[Kind.PROMPT].get(params.ref.name), "prompt", params.ref.name)
+            params.ref.name = item.own_key
+        else:
+            key = uris.canonical_template(params.ref.uri)
+            item = _claim(exchange, items[Kind.TEMPLATE].get(key) or items[Kind.RESOURCE].get(key), "template", key)
+            params.ref.uri = item.own_key
+        body = {"ref": params.ref, "argument": params.argument, "context": params.context}
+        result = await self._relay.send(exchange, item, params, body, CompletionResult)
+        return translate_fields({"completion": result.completion}, exchange.revision)
+
+    def _accept(self, item: Item, arguments: dict[str, Any]) -> dict[str, Any]:
+        assert item.arguments is not None
+        if ignored := self._relay.server.ignore_arguments:
+            declared = item.arguments.schema.get("properties", {})
+            arguments = {key: value for key, value in arguments.items() if key in declared or key not in ignored}
+        try:
+            return item.arguments.accept(arguments)
+        except SchemaMismatch as mismatch:
+            raise Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {mismatch}") from None
+
+    async def _count(self, exchange: Exchange, tool: Item, limit: int) -> None:
+        if wait := await self._store.admit([(f"tool {tool.key} {exchange.caller.id}", limit)]):
+            raise Refusal(Fault.TOOL_LIMITED, f"{tool.key} allows {limit} calls a minute", retry_after=wait)
+
+
+def _claim(exchange: Exchange, item: Item | None, noun: str, name: str) -> Item:
+    if item is None:
+        raise Refusal(Fault.UNKNOWN_ITEM, f"Unknown {noun}: {shorten(name)}")
+    exchange.claim(item)
+    return item

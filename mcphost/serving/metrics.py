@@ -1,0 +1,70 @@
+"""Counts for /metrics. Labels come from the catalog and the error table, never from a client, so they are bounded."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.items import Item
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0)
+MAX_ITEMS = 10_000  # a running plugin can invent names without end
+
+
+class _ItemCounts:
+    def __init__(self) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.buckets = [0] * (len(BUCKETS) + 1)
+        self.seconds = 0.0
+
+
+class Metrics:
+    """Plain integers: prometheus-client takes a lock for each count, and is needed only to write them out."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.refusals: Counter[str] = Counter()
+        self._fleet = fleet
+        self._items: dict[tuple[str, str, str], _ItemCounts] = {}
+
+    def count_call(self, item: Item, outcome: str, seconds: float) -> None:
+        key = item.plugin, item.kind.noun, item.key
+        if (counts := self._items.get(key)) is None:
+            key = key if len(self._items) < MAX_ITEMS else (item.plugin, item.kind.noun, "(other)")
+            counts = self._items.setdefault(key, _ItemCounts())
+        counts.outcomes[outcome] += 1
+        counts.buckets[bisect_left(BUCKETS, seconds)] += 1
+        counts.seconds += seconds
+
+    def render(self) -> bytes:
+        from prometheus_client import generate_latest
+
+        return generate_latest(self)
+
+    def collect(self) -> Iterator["Metric"]:
+        from itertools import accumulate
+
+        from prometheus_client import ProcessCollector
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+        labels = ["plugin", "kind", "item"]
+        calls = CounterMetricFamily("mcphost_calls", "Calls, by item and outcome", labels=[*labels, "outcome"])
+        latency = HistogramMetricFamily("mcphost_call_duration_seconds", "From request to reply", labels=labels)
+        for key, counts in self._items.items():
+            for outcome, count in counts.outcomes.items():
+                calls.add_metric([*key, outcome], count)
+            bounds = [*map(str, BUCKETS), "+Inf"]
+            latency.add_metric(key, list(zip(bounds, accumulate(counts.buckets), strict=True)), counts.seconds)
+        refusals = CounterMetricFamily("mcphost_refusals", "Requests refused, by reason", labels=["reason"])
+        for reason, count in self.refusals.items():
+            refusals.add_metric([reason], count)
+        restarts = CounterMetricFamily("mcphost_plugin_restarts", "Processes replaced after a fault", labels=["plugin"])
+        processes = GaugeMetricFamily("mcphost_plugin_processes", "Processes taking calls", labels=["plugin"])
+        for name, supervisor in self._fleet.supervisors.items():
+            restarts.add_metric([name], supervisor.restarts)
+            processes.add_metric([name], len(supervisor.release.processes))
+        yield from (calls, latency, refusals, restarts, processes)
+        yield from ProcessCollector(registry=None).collect()

@@ -1,0 +1,121 @@
+"""A call's trip to its plugin and back, with the rounds of questions that it may take."""
+
+import asyncio
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+
+from mcphost.access.sealing import seal, unseal
+from mcphost.config.model import ServerConfig
+from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.items import Item
+from mcphost.protocol.channel import Call, CallMeta
+from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.messages import notification
+from mcphost.protocol.params import LOG_LEVELS, Params, Resumable
+from mcphost.protocol.results import Result
+from mcphost.protocol.revisions import STATELESS_REVISION, Dialect
+from mcphost.protocol.translate import missing_capabilities, translate_progress
+from mcphost.serving.asking import Asker
+from mcphost.serving.exchange import Exchange
+from mcphost.store import Store
+
+MAX_ROUNDS = 100
+
+R = TypeVar("R", bound=Result)
+
+
+class Relay:
+    def __init__(self, store: Store, fleet: Fleet, server: ServerConfig) -> None:
+        self.server = server
+        self.asker = Asker(store)
+        self._store = store
+        self._fleet = fleet
+
+    async def send(self, exchange: Exchange, item: Item, params: Params, body: dict[str, Any], shape: type[R]) -> R:
+        """One request to the plugin. Raises Refusal or PluginFailure."""
+        supervisor = self._fleet.supervisors.get(item.plugin)
+        if supervisor is None:
+            raise Refusal(Fault.UNKNOWN_ITEM, f"No longer offered: {item.label}")
+        call = Call(item.own_key, exchange.caller, exchange.request_id, exchange.address)
+        if self.server.pass_headers and (headers := exchange.headers):
+            call.headers = {name: headers[name] for name in self.server.pass_headers if name in headers}
+        meta = CallMeta(STATELESS_REVISION, exchange.capabilities, call)
+        observer = None
+        if exchange.outlet is not None and (exchange.log_level or params.meta.progress_token is not None):
+            meta.log_level = exchange.log_level
+            meta.progress_token = None if params.meta.progress_token is None else 0  # the link gives it its own
+            observer = partial(_pass_on, exchange, item, params)
+        reply = await supervisor.call(str(exchange.message.method), body, meta, item.timeout, observer)
+        try:
+            return msgspec.json.decode(reply, type=shape)
+        except (ValueError, RecursionError) as error:
+            raise PluginFailure(f"the result is not valid MCP: {error}") from None
+
+    async def converse(
+        self, exchange: Exchange, item: Item, params: Resumable, body: dict[str, Any], shape: type[R]
+    ) -> R:
+        """A complete result, or for a stateless client one that asks for input."""
+        is_stateless = exchange.dialect is Dialect.STATELESS
+        resumption: dict[str, Any] = {}
+        if is_stateless and params.input_responses:
+            resumption["inputResponses"] = params.input_responses
+        if params.request_state is not None:
+            key = await self._store.sealing_key()
+            if (state := unseal(key, params.request_state, _binding(exchange, item, body))) is not None:
+                resumption["requestState"] = state
+
+        for _ in range(MAX_ROUNDS):
+            result = await self.send(exchange, item, params, body | resumption, shape)
+            if result.result_type != "input_required":
+                return result
+            _require_capabilities(exchange, result)
+            if is_stateless:
+                key, seconds = await self._store.sealing_key(), self.server.input_seconds
+                sealed = seal(key, result.request_state, _binding(exchange, item, body), seconds)
+                return shape(result_type="input_required", input_requests=result.input_requests, request_state=sealed)
+            resumption = {"requestState": result.request_state}
+            if result.input_requests:
+                answers = await self.asker.ask(exchange, result.input_requests, self.server.input_seconds)
+                resumption["inputResponses"] = answers
+            else:
+                await asyncio.sleep(0.1)  # it only wants to be called again
+        raise PluginFailure(f"it asked for input more than {MAX_ROUNDS} times")
+
+
+def _binding(exchange: Exchange, item: Item, body: dict[str, Any]) -> list[Any]:
+    return [exchange.caller.id, item.plugin, exchange.message.method, body]
+
+
+def _require_capabilities(exchange: Exchange, result: Result) -> None:
+    can_be_asked = exchange.dialect is Dialect.STATELESS or exchange.outlet is not None
+    if missing := missing_capabilities(result.input_requests or {}, exchange.capabilities if can_be_asked else {}):
+        needs = " and ".join(f"{name} ({', '.join(parts)})" if parts else name for name, parts in missing.items())
+        message = f"This needs a client that supports {needs}" + ("" if can_be_asked else ", and a response stream")
+        raise Refusal(Fault.MISSING_CAPABILITY, message, {"requiredCapabilities": missing})
+
+
+class _Progress(msgspec.Struct, omit_defaults=True):
+    progress: int | float
+    total: int | float | None = None
+    message: str | None = None
+
+
+def _pass_on(exchange: Exchange, item: Item, params: Params, method: str, given: dict[str, Any]) -> None:
+    """A call's progress or log message, rebuilt from the members that MCP defines."""
+    assert exchange.outlet is not None
+    if method == "notifications/progress" and params.meta.progress_token is not None:
+        try:
+            report = msgspec.to_builtins(msgspec.convert(given, _Progress))
+        except msgspec.ValidationError:
+            return
+        passed = translate_progress({"progressToken": params.meta.progress_token, **report}, exchange.revision)
+    elif method == "notifications/message" and exchange.log_level:
+        if given.get("level") not in LOG_LEVELS[LOG_LEVELS.index(exchange.log_level) :]:
+            return
+        passed = {"level": given["level"], "logger": item.plugin, "data": given.get("data")}
+    else:
+        return
+    exchange.outlet.send(notification(method, passed), droppable=True)

@@ -1,0 +1,90 @@
+"""The methods that subscribe to notices and wait for them."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from mcphost.hosting.fleet import Fleet
+from mcphost.protocol import params as shapes
+from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.revisions import SUBSCRIPTION_KEY
+from mcphost.protocol.translate import translate_fields
+from mcphost.protocol.uris import canonical
+from mcphost.serving.calls import unknown_resource
+from mcphost.serving.exchange import Exchange
+from mcphost.serving.listeners import Listener, Listeners
+from mcphost.serving.sessions import INVALID_SESSION, Sessions
+from mcphost.store import Store
+
+_LISTS = ("tools", "resources", "prompts")
+
+
+class Subscriptions:
+    def __init__(self, store: Store, fleet: Fleet, sessions: Sessions) -> None:
+        self.listeners = Listeners()
+        self._store = store
+        self._fleet = fleet
+        self._sessions = sessions
+
+    async def listen(self, exchange: Exchange, params: shapes.Listen) -> dict[str, Any]:
+        if exchange.outlet is None:
+            raise Refusal(Fault.NOT_ACCEPTABLE, "Not acceptable: subscriptions/listen needs text/event-stream")
+        wanted = params.notifications
+        wanted.resource_subscriptions = [uri for uri in wanted.resource_subscriptions if self._claim(exchange, uri)]
+        listener = Listener(
+            exchange.caller,
+            exchange.outlet,
+            {group for group in _LISTS if getattr(wanted, f"{group}_list_changed")},
+            {canonical(uri): uri for uri in wanted.resource_subscriptions},
+            meta={"_meta": {SUBSCRIPTION_KEY: exchange.message.id}},
+        )
+        with self._listening(listener):
+            listener.tell("notifications/subscriptions/acknowledged", notifications=wanted)
+            await listener.ended.wait()
+        return translate_fields(listener.meta, exchange.revision)
+
+    async def stream_session(self, exchange: Exchange) -> None:
+        """Until the session or the host ends."""
+        session, outlet = exchange.session, exchange.outlet
+        assert session and outlet
+        uris = {canonical(uri): uri for uri in session.subscriptions}
+        listener = Listener(exchange.caller, outlet, set(_LISTS), uris, session.id)
+        with self._listening(listener):
+            await self._store.publish({"kind": "stream_opened", "session": session.id, "stream": listener.id})
+            while not listener.ended.is_set() and await self._sessions.keep_alive(session.id):
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(listener.ended.wait(), min(self._sessions.config.idle_seconds / 3, 30))
+
+    async def subscribe(self, exchange: Exchange, params: shapes.Subscribe) -> dict[str, Any]:
+        if not self._claim(exchange, params.uri):
+            raise unknown_resource(params.uri)
+        if exchange.session and len(exchange.session.subscriptions - {params.uri}) >= shapes.MAX_SUBSCRIPTIONS:
+            raise Refusal(Fault.INVALID_PARAMS, f"A session has at most {shapes.MAX_SUBSCRIPTIONS} subscriptions")
+        return await self._set(exchange, params.uri, subscribed=True)
+
+    async def unsubscribe(self, exchange: Exchange, params: shapes.Subscribe) -> dict[str, Any]:
+        return await self._set(exchange, params.uri, subscribed=False)
+
+    async def _set(self, exchange: Exchange, uri: str, *, subscribed: bool) -> dict[str, Any]:
+        if exchange.session is None:
+            raise Refusal(Fault.MISSING_SESSION, INVALID_SESSION)
+        await self._store.set_subscription(exchange.session.id, uri, subscribed)
+        await self._store.publish(
+            {"kind": "subscription", "session": exchange.session.id, "uri": uri, "subscribed": subscribed}
+        )
+        return {}
+
+    def _claim(self, exchange: Exchange, uri: str) -> bool:
+        if found := self._fleet.catalog.find_resource(uri):
+            exchange.claim(found[0])
+        return found is not None
+
+    @contextlib.contextmanager
+    def _listening(self, listener: Listener) -> Iterator[None]:
+        listener.outlet.open()
+        self.listeners.add(listener)
+        try:
+            yield
+        finally:
+            self.listeners.remove(listener)

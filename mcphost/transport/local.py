@@ -1,0 +1,34 @@
+"""Requests from a caller that is already trusted: a command, or a test. They meet every check but the token's."""
+
+from typing import Any
+
+import msgspec
+
+from mcphost.access.identity import LOCAL_PRINCIPAL
+from mcphost.host import Host
+from mcphost.protocol.messages import parse_message
+from mcphost.protocol.principal import Principal
+from mcphost.protocol.revisions import choose_dialect
+from mcphost.serving.exchange import Exchange, Outlet
+
+
+def local_exchange(body: bytes, principal: Principal = LOCAL_PRINCIPAL, *, in_session: bool = False) -> Exchange:
+    message = parse_message(body)
+    exchange = Exchange(message, choose_dialect(message.method, message.has_version_meta, None, in_session), "local")
+    exchange.principal = principal
+    return exchange
+
+
+async def ask(
+    host: Host,
+    method: str,
+    params: dict[str, Any],
+    principal: Principal = LOCAL_PRINCIPAL,
+    outlet: Outlet | None = None,
+) -> tuple[dict[str, Any], Exchange]:
+    """The JSON-RPC reply, and the exchange, which holds the real cause of a masked failure."""
+    body = msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+    exchange = local_exchange(body, principal)
+    exchange.outlet = outlet
+    _, reply = await host.dispatcher.reply(exchange, host.dispatcher.answer(exchange))
+    return msgspec.json.decode(msgspec.json.encode(reply)), exchange

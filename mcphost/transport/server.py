@@ -1,0 +1,117 @@
+"""The standalone HTTP server."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import Awaitable
+from typing import Any
+
+from tornado import httputil
+from tornado.http1connection import HTTP1Connection
+from tornado.httpserver import HTTPServer
+from tornado.ioloop import PeriodicCallback
+from tornado.iostream import IOStream
+from tornado.web import Application
+
+from mcphost.transport.connections import Connections
+from mcphost.transport.endpoint import EndpointRequest
+from mcphost.transport.routes import NotFoundHandler, routes
+from mcphost.transport.site import Site
+
+_OTHER_BODY_BYTES = 64 * 2**10
+_LAST_REQUEST_SECONDS = 0.3  # at shutdown, for a request that is already on its way
+
+
+class Server(HTTPServer):
+    def initialize(self, site: Site, tls: ssl.SSLContext | None = None) -> None:  # type: ignore[override]
+        self.site = site
+        self.connections = Connections()
+        self.application = Application(
+            routes(site),
+            default_handler_class=NotFoundHandler,
+            default_handler_args={"site": site},
+            log_function=lambda handler: None,
+        )
+        super().initialize(
+            self.application,
+            ssl_options=tls,
+            max_header_size=site.host.config.server.max_header_bytes,
+            max_body_size=_OTHER_BODY_BYTES,
+        )
+        self.conn_params.header_timeout = None
+        self._sweeper = PeriodicCallback(self.connections.drop_overdue, 250)
+        self._sweeper.start()
+        self._all_closed = asyncio.Event()
+
+    def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
+        if self.connections.admit(stream, self.site.host.config.server.max_connections):
+            super().handle_stream(stream, address)
+        else:
+            stream.close()
+
+    def start_request(self, server_conn: Any, request_conn: Any) -> httputil.HTTPMessageDelegate:
+        host, is_first = self.site.host, not hasattr(server_conn, "has_started")
+        server_conn.has_started = True
+        seconds = host.config.server.read_seconds if is_first else host.config.server.idle_seconds
+        self.connections.await_client(server_conn.stream, seconds if host.is_ready else _LAST_REQUEST_SECONDS)
+        return _Request(self, server_conn, request_conn)
+
+    def on_close(self, server_conn: Any) -> None:
+        super().on_close(server_conn)
+        self.connections.forget(server_conn.stream)
+        if not self.connections:
+            self._all_closed.set()
+
+    async def drain(self, seconds: float) -> None:
+        """Accept no more, and give the requests in progress `seconds` to finish."""
+        self.stop()
+        self.site.host.begin_drain()
+        self.connections.shorten_deadlines(_LAST_REQUEST_SECONDS)
+        self._all_closed.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                if self.connections:
+                    await self._all_closed.wait()
+                if self.site.requests:  # a session's call goes on without its connection
+                    await asyncio.wait(self.site.requests)
+        for request in self.site.requests:
+            request.cancel()
+        self._sweeper.stop()
+        await self.close_all_connections()
+
+
+class _Request(httputil.HTTPMessageDelegate):
+    """Routes a request, and moves its connection's deadline along."""
+
+    _handler: httputil.HTTPMessageDelegate
+
+    def __init__(self, server: Server, server_conn: object, connection: HTTP1Connection) -> None:
+        self._server = server
+        self._server_conn = server_conn
+        self._connection = connection
+
+    def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> Awaitable[None] | None:
+        server = self._server
+        server.connections.await_client(self._connection.stream, server.site.host.config.server.read_seconds)
+        if start_line.path.partition("?")[0] in server.site.endpoint_paths:
+            self._handler = EndpointRequest(server.site, self._connection, self._reply_is_unread)
+        else:
+            self._handler = server.application.start_request(self._server_conn, self._connection)
+        return self._handler.headers_received(start_line, headers)
+
+    def data_received(self, chunk: bytes) -> Awaitable[None] | None:
+        self._server.connections.hold(self._connection.stream, len(chunk))
+        return self._handler.data_received(chunk)
+
+    def finish(self) -> None:
+        if isinstance(self._handler, EndpointRequest):  # the other paths answer at once, so their deadline stands
+            self._server.connections.set_busy(self._connection.stream)
+        self._handler.finish()
+
+    def on_connection_close(self) -> None:
+        self._handler.on_connection_close()
+
+    def _reply_is_unread(self, size: int) -> None:
+        stream, server = self._connection.stream, self._server
+        server.connections.await_client(stream, server.site.host.config.server.idle_seconds)
+        server.connections.hold(stream, size)
