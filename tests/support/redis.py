@@ -10,6 +10,8 @@ from contextlib import contextmanager
 import pytest
 import redis
 
+from tests.support.programs import require
+
 PASSWORD = "hunter2-of-the-test-redis"
 
 
@@ -17,8 +19,7 @@ class RedisServer:
     """Use it as a context manager. `options` go to redis-server; it keeps nothing unless they or SAVE say so."""
 
     def __init__(self, folder, *options, password=PASSWORD):
-        if not shutil.which("redis-server"):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+        require(shutil.which("redis-server"), "redis-server")
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.options, self.password = folder, options, password
         self.port = free_port()

@@ -1,0 +1,18 @@
+import contextlib
+import itertools
+
+import pytest
+from hypothesis import settings
+
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts servers for one test. It takes the arguments of Server, less the folder."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as running:
+        yield lambda *given, **named: running.enter_context(Server(tmp_path / str(next(numbers)), *given, **named))

@@ -1,0 +1,32 @@
+"""Programs that a user's machine may lack, but CI must have. `make test` sets up those that it can."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+NODE_PROJECT = ROOT / "tests" / "node"
+NODE_PACKAGES = NODE_PROJECT / "node_modules" / "@modelcontextprotocol"
+
+
+def require(found, what):
+    """Returns `found`; if it is empty, skips the test, or in CI fails it."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
+
+
+def node():
+    """Node 22 or later, with the packages of tests/node installed."""
+    path = shutil.which("node")
+    is_recent = path and int(subprocess.check_output([path, "--version"], text=True)[1:].split(".")[0]) >= 22
+    return require(is_recent and NODE_PACKAGES.is_dir() and path, "Node 22 and `make node-packages`")
+
+
+def python_with(environment):
+    """The Python of `mcp1` (the official SDK 1.x) or of `peers` (FastMCP and the official SDK 2.x)."""
+    path = ROOT / ".cache" / environment / "bin" / "python"
+    return str(require(path.exists() and path, f"`make .cache/{environment}/ready`"))
