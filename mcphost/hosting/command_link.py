@@ -24,7 +24,7 @@ _LISTS = {
 class CommandLink(Link):
     answers_cancelled_calls = False
 
-    def __init__(self, owner: LinkOwner, max_result_bytes: int, config: PluginConfig) -> None:
+    def __init__(self, owner: LinkOwner, max_result_bytes: int, config: PluginConfig, upstream: Any = None) -> None:
         super().__init__(owner, max_result_bytes)
         self.unresponsive_seconds = max(self.unresponsive_seconds, config.timeout_seconds)
         self._passes_errors = config.pass_errors
@@ -79,7 +79,7 @@ class CommandLink(Link):
     def heartbeat(self) -> dict[str, Any]:
         return {"method": "server/discover" if self._is_stateless else "ping", "params": self._params()}
 
-    def exception_for(self, error: PluginError) -> Exception:
+    def exception_for(self, error: PluginError, method: str = "") -> Exception:
         if self._passes_errors:
             return Refusal(Fault.DECLINED, error.message)
         return PluginFailure(f"error {error.code}: {error.message}")
