@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Collection
 from types import TracebackType
 from typing import Self
@@ -49,6 +50,7 @@ class Host:
         self._only = only
         self._runs_lifespans = runs_lifespans
         self._was_started = False
+        self._stop_by: float | None = None
         self._cleanup = contextlib.AsyncExitStack()
         if log is None:
             self._cleanup.callback(self.log.close)
@@ -81,7 +83,7 @@ class Host:
             self._cleanup.callback(asyncio.create_task(authenticator.follow_store()).cancel)
 
         self.fleet = Fleet(self.store, self.log)
-        self._cleanup.push_async_callback(lambda: self.fleet.stop(self.config.server.drain_seconds))
+        self._cleanup.push_async_callback(lambda: self.fleet.stop(self.begin_drain()))
         self.dispatcher = Dispatcher(config, self.store, self.fleet, self.log)
         await self.store.listen(self.dispatcher.hear)
         for protection in missing_protections():
@@ -105,11 +107,16 @@ class Host:
         self.load_failures = await self.fleet.load(config, start=self._runs_lifespans, only=self._only)
         return self.load_failures
 
-    def begin_drain(self) -> None:
-        """Report not ready, and end the streams that would never end by themselves."""
+    def begin_drain(self) -> float:
+        """Report not ready, and end the streams that would never end by themselves.
+
+        Returns the seconds left: requests and plugins share one `server.drain_seconds`, from the first call of this.
+        """
+        self._stop_by = self._stop_by or time.monotonic() + self.config.server.drain_seconds
         if self.is_ready:
             self.is_ready = False
             self.dispatcher.subscriptions.listeners.end_all()
+        return max(0, self._stop_by - time.monotonic())
 
     async def stop(self) -> None:
         """Calls in flight get `server.drain_seconds` to finish."""

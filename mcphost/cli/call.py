@@ -11,9 +11,7 @@ import msgspec
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_json, printable
 from mcphost.config import Config
-from mcphost.host import Host
-from mcphost.logs import Log
-from mcphost.transport.local import ask
+from mcphost.transport.control import NoService, ask_service
 
 
 @click.command()
@@ -29,7 +27,7 @@ async def call(tool: str, arguments: str, config_file: Path | None, as_json: boo
         params = {"name": tool, "arguments": msgspec.json.decode(text, type=dict)}
     except (ValueError, RecursionError) as error:
         raise click.ClickException(f"the arguments must be a JSON object: {error}") from None
-    reply = await _call_here(read_config(config_file), params)
+    reply = await _call(read_config(config_file), params)
     if "error" in reply:
         raise click.ClickException(printable(reply["error"]["message"]))
     result = reply["result"]
@@ -42,12 +40,15 @@ async def call(tool: str, arguments: str, config_file: Path | None, as_json: boo
         raise click.ClickException(printable(shown))
 
 
-async def _call_here(config: Config, params: dict[str, Any]) -> dict[str, Any]:
+async def _call(config: Config, params: dict[str, Any]) -> Any:
+    """Through the service if one is running: an exclusive plugin must not be started beside it."""
+    with contextlib.suppress(NoService):
+        return (await ask_service(config.state_dir, "call", every_host=False, params=params))[0]
+
+    from mcphost.host import Host
+    from mcphost.logs import Log
+    from mcphost.transport.operator import call_as_operator
+
     with contextlib.closing(Log(lambda lines: None)) as log:
         async with Host(config, log, is_private=True) as host:
-            reply, exchange = await ask(host, "tools/call", params)
-    if exchange.failure:  # there is no log to look the incident up in
-        raise exchange.failure
-    if exchange.item is None and host.load_failures:
-        reply["error"]["message"] += f" (failed to load: {', '.join(host.load_failures)}; see `mcphost plugins list`)"
-    return reply
+            return await call_as_operator(host, params)

@@ -44,10 +44,7 @@ async def dev(file: Path | None, config_file: Path | None, host: str | None, por
         if file:
             overrides["plugins"] = {re.sub(r"[^A-Za-z0-9_.-]", "_", file.stem).lstrip("_.-"): {"path": file.absolute()}}
         service = Service(Host(load_config(source, overrides), log), lambda: load_config(source, overrides))
-        await service.start()
-        click.echo(_introduction(service, token))
-        await service.stopping.wait()
-        await service.stop()
+        await service.run(lambda: click.echo(_introduction(service, token)))
 
 
 def _introduction(service: Service, token: str) -> str:

@@ -32,10 +32,7 @@ async def serve(config_file: Path | None, host: str | None, port: int | None) ->
     overrides = {"server": address_overrides(host, port)}
     config = read_config(config_file, overrides)
     with contextlib.closing(Log()) as log:
-        service = Service(Host(config, log), lambda: load_config(config.file, overrides))
-        await service.start()
-        await service.stopping.wait()
-        await service.stop()
+        await Service(Host(config, log), lambda: load_config(config.file, overrides)).run()
 
 
 @click.command()

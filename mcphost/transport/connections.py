@@ -62,6 +62,10 @@ class Connections:
             if stream not in self._held:
                 self._deadlines[stream] = min(deadline, latest)
 
+    def drop_all(self) -> None:
+        for stream in list(self._open):
+            self._drop(stream)
+
     def _drop(self, stream: IOStream) -> None:
         self.forget(stream)
         stream.close()

@@ -26,6 +26,9 @@ class Server(HTTPServer):
     def initialize(self, site: Site, tls: ssl.SSLContext | None = None) -> None:  # type: ignore[override]
         self.site = site
         self.connections = Connections()
+        self.started = asyncio.Event()  # until then, all but health checks wait
+        self.health_paths = {site.prefix + "/healthz", site.prefix + "/readyz"}
+        self._is_draining = False
         self.application = Application(
             routes(site),
             default_handler_class=NotFoundHandler,
@@ -53,7 +56,7 @@ class Server(HTTPServer):
         host, is_first = self.site.host, not hasattr(server_conn, "has_started")
         server_conn.has_started = True
         seconds = host.config.server.read_seconds if is_first else host.config.server.idle_seconds
-        self.connections.await_client(server_conn.stream, seconds if host.is_ready else _LAST_REQUEST_SECONDS)
+        self.connections.await_client(server_conn.stream, _LAST_REQUEST_SECONDS if self._is_draining else seconds)
         return _Request(self, server_conn, request_conn)
 
     def on_close(self, server_conn: Any) -> None:
@@ -65,7 +68,7 @@ class Server(HTTPServer):
     async def drain(self, seconds: float) -> None:
         """Accept no more, and give the requests in progress `seconds` to finish."""
         self.stop()
-        self.site.host.begin_drain()
+        self._is_draining = True
         self.connections.shorten_deadlines(_LAST_REQUEST_SECONDS)
         self._all_closed.clear()
         with contextlib.suppress(TimeoutError):
@@ -77,7 +80,9 @@ class Server(HTTPServer):
         for request in self.site.requests:
             request.cancel()
         self._sweeper.stop()
-        await self.close_all_connections()
+        self.connections.drop_all()
+        if self.site.requests:
+            await asyncio.wait(self.site.requests, timeout=_LAST_REQUEST_SECONDS)
 
 
 class _Request(httputil.HTTPMessageDelegate):
@@ -91,13 +96,20 @@ class _Request(httputil.HTTPMessageDelegate):
         self._connection = connection
 
     def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> Awaitable[None] | None:
-        server = self._server
+        server, path = self._server, start_line.path.partition("?")[0]
+        if not (server.started.is_set() or path in server.health_paths):
+            return self._once_started(start_line, headers)
         server.connections.await_client(self._connection.stream, server.site.host.config.server.read_seconds)
-        if start_line.path.partition("?")[0] in server.site.endpoint_paths:
+        if path in server.site.endpoint_paths:
             self._handler = EndpointRequest(server.site, self._connection, self._reply_is_unread)
         else:
             self._handler = server.application.start_request(self._server_conn, self._connection)
         return self._handler.headers_received(start_line, headers)
+
+    async def _once_started(self, start_line: Any, headers: httputil.HTTPHeaders) -> None:
+        await self._server.started.wait()
+        if pending := self.headers_received(start_line, headers):
+            await pending
 
     def data_received(self, chunk: bytes) -> Awaitable[None] | None:
         self._server.connections.hold(self._connection.stream, len(chunk))

@@ -1,104 +1,166 @@
-"""The life of `mcphost serve`: bind, start, answer signals, drain."""
+"""The life of `mcphost serve`: listen, start, answer signals and commands, drain."""
 
 import asyncio
 import contextlib
 import logging
+import os
 import resource
 import signal
 import socket
-import ssl
 import time
 from collections.abc import Callable
-
-from tornado.netutil import bind_sockets
+from typing import Any
 
 from mcphost.config import Config, ConfigError
-from mcphost.config.model import ServerConfig
+from mcphost.config.fields import is_loopback
 from mcphost.host import Host
-from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.confinement import missing_protections
 from mcphost.logs import LibraryLogHandler
 from mcphost.store import StoreError
+from mcphost.transport import systemd
+from mcphost.transport.control import ControlError, control_socket
+from mcphost.transport.listening import address_of, bind, tls_context
+from mcphost.transport.operator import call_as_operator
 from mcphost.transport.server import Server
 from mcphost.transport.site import Site
+from mcphost.transport.status import plugin_states, resident_bytes
+from mcphost.version import VERSION
 
 
 class Service:
     def __init__(self, host: Host, read_config: Callable[[], Config]) -> None:
         self.host = host
         self.url = ""
-        self.stopping = asyncio.Event()
         self._read_config = read_config
-        self._tls = _tls_context(host.config.server)
-        self._reloads: set[asyncio.Task[None]] = set()
-        self._server: Server | None = None
+        self._began = time.time()
+        self._server = Server(Site(host), tls_context(host.config.server))
+        self._passed_sockets = systemd.passed_sockets()
+        self._stopping = asyncio.Event()
+        self._one_reload = asyncio.Lock()
+        self._reloads: set[asyncio.Task[Any]] = set()
 
-    async def start(self) -> None:
-        loop, host = asyncio.get_running_loop(), self.host
-        logging.getLogger().addHandler(LibraryLogHandler(host.log))
+    async def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
+        """Serve until SIGTERM or SIGINT. Raises ConfigError or StoreError if the host cannot start."""
+        self._take_over_process()
+        async with contextlib.AsyncExitStack() as running:
+            running.callback(asyncio.create_task(systemd.feed_watchdog()).cancel)
+            await running.enter_async_context(control_socket(self.host.config.state_dir, self._answer))
+            starting, stopping = asyncio.create_task(self._start()), asyncio.create_task(self._stopping.wait())
+            running.callback(stopping.cancel)
+            await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if starting.cancel():
+                await asyncio.wait([starting])
+            running.push_async_callback(self._stop)
+            if not starting.cancelled():
+                starting.result()
+                on_ready()
+                await stopping
+
+    def _take_over_process(self) -> None:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._stopping.set)
+        loop.add_signal_handler(signal.SIGHUP, self.reload)
+        logging.getLogger().addHandler(LibraryLogHandler(self.host.log))
         with contextlib.suppress(ValueError, OSError):
             most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, self.stopping.set)
-        loop.add_signal_handler(signal.SIGHUP, self.reload_soon)
-        await host.start()
-        try:
-            sockets = _bind(host.config.server)
-        except ConfigError:
-            await host.stop()
-            raise
-        self._server = Server(Site(host), self._tls)
+
+    async def _start(self) -> None:
+        config = self.host.config
+        self._check_exposure(config)
+        # A port of its own is taken first: a clash then runs no plugin, and health checks are answered meanwhile.
+        # Clients of any other port are better off in systemd's queue, or with another host, until this one is ready.
+        is_own_port = not (self._passed_sockets or config.server.share_port)
+        sockets = self._listen() if is_own_port else []
+        await self.host.start()
+        authority, port = address_of((sockets or self._listen())[0])
+        self.url = f"{'https' if config.server.tls_cert else 'http'}://{authority}{config.server.endpoint}"
+        self._server.started.set()
+        self.host.log.info("ready", url=self.url, port=port, pid=os.getpid(), version=VERSION)
+        systemd.notify("READY=1", f"STATUS=Serving {self.url}")
+
+    def _listen(self) -> list[socket.socket]:
+        sockets = self._passed_sockets or bind(self.host.config.server)
         self._server.add_sockets(sockets)
-        address, port = sockets[0].getsockname()[:2]
-        authority = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-        self.url = f"{'https' if self._tls else 'http'}://{authority}{host.config.server.endpoint}"
-        host.log.info("ready", url=self.url, port=port)
+        return sockets
 
-    async def reload(self) -> dict[str, PluginFailure]:
-        """Raises ConfigError or StoreError."""
-        config = self._read_config()
-        tls = _tls_context(config.server)
-        failures = await self.host.reload(config)
-        if self._server:
-            self._server.ssl_options = tls
-        self.host.log.info("reloaded", failed=sorted(failures))
-        return failures
+    def _check_exposure(self, config: Config) -> None:
+        """The configuration checks `server.host`, which a socket unit overrides."""
+        addresses = [each.getsockname()[0] for each in self._passed_sockets if each.family != socket.AF_UNIX]
+        if config.auth.allow_unauthenticated and not all(map(is_loopback, addresses)):
+            raise ConfigError("auth.allow_unauthenticated cannot be combined with a socket unit that is not loopback")
 
-    def reload_soon(self) -> None:
-        async def reload() -> None:
-            try:
-                await self.reload()
-            except (ConfigError, StoreError) as error:
-                self.host.log.error("reload_refused", cause=str(error))
-
-        if self.host.is_ready:
-            self._reloads.add(task := asyncio.create_task(reload()))
-            task.add_done_callback(self._reloads.discard)
-
-    async def stop(self) -> None:
-        assert self._server is not None
-        self.host.log.info("draining")
+    async def _stop(self) -> None:
+        host, began = self.host, time.monotonic()
+        self._stopping.set()
+        if has_served := self._server.started.is_set():
+            host.log.info("draining")
+            systemd.notify("STOPPING=1", "STATUS=Draining")
         for task in self._reloads:
             task.cancel()
-        began = time.monotonic()
-        await self._server.drain(self.host.config.server.drain_seconds)
-        await self.host.stop()
-        self.host.log.info("stopped", seconds=round(time.monotonic() - began, 3))
+        await self._server.drain(host.begin_drain() if has_served else 0)
+        await host.stop()
+        if has_served:
+            host.log.info("stopped", seconds=round(time.monotonic() - began, 3))
 
+    def reload(self) -> asyncio.Task[list[dict[str, Any]] | Exception]:
+        """Begin a reload, after start-up and any earlier one. It gives the plugins that failed, or its refusal."""
+        self._reloads.add(task := asyncio.create_task(self._reload()))
+        task.add_done_callback(self._reloads.discard)
+        if self._stopping.is_set():
+            task.cancel()
+        return task
 
-def _bind(server: ServerConfig) -> list[socket.socket]:
-    try:
-        return bind_sockets(server.port, server.host, backlog=socket.SOMAXCONN, reuse_port=server.share_port)
-    except OSError as error:
-        raise ConfigError(f"cannot listen on {server.host}:{server.port}: {error.strerror}") from None
+    async def _reload(self) -> list[dict[str, Any]] | Exception:
+        await self._server.started.wait()
+        async with self._one_reload:
+            systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            try:
+                config = self._read_config()
+                self._check_exposure(config)
+                tls = tls_context(config.server)
+                failures = await self.host.reload(config)
+            except (ConfigError, StoreError) as error:
+                self.host.log.error("reload_refused", cause=str(error))
+                return error
+            finally:
+                if not self._stopping.is_set():
+                    systemd.notify("READY=1")
+            self._server.ssl_options = tls
+            self.host.log.info("reloaded", failed=sorted(failures))
+            serving = {name for name, supervisor in self.host.fleet.supervisors.items() if supervisor.is_listed}
+            return [
+                {"plugin": name, "cause": failure.cause, "old_version_serves": name in serving}
+                for name, failure in sorted(failures.items())
+            ]
 
+    async def _answer(self, request: dict[str, Any]) -> Any:
+        """A command from the control socket."""
+        if request["command"] == "status":
+            return await self._status()
+        await self._server.started.wait()
+        if self._stopping.is_set():
+            raise ControlError("the service is stopping")
+        if request["command"] == "call":
+            return await call_as_operator(self.host, request["params"])
+        if request["command"] != "reload":
+            raise ControlError(f"the running service has no command {request['command']}; restart it")
+        if isinstance(outcome := await asyncio.shield(self.reload()), Exception):
+            raise outcome
+        return {"pid": os.getpid(), "failed": outcome}
 
-def _tls_context(server: ServerConfig) -> ssl.SSLContext | None:
-    if server.tls_cert is None:
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(server.tls_cert, server.tls_key, password="")
-    except OSError as error:
-        raise ConfigError(f"server.tls_cert and tls_key cannot be loaded: {error.strerror}") from None
-    return context
+    async def _status(self) -> dict[str, Any]:
+        has_started = self._server.started.is_set()
+        return {
+            "pid": os.getpid(),
+            "version": VERSION,
+            "state": "draining" if self._stopping.is_set() else "ready" if has_started else "starting",
+            "url": self.url or None,
+            "started": self._began,
+            "memory_bytes": resident_bytes([os.getpid()]),
+            "connections": len(self._server.connections),
+            "store_is_up": has_started and self.host.gate.authenticator.store_is_up,
+            "missing_protections": missing_protections(),
+            "plugins": await plugin_states(self.host) if has_started else [],
+        }
