@@ -12,11 +12,14 @@ _COMMANDS = {
     "serve": ("serve", "Serve the installed plugins over HTTP."),
     "dev": ("dev", "Serve on loopback with throw-away state, and reload on changes."),
     "stdio": ("serve", "Serve one desktop client on standard input and output."),
+    "status": ("service", "Show the running service and its plugins."),
+    "reload": ("service", "Make the running service take up changes."),
     "call": ("call", "Call a tool."),
     "config": ("config", "Check the configuration."),
     "plugins": ("plugins", "List, write, check, install and pin plugins."),
     "tokens": ("credentials", "Manage tokens."),
     "clients": ("credentials", "Manage OAuth clients."),
+    "store": ("store", "Export and import stored state."),
 }
 
 

@@ -15,8 +15,11 @@ from mcphost.access.credentials import CredentialError
 from mcphost.cli.output import printable
 from mcphost.config import Config, ConfigError, find_config_file, load_config
 from mcphost.config.loading import Overrides
+from mcphost.config.model import SYSTEM_STATE
 from mcphost.hosting.errors import PluginFailure
 from mcphost.store import StoreError
+
+_SERVICE_USER = "mcphost"
 
 config_option = click.option(
     "--config", "config_file", type=click.Path(path_type=Path), help="The configuration file.", metavar="FILE"
@@ -52,6 +55,11 @@ def read_config(given: Path | None, overrides: Overrides | None = None) -> Confi
 
 def _become_owner_of(state_dir: Path) -> None:
     """So that what root does beside a service leaves files with their owner, and runs no plugin code as root."""
+    if os.geteuid() == 0 and state_dir == SYSTEM_STATE and not state_dir.exists():
+        with contextlib.suppress(KeyError):  # the service has not yet started, and made the folder its own
+            user = pwd.getpwnam(_SERVICE_USER)
+            state_dir.mkdir(mode=0o700)
+            os.chown(state_dir, user.pw_uid, user.pw_gid)
     if os.geteuid() != 0 or not state_dir.exists() or (folder := state_dir.stat()).st_uid == 0:
         return
     groups = []

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationInfo
 
-from mcphost.config.secrets import SecretReference, mark_references
+from mcphost.config.secrets import SecretReference, mark_references, resolve_path
 
 LOOPBACK_NAMES = frozenset({"localhost", "127.0.0.1", "::1"})
 _CREDENTIAL_HEADERS = frozenset({"authorization", "x-mcp-token", "proxy-authorization", "mcp-session-id"})
@@ -26,12 +26,7 @@ def _base(info: ValidationInfo) -> Path:
 
 
 def _path(value: Any, info: ValidationInfo) -> Path:
-    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
-        raise ValueError("must be a path")
-    try:
-        return _base(info) / Path(value).expanduser()
-    except RuntimeError:
-        raise ValueError("names the home folder of an unknown user") from None
+    return resolve_path(value, _base(info))
 
 
 def _endpoint(value: str) -> str:

@@ -25,13 +25,10 @@ def find_config_file(given: Path | None = None) -> Path | None:
 
 
 def load_config(file: Path | None, overrides: Overrides | None = None) -> Config:
-    """Read `file` (None: the defaults). `overrides` replace single keys of its sections."""
+    """Read `file` (None: the defaults). `overrides` replace single keys of its tables."""
     try:
         data = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
-        for name, values in (overrides or {}).items():
-            if isinstance(section := data.setdefault(name, {}), dict):
-                section.update(values)
-        config = config_from_mapping(data, base=file.absolute().parent if file else None)
+        config = config_from_mapping(_overridden(data, overrides or {}), base=file.absolute().parent if file else None)
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}") from None
     except UnicodeError:
@@ -42,6 +39,15 @@ def load_config(file: Path | None, overrides: Overrides | None = None) -> Config
         raise ConfigError(f"{file}: {error}" if file else str(error)) from None
     config._file = file.absolute() if file else None
     return config
+
+
+def _overridden(table: Any, overrides: Mapping[str, Any]) -> Any:
+    if not isinstance(table, dict):
+        return table  # a mistake in the file, which the check will name
+    return table | {
+        key: _overridden(table.get(key, {}), value) if isinstance(value, Mapping) else value
+        for key, value in overrides.items()
+    }
 
 
 def config_from_mapping(data: Mapping[str, Any], base: Path | None = None) -> Config:
@@ -62,7 +68,7 @@ def _explain(problem: ErrorDetails) -> str:
         return f"unknown key {key}{_suggestion(location)}"
     if problem["type"] in ("model_type", "dict_type"):
         return f"{key}: must be a table"
-    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    cause = " ".join(problem["msg"].splitlines()).removeprefix("Value error, ").replace("Input should", "must")
     return f"{key}: {cause}" if key else cause
 
 

@@ -33,13 +33,22 @@ class SecretReference:
         return value.strip()
 
 
+def resolve_path(value: Any, base: Path) -> Path:
+    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
+        raise ValueError("must be a path")
+    try:
+        return base / Path(value).expanduser()
+    except RuntimeError:
+        raise ValueError("names the home folder of an unknown user") from None
+
+
 def mark_references(value: Any, base: Path) -> Any:
     """`value` with each `{env = ...}` or `{file = ...}` table, at any depth, made a SecretReference."""
     match value:
         case {"env": str(name), **rest} if not rest:
             return SecretReference(env=name)
         case {"file": str(path), **rest} if not rest:
-            return SecretReference(file=base / Path(path).expanduser())
+            return SecretReference(file=resolve_path(path, base))
         case dict():
             return {key: mark_references(item, base) for key, item in value.items()}
         case list():
