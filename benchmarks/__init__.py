@@ -1,0 +1,1 @@
+"""mcphost beside its peers, and under abuse. docs/performance.md gives the method."""

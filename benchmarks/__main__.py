@@ -1,0 +1,40 @@
+"""`make bench`. Prints Markdown tables, a row at a time."""
+
+import os
+import shutil
+
+import click
+
+from benchmarks import against_peers as peers
+from benchmarks import variations
+from benchmarks.servers import LOAD_CORE, PEERS
+
+TABLES = [
+    (
+        ["Work", "mcphost", *PEERS, "Against the best peer"],
+        [peers.small, peers.single, peers.large, peers.sessions, peers.footprint],
+    ),
+    (
+        ["Variation", "Calls", "Each", "Against the first of its group"],
+        [variations.credentials, variations.kinds, variations.redis, variations.stdio],
+    ),
+]
+
+
+@click.command()
+@click.argument("groups", nargs=-1, type=click.Choice([group.__name__ for _, groups in TABLES for group in groups]))
+@click.option("--seconds", default=2, show_default=True, help="The length of each run.")
+@click.option("--rounds", default=3, show_default=True, help="How many runs each median is taken over.")
+def main(groups, **options):
+    """Run GROUPS of rows, or all."""
+    if missing := [program for program in ("wrk", "taskset", "node", "redis-server") if not shutil.which(program)]:
+        raise click.ClickException(f"install {', '.join(missing)} first")
+    os.sched_setaffinity(0, {LOAD_CORE})
+    for headers, members in TABLES:
+        if chosen := [group for group in members if not groups or group.__name__ in groups]:
+            click.echo(f"\n| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
+        for row in (row for group in chosen for row in group(options)):
+            click.echo(f"| {' | '.join(row)} |")
+
+
+main()

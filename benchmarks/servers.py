@@ -1,0 +1,125 @@
+"""Starting the servers under test, each with its whole process tree on one core."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import tomli_w
+
+ROOT = Path(__file__).parents[1]
+MCPHOST = str(Path(sys.executable).with_name("mcphost"))
+PEER_PYTHON = str(ROOT / ".cache/peers/bin/python")
+PEERS = ("Python SDK", "FastMCP", "TypeScript SDK")
+SERVER_CORE, *_, LOAD_CORE = sorted(os.sched_getaffinity(0))
+HIGH_LIMIT = 10**9
+
+
+def on_server_core(command):
+    return ["taskset", "--cpu-list", str(SERVER_CORE), *command]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Running:
+    """A server that is listening."""
+
+    def __init__(self, command, port, log, headers=None):
+        self.port, self.url, self.headers = port, f"http://127.0.0.1:{port}/mcp", headers or {}
+        began = time.perf_counter()
+        self.process = subprocess.Popen(on_server_core(command), cwd=ROOT, stdout=log, stderr=log)
+        while self.process.poll() is None:
+            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                self.start_seconds = time.perf_counter() - began
+                return
+            time.sleep(0.005)
+        raise RuntimeError(f"{command} exited: {Path(log.name).read_text()[-2000:]}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(10)
+        self.process.kill()
+
+    def tree(self):
+        return [root := psutil.Process(self.process.pid), *root.children(recursive=True)]
+
+    def megabytes(self):
+        """PSS, which shares out the pages that processes share."""
+        return sum(member.memory_full_info().pss for member in self.tree()) / 2**20
+
+
+def peer_command(name, workload, mode, port=0):
+    if name == "TypeScript SDK":
+        return ["node", "benchmarks/peers/typescript.mjs", workload, mode, str(port)]
+    library = "sdk" if name == "Python SDK" else "fastmcp"
+    return [PEER_PYTHON, "-m", "benchmarks.peers.python_server", library, workload, mode, str(port)]
+
+
+@contextlib.contextmanager
+def peer(name, workload, mode):
+    port = free_port()
+    with tempfile.NamedTemporaryFile() as log, Running(peer_command(name, workload, mode, port), port, log) as running:
+        yield running
+
+
+class Deployment:
+    """mcphost as shipped: a stored token, both rate limits, validation, metrics, a log file, sandboxed plugins."""
+
+    def __init__(self, plugins, **sections):
+        """`plugins` maps each name to its table in the configuration, where `source` may stand for `path`."""
+        self._folder = tempfile.TemporaryDirectory(prefix="mcphost-bench-")
+        self.folder = Path(self._folder.name)
+        self.config, self.log = self.folder / "mcphost.toml", self.folder / "log"
+        tables = {}
+        for name, plugin in plugins.items():
+            table = tables[name] = dict(plugin)
+            if "source" in table:
+                table["path"] = f"{name}.py"
+                (self.folder / table["path"]).write_text(table.pop("source"))
+        limits = {"requests_per_minute": HIGH_LIMIT, "tools_per_minute": HIGH_LIMIT}
+        server = {"endpoint": "/mcp", "state_dir": "state", **sections.pop("server", {})}
+        self.config.write_text(tomli_w.dumps({"server": server, "limits": limits, "plugins": tables, **sections}))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._folder.cleanup()
+
+    def command(self, *arguments):
+        return [MCPHOST, *arguments, "--config", str(self.config)]
+
+    def ask(self, *arguments):
+        return json.loads(subprocess.check_output(self.command(*arguments, "--json")))
+
+    @contextlib.contextmanager
+    def serve(self, wrapper=()):
+        port, headers = free_port(), {"Authorization": f"Bearer {self.ask('tokens', 'create', 'bench')['token']}"}
+        command = [*wrapper, *self.command("serve", "--port", str(port))]
+        with self.log.open("ab") as log, Running(command, port, log, headers) as running:
+            running.deployment = self
+            yield running
+
+
+def plugin_for(workload):
+    source = (ROOT / "benchmarks/workloads.py").read_text()
+    return f"{source}\nfrom mcphost import Plugin\nregister(plugin := Plugin(), {workload!r})\n"
+
+
+@contextlib.contextmanager
+def mcphost(plugins, **sections):
+    with Deployment(plugins, **sections) as deployment, deployment.serve() as running:
+        yield running
