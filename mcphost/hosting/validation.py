@@ -2,20 +2,26 @@
 
 import contextlib
 import copy
-from collections.abc import Iterable, Iterator
-from itertools import islice
+import gc
+from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 import msgspec
 from jsonschema_rs import ValidationError
 
+from mcphost.hosting.explaining import explaining_schema
 from mcphost.protocol.errors import shorten
 from mcphost.protocol.messages import is_too_deep
 
 MAX_PROBLEMS = 20
 _BACKTRACK_LIMIT = 100_000
-_EXPLAIN_ALL_BYTES = 64 * 2**10  # above this only the first problem is looked for: listing all would stall the host
+# In a value with more members, problems are looked for one at a time, and few: listing all would stall the host.
+_SMALL_MEMBERS = 1000
+_REPAIRS_WHEN_LARGE = 8
+_NO_DETAIL = "the value does not fit the schema"
+
+_Path = tuple[str | int, ...]
 
 
 class SchemaMismatch(Exception):
@@ -26,62 +32,61 @@ class Checker:
     def __init__(self, schema: dict[str, Any]) -> None:
         """Raises ValueError for a schema that cannot be used, such as one with a remote `$ref`."""
         self.schema = schema
-        patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT)
-        self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value", pattern_options=patterns)
-        self.is_valid = self._validator.is_valid
+        self.is_valid = _compile(schema).is_valid
 
     def keywords_failed(self, value: Any) -> str:
         """For the log: where `value` fails, and on which keyword."""
-        errors = islice(self._errors(value), MAX_PROBLEMS)
-        return "; ".join(f"{_path(error) or 'the root'}: {error.kind.name}" for error in errors)
+        errors = self._errors(value)[:MAX_PROBLEMS]
+        return "; ".join(f"{_path(error) or 'the root'}: {_keyword(error)}" for error in errors) or "the root"
 
     def accept(self, value: dict[str, Any]) -> dict[str, Any]:
         """`value` if it is valid, else its one other reading if that is valid. Raises SchemaMismatch."""
         if self.is_valid(value):
             return value
-        errors = list(self._errors(value))
-        reread = copy.copy(value)
-        unread = [error for error in errors if not _reread(reread, error)]
-        if not unread and self.is_valid(reread):
-            return reread
-        problems = dict.fromkeys(_describe(error) for error in (unread or errors)[:MAX_PROBLEMS])
-        raise SchemaMismatch("; ".join(problems))
+        reading, converted = copy.copy(value), set[_Path]()
+        errors = self._errors(reading)
+        for _ in range(_REPAIRS_WHEN_LARGE):
+            if not [error for error in errors if _reread(reading, error, converted)]:
+                break
+            if self.is_valid(reading):
+                return reading
+            errors = self._errors(reading)
+        raise SchemaMismatch("; ".join(dict.fromkeys(map(_describe, errors[:MAX_PROBLEMS]))) or _NO_DETAIL)
 
-    def _errors(self, value: Any) -> Iterator[ValidationError]:
-        if len(msgspec.json.encode(value)) <= _EXPLAIN_ALL_BYTES:
-            return _innermost(self._validator.iter_errors(value))
+    @cached_property
+    def _explainer(self) -> jsonschema_rs.Validator:
         try:
-            self._validator.validate(value)
+            return _compile(explaining_schema(self.schema))
+        except (ValueError, AttributeError, TypeError, jsonschema_rs.ReferencingError):
+            return _compile({})  # odd references or unknown keywords: the value is still refused, with no detail
+
+    def _errors(self, value: Any) -> list[ValidationError]:
+        if _is_small(value):
+            return list(self._explainer.iter_errors(value))
+        try:
+            self._explainer.validate(value)
         except ValidationError as error:
-            return _innermost([error])
-        return iter(())
+            return [error.with_traceback(None)]
+        return []
 
 
-def _branches(error: ValidationError) -> list[list[ValidationError]]:
-    return list(getattr(error.kind, "context", []))
+def _compile(schema: dict[str, Any]) -> jsonschema_rs.Validator:
+    patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT)
+    return jsonschema_rs.validator_for(schema, offline=True, mask="the value", pattern_options=patterns)
 
 
-def _is_wrong_type(error: ValidationError, path: list[str | int]) -> bool:
-    if error.instance_path != path:
-        return False
-    branches = _branches(error)
-    if branches:
-        return all(any(_is_wrong_type(inner, path) for inner in branch) for branch in branches)
-    return error.kind.name == "type"
+def _is_small(value: Any) -> bool:
+    level, members = [value], 0
+    while level and members <= _SMALL_MEMBERS:
+        members += len(level := gc.get_referents(*level))
+    return members <= _SMALL_MEMBERS
 
 
-def _innermost(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:
-    """Where only one branch of a union takes the value's type, that branch's errors say more than the union's."""
-    for error in errors:
-        path = error.instance_path
-        fitting = [branch for branch in _branches(error) if not any(_is_wrong_type(each, path) for each in branch)]
-        yield from _innermost(fitting[0]) if len(fitting) == 1 and fitting[0] else [error]
-
-
-def _reread(root: dict[str, Any], error: ValidationError) -> bool:
-    """Undo what clients do: JSON sent inside a string, and null for an argument left out."""
-    path = error.instance_path
-    if not path or not _is_wrong_type(error, path):
+def _reread(root: dict[str, Any], error: ValidationError, converted: set[_Path]) -> bool:
+    """Undo what clients do: JSON sent inside a string, and null for an argument left out. Each place changes once."""
+    path = tuple(error.instance_path)
+    is_converted = any(path[: end + 1] in converted for end in range(len(path)))
+    if not path or is_converted or error.kind.name not in ("type", "enum", "const"):
         return False
     with contextlib.suppress(ValueError, RecursionError, LookupError, TypeError):
         parent: Any = root
@@ -89,22 +94,47 @@ def _reread(root: dict[str, Any], error: ValidationError) -> bool:
             step = str(step) if isinstance(parent, dict) else step
             parent[step] = parent = copy.copy(parent[step])
         key = str(path[-1]) if isinstance(parent, dict) else path[-1]
-        if parent[key] is None and isinstance(parent, dict):
+        if parent[key] is None and _is_named_property(error):
             del parent[key]
-            return True
-        if isinstance(parent[key], str):
-            parent[key] = inner = msgspec.json.decode(parent[key])
-            return inner is not None and not isinstance(inner, str) and not is_too_deep(inner)
+        elif isinstance(parent[key], str) and _may_stand(inner := msgspec.json.decode(parent[key]), error):
+            parent[key] = inner
+        else:
+            return False
+        converted.add(path)
+        return True
     return False
+
+
+def _may_stand(inner: Any, error: ValidationError) -> bool:
+    if isinstance(inner, str) or is_too_deep(inner):
+        return False
+    allowed = error.kind.value
+    return error.kind.name == "type" or inner in (allowed if error.kind.name == "enum" else [allowed])
+
+
+def _is_named_property(error: ValidationError) -> bool:
+    """Null in a map or an array is data, not an argument left out."""
+    steps, is_named = iter(error.evaluation_path), False
+    for step in steps:
+        if step in ("properties", "patternProperties"):
+            next(steps, None)
+        if str(step).lower().endswith(("properties", "items")):
+            is_named = step == "properties"
+    return is_named
 
 
 def _path(error: ValidationError) -> str:
     return shorten(".".join(map(str, error.instance_path)))
 
 
+def _keyword(error: ValidationError) -> str:
+    inner = error.kind.value.get("not") if error.kind.name == "not" and isinstance(error.kind.value, dict) else None
+    return next((union for union in ("anyOf", "oneOf") if isinstance(inner, dict) and union in inner), error.kind.name)
+
+
 def _describe(error: ValidationError) -> str:
-    message = error.message
-    if (branches := _branches(error)) and _is_wrong_type(error, error.instance_path):
-        types = [name for branch in branches for inner in branch for name in getattr(inner.kind, "types", [])]
-        message = f"the value is not of type {' or '.join(dict.fromkeys(types))}"
-    return f"{_path(error)}: {shorten(message, 500)}".removeprefix(": ")
+    unions = {
+        "anyOf": "the value fits none of its alternatives",
+        "oneOf": "the value must fit exactly one of its alternatives",
+    }
+    return f"{_path(error)}: {shorten(unions.get(_keyword(error)) or error.message, 500)}".removeprefix(": ")
