@@ -19,13 +19,22 @@ from mcphost.hosting.errors import PluginFailure
 from mcphost.logs import Log
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.revisions import CAPABILITIES_KEY, LOG_LEVEL_KEY, STATELESS_REVISION, VERSION_KEY
+from mcphost.serving.relay import MAX_ROUNDS
 from mcphost.transport.local import ask
 
-__all__ = ["PluginClient", "PluginFailed", "Refused", "Reply"]
+__all__ = ["PluginClient", "PluginFailed", "Refused", "Reply", "caller"]
 
 T = TypeVar("T")
 
 _CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+
+
+Answers = Mapping[str, dict[str, Any]]
+
+
+def caller(name: str, *scopes: str) -> Principal:
+    """A principal to call as. Callers with different names have different ids."""
+    return Principal(f"test:{name}", name, scopes)
 
 
 class PluginFailed(Exception):
@@ -79,22 +88,24 @@ class _Recorder:
 
 
 class PluginClient:
-    """A context manager. `plugin` is an installed plugin's name or a file's Path; `options` go in [plugins.NAME]."""
+    """A context manager. `plugin` is an installed plugin's name or a file's path; `options` go in [plugins.NAME]."""
 
     def __init__(self, plugin: str | Path, settings: Mapping[str, Any] | None = None, **options: Any) -> None:
-        self.name = plugin.stem if isinstance(plugin, Path) else plugin
+        if isinstance(plugin, Path) or plugin.endswith(".py"):
+            options["path"] = path = Path(plugin).absolute()
+            plugin = path.parent.name if path.name == "__init__.py" else path.stem
+        self.name = plugin
         self.log: list[dict[str, Any]] = []
         """The host's log. It is complete once the client is closed."""
         self._options = {"settings": dict(settings or {}), **options}
-        if isinstance(plugin, Path):
-            self._options["path"] = plugin
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as cleanup:
             state = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mcphost-")))
             self.data_dir = state / "data" / self.name
-            config = config_from_mapping({"server": {"state_dir": state}, "plugins": {self.name: self._options}})
+            server = {"state_dir": state, "pin_file": state / "pins.json"}
+            config = config_from_mapping({"server": server, "plugins": {self.name: self._options}})
             log = Log(lambda lines: self.log.extend(map(msgspec.json.decode, lines.splitlines())))
             cleanup.callback(log.close)
             self._loop = cleanup.enter_context(contextlib.closing(uvloop.new_event_loop()))
@@ -120,18 +131,23 @@ class PluginClient:
         arguments: Mapping[str, Any] | None = None,
         *,
         principal: Principal = LOCAL_PRINCIPAL,
-        answers: Mapping[str, dict[str, Any]] | None = None,
+        answers: Answers | None = None,
     ) -> Reply:
         """`answers` holds the client's answer to each question, by parameter or key, as MCP shapes it."""
         return self.request("tools/call", {"name": tool, "arguments": arguments}, principal=principal, answers=answers)
 
-    def read(self, uri: str, *, principal: Principal = LOCAL_PRINCIPAL) -> Reply:
-        return self.request("resources/read", {"uri": uri}, principal=principal)
+    def read(self, uri: str, *, principal: Principal = LOCAL_PRINCIPAL, answers: Answers | None = None) -> Reply:
+        return self.request("resources/read", {"uri": uri}, principal=principal, answers=answers)
 
     def prompt(
-        self, name: str, arguments: Mapping[str, str] | None = None, *, principal: Principal = LOCAL_PRINCIPAL
+        self,
+        name: str,
+        arguments: Mapping[str, str] | None = None,
+        *,
+        principal: Principal = LOCAL_PRINCIPAL,
+        answers: Answers | None = None,
     ) -> Reply:
-        return self.request("prompts/get", {"name": name, "arguments": arguments}, principal=principal)
+        return self.request("prompts/get", {"name": name, "arguments": arguments}, principal=principal, answers=answers)
 
     def tools(self, *, principal: Principal = LOCAL_PRINCIPAL) -> dict[str, dict[str, Any]]:
         """The tools that `principal` is shown, by name."""
@@ -143,12 +159,12 @@ class PluginClient:
         params: Mapping[str, Any] | None = None,
         *,
         principal: Principal = LOCAL_PRINCIPAL,
-        answers: Mapping[str, dict[str, Any]] | None = None,
+        answers: Answers | None = None,
     ) -> Reply:
         """Any MCP request. Raises Refused or PluginFailed."""
         meta = {VERSION_KEY: STATELESS_REVISION, CAPABILITIES_KEY: _CAPABILITIES, LOG_LEVEL_KEY: "debug"}
         sent, reply = {**(params or {}), "_meta": meta | {"progressToken": 1}}, Reply()
-        while True:
+        for _ in range(MAX_ROUNDS):
             answer, exchange = self._run(ask(self._host, method, sent, principal, _Recorder(reply)))
             if exchange.failure:
                 raise PluginFailed(exchange.failure)
@@ -162,6 +178,7 @@ class PluginClient:
                 raise LookupError(f"the plugin asks for {', '.join(sorted(unanswered))}: pass it in answers=")
             responses = {key: (answers or {})[key] for key in asked}
             sent |= {"inputResponses": responses, "requestState": reply.result["requestState"]}
+        raise PluginFailed(PluginFailure(f"it asked for input more than {MAX_ROUNDS} times"))
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()

@@ -11,7 +11,7 @@ import msgspec
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.items import Item, Kind, Manifest
-from mcphost.hosting.manifest_schema import ITEM_SHAPES, MANIFEST_SHAPE
+from mcphost.hosting.manifest_schema import ITEM_SHAPES, MANIFEST_SHAPE, TOOL_ANNOTATIONS
 from mcphost.hosting.validation import Checker, SchemaMismatch
 from mcphost.protocol import uris
 from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
@@ -21,11 +21,12 @@ from mcphost.protocol.messages import MAX_DEPTH, is_too_deep
 from mcphost.protocol.translate import public_meta
 
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_PORTABLE_ARGUMENT = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 def check_manifest(data: bytes, spec: PluginSpec) -> Manifest:
     """Raises PluginFailure, naming the item and the cause."""
-    where = "manifest"
+    where, unmatched = "manifest", set(spec.config.exclude)
     try:
         document = msgspec.json.decode(data)
         if is_too_deep(document):
@@ -36,6 +37,10 @@ def check_manifest(data: bytes, spec: PluginSpec) -> Manifest:
         for kind in Kind:
             for declared in document[kind.member]:
                 where = f"{kind.noun} {shorten(str(declared.get(kind.identified_by)))}"
+                # Before the checks: excluding an item is how an operator gets past a fault in it.
+                if matched := _spellings(kind, declared, spec).intersection(spec.config.exclude):
+                    unmatched -= matched
+                    continue
                 item = _check_item(kind, declared, spec, checkers)
                 if items.setdefault(item.label, item) is not item:
                     raise ValueError("it is declared twice")
@@ -47,9 +52,7 @@ def check_manifest(data: bytes, spec: PluginSpec) -> Manifest:
     if exclusive and spec.config.processes > 1:
         raise PluginFailure("it is exclusive, so processes must be 1")
 
-    excluded = set(spec.config.exclude)
-    served = [item for item in items.values() if excluded.isdisjoint(_spellings(item))]
-    unmatched = excluded.difference(*map(_spellings, items.values()))
+    served = list(items.values())
     warnings = [f"{item.label}: {warning}" for item in served for warning in _warnings(item)]
     warnings += [f"exclude: nothing is called {name}" for name in sorted(unmatched)]
     return Manifest(served, exclusive, settings, warnings)
@@ -100,8 +103,7 @@ def _check_item(kind: Kind, declared: dict[str, Any], spec: PluginSpec, checkers
     _require_shape(listing, ITEM_SHAPES[kind.member])
     meta = listing.pop("_meta", {})
     own_key = listing[kind.identified_by]
-    spell = {Kind.RESOURCE: uris.canonical, Kind.TEMPLATE: uris.canonical_template}.get(kind)
-    listing[kind.identified_by] = key = spell(own_key) if spell else spec.config.prefix + own_key
+    listing[kind.identified_by] = key = _key(kind, own_key, spec)
     if shown := public_meta(meta):
         listing["_meta"] = shown
     item = Item(
@@ -124,10 +126,12 @@ def _check_item(kind: Kind, declared: dict[str, Any], spec: PluginSpec, checkers
         arguments = listing.get("arguments", [])
         required = [argument["name"] for argument in arguments if argument.get("required")]
         names = {argument["name"]: True for argument in arguments}
+        if len(names) < len(arguments):
+            raise ValueError("two arguments have one name")
         item.arguments = Checker({"properties": names, "required": required, "additionalProperties": False})
     elif kind is Kind.TEMPLATE:
         item.templates = [uris.UriTemplate(text) for text in dict.fromkeys([key, uris.plain_spelling(own_key)])]
-    if spell and re.search(r"[\s\x00-\x1f]", key):
+    if kind.group == "resources" and re.search(r"[\s\x00-\x1f]", key):
         raise ValueError("a URI cannot hold white space or control characters")
     return item
 
@@ -139,8 +143,14 @@ def _tool_schema(listing: dict[str, Any], name: str, checkers: dict[bytes, Check
         raise ValueError(f"{name}: {error}") from None
 
 
-def _spellings(item: Item) -> set[str]:
-    return {item.key, item.own_key, uris.plain_spelling(item.own_key)}
+def _key(kind: Kind, own_key: str, spec: PluginSpec) -> str:
+    spell = {Kind.RESOURCE: uris.canonical, Kind.TEMPLATE: uris.canonical_template}.get(kind)
+    return spell(own_key) if spell else spec.config.prefix + own_key
+
+
+def _spellings(kind: Kind, declared: dict[str, Any], spec: PluginSpec) -> set[str]:
+    own_key = str(declared.get(kind.identified_by))
+    return {own_key, _key(kind, own_key, spec), uris.plain_spelling(own_key)}
 
 
 def _warnings(item: Item) -> Iterator[str]:
@@ -151,3 +161,8 @@ def _warnings(item: Item) -> Iterator[str]:
         for keyword in ("oneOf", "anyOf", "allOf"):
             if keyword in item.listing["inputSchema"]:
                 yield f"common clients refuse {keyword} at the root of an input schema"
+        for name in item.listing["inputSchema"].get("properties", {}):
+            if not _PORTABLE_ARGUMENT.fullmatch(name):
+                yield f"common clients refuse the argument name {shorten(name)}, outside {_PORTABLE_ARGUMENT.pattern}"
+        for name in sorted(item.listing.get("annotations", {}).keys() - TOOL_ANNOTATIONS.keys()):
+            yield f"clients ignore the annotation {shorten(name)}; MCP has {', '.join(TOOL_ANNOTATIONS)}"

@@ -31,6 +31,7 @@ def _item(*required: str, **properties: Any) -> dict[str, Any]:
 
 
 _HINTS = dict.fromkeys(["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"], _FLAG)
+TOOL_ANNOTATIONS = {"title": _TEXT, **_HINTS}
 _ANNOTATIONS = _object(
     audience=_list({"enum": ["user", "assistant"]}),
     priority={"type": "number", "minimum": 0, "maximum": 1},
@@ -43,7 +44,7 @@ ITEM_SHAPES = {
         "inputSchema",
         inputSchema=_object("type", type={"const": "object"}),
         outputSchema=_object(),
-        annotations=_object(title=_TEXT, **_HINTS),
+        annotations=_object(**TOOL_ANNOTATIONS),
     ),
     "resources": _item("uri", uri=_URI, mimeType=_TEXT, size={"type": "integer"}, annotations=_ANNOTATIONS),
     "resourceTemplates": _item("uriTemplate", uriTemplate=_URI, mimeType=_TEXT, annotations=_ANNOTATIONS),

@@ -7,17 +7,26 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partialmethod
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
-import pydantic_core
 
 from mcphost.protocol.channel import OPERATOR_LOG, REQUEST_KEY, Call, CallMeta
 from mcphost.protocol.params import LOG_LEVELS, LogLevel
 from mcphost.protocol.principal import Principal
-from mcphost.sdk.encoding import to_json
+from mcphost.sdk.errors import printable
+from mcphost.sdk.exact_json import to_json
 
 Notify = Callable[[str, dict[str, Any]], None]
+
+
+def _loggable(value: Any) -> Any:
+    """Logging never fails a call."""
+    try:
+        return msgspec.Raw(to_json(value))
+    except (TypeError, ValueError):
+        return printable(value if isinstance(value, str) else repr(value))
 
 
 class OperatorLog:
@@ -28,10 +37,9 @@ class OperatorLog:
         self._request_id = request_id
 
     def _write(self, level: str, event: str, /, **fields: Any) -> None:
-        details = pydantic_core.to_jsonable_python(fields, fallback=repr, bytes_mode="hex")
-        self._notify(
-            OPERATOR_LOG, {"level": level, "message": str(event), "fields": details, "request": self._request_id}
-        )
+        details = {name: _loggable(value) for name, value in fields.items()}
+        record = {"level": level, "message": printable(str(event)), "fields": details, "request": self._request_id}
+        self._notify(OPERATOR_LOG, record)
 
     debug = partialmethod(_write, "debug")
     info = partialmethod(_write, "info")
@@ -64,7 +72,7 @@ class Runtime:
 class Context:
     """One call. A handler gets it by declaring a parameter of this type. Its methods work from any thread."""
 
-    answers: Mapping[str, dict[str, Any]] = {}
+    answers: Mapping[str, dict[str, Any]] = MappingProxyType({})
     """After the handler returned InputRequired: the client's answer to each question, as MCP shapes it."""
     state: Any = None
     """After the handler returned InputRequired: the state that it gave."""

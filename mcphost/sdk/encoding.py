@@ -3,26 +3,11 @@
 from typing import Any
 
 import msgspec
-import pydantic_core
 
 from mcphost.protocol import results
 from mcphost.protocol.uris import canonical
 from mcphost.sdk.content import MEDIA, Audio, EmbeddedResource, Image, Link, Message
-
-_ANY = pydantic_core.SchemaSerializer(pydantic_core.core_schema.any_schema())
-
-
-def to_json(value: Any) -> bytes:
-    """Raises if `value` holds what JSON cannot."""
-    data = pydantic_core.to_json(value, by_alias=True)
-    # Models write NaN as null, plain containers as NaN; as plain containers, both show it.
-    literal = pydantic_core.to_json(_ANY.to_python(value), fallback=str) if b"null" in data else data
-    if b"NaN" in literal or b"Infinity" in literal:
-        try:
-            pydantic_core.from_json(literal, allow_inf_nan=False)
-        except ValueError:
-            raise ValueError("the value holds NaN or infinity, which JSON cannot") from None
-    return data
+from mcphost.sdk.exact_json import to_json
 
 
 def tool_result(value: Any, has_output_schema: bool) -> results.ToolResult:
@@ -33,7 +18,7 @@ def tool_result(value: Any, has_output_schema: bool) -> results.ToolResult:
             return results.ToolResult([])
         if isinstance(value, MEDIA):
             return results.ToolResult([_block(value)])
-        if isinstance(value, list | tuple) and not set(map(type, value)).isdisjoint(MEDIA):
+        if isinstance(value, list | tuple) and any(issubclass(kind, MEDIA) for kind in set(map(type, value))):
             return results.ToolResult([_block(member) for member in value])
     data = _tool_json(value)
     is_structured = has_output_schema or data.startswith((b"{", b"["))
@@ -52,7 +37,7 @@ def resource_result(value: Any, uri: str, mime_type: str | None) -> results.Reso
         return results.ResourceResult([_contents(uri, value.data, value.mime_type)])
     if value is None:
         raise TypeError("a resource returned None: return its contents, or raise NotFound")
-    if not isinstance(value, str | bytes):
+    if not isinstance(value, str | bytes | bytearray):
         value, mime_type = to_json(value).decode(), mime_type or "application/json"
     return results.ResourceResult([_contents(uri, value, mime_type)])
 
@@ -75,10 +60,10 @@ def _text_copy(data: bytes) -> results.TextBlock:
     return results.TextBlock(msgspec.json.decode(data) if data.startswith(b'"') else data.decode())
 
 
-def _contents(uri: str, content: str | bytes, mime_type: str | None) -> results.ResourceContents:
+def _contents(uri: str, content: str | bytes | bytearray, mime_type: str | None) -> results.ResourceContents:
     if isinstance(content, str):
         return results.ResourceContents(canonical(uri), mime_type or "text/plain", text=content)
-    return results.ResourceContents(canonical(uri), mime_type or "application/octet-stream", blob=content)
+    return results.ResourceContents(canonical(uri), mime_type or "application/octet-stream", blob=bytes(content))
 
 
 def _block(value: Any) -> results.Content:

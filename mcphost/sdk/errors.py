@@ -1,5 +1,8 @@
 """The exceptions that mean something to the host. Any other is logged, and masked from the caller."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class ToolError(Exception):
     """The one exception whose text reaches the caller."""
@@ -15,3 +18,18 @@ class ArgumentError(Exception):
 
 class DeclarationError(Exception):
     """The plugin declares something that cannot work. The text names the item and the cause."""
+
+
+@contextlib.contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Whatever goes wrong within is a DeclarationError that says where."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).partition("\n")[0].partition(" Set `arbitrary_types_allowed")[0]  # advice for models only
+        raise DeclarationError(f"{place}: {cause}") from error
+
+
+def printable(text: str) -> str:
+    """With lone surrogates, as in a badly encoded file name, spelt out."""
+    return text.encode(errors="backslashreplace").decode()

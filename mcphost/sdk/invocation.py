@@ -1,7 +1,6 @@
 """One call of a handler: arguments in, questions answered, result out."""
 
 import asyncio
-import inspect
 from itertools import islice
 from typing import Any
 
@@ -51,7 +50,7 @@ class Invocation:
 
     async def call(self, item: Item, params: Params) -> Any:
         signature = item.signature
-        arguments = signature.bind(bytes(params.arguments))
+        arguments = item.bind(bytes(params.arguments))
         rounds = None
         if signature.questions or params.request_state:
             rounds = Rounds.resume(params.request_state, params.input_responses or {}, signature.questions)
@@ -66,11 +65,10 @@ class Invocation:
 
     async def complete(self, item: Item, params: Params) -> Any:
         assert isinstance(item, Completable) and params.argument and params.context
-        completer = item.completer(params.argument.name)
-        if callable(completer):
-            signature = Signature(completer)
+        completer = item.completers.get(params.argument.name, [])
+        if isinstance(completer, Signature):
             offered = {"value": params.argument.value, "arguments": params.context.arguments}
-            values = await self._run(signature, {name: offered[name] for name in signature.argument_names})
+            values = await self._run(completer, {name: offered[name] for name in completer.argument_names}) or []
         else:
             values = [value for value in completer if value.casefold().startswith(params.argument.value.casefold())]
         first = [str(value) for value in islice(values, MAX_COMPLETIONS + 1)]
@@ -87,7 +85,9 @@ class Invocation:
             return signature.function(**arguments)
 
         value = start() if signature.is_async else await self._threads.run(start)
-        if signature.is_async or inspect.iscoroutine(value):
+        if hasattr(value, "__await__"):  # also from a plain decorator around an async function
+            if context.cancelled:
+                raise asyncio.CancelledError
             self.task = asyncio.current_task()
             return await value
         return value

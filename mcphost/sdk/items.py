@@ -1,5 +1,6 @@
 """The tools, resources and prompts that a plugin declares: how each is listed, and how its result is made."""
 
+import contextlib
 import inspect
 import re
 from abc import ABC, abstractmethod
@@ -8,13 +9,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
 from mcphost.protocol.results import Result
 from mcphost.protocol.uris import UriTemplate
 from mcphost.sdk import encoding
-from mcphost.sdk.errors import DeclarationError
+from mcphost.sdk.errors import DeclarationError, naming
+from mcphost.sdk.exact_json import to_json
 from mcphost.sdk.schemas import unannotated
-from mcphost.sdk.signatures import Signature
+from mcphost.sdk.signatures import Signature, underlying
 
 Completer = Sequence[str] | Callable[..., Any]
 
@@ -28,6 +32,7 @@ class Item(ABC):
     """Its signature is read on first use, when the names in its type hints have all been defined."""
 
     function: Callable[..., Any]
+    local_names: Mapping[str, Any]  # of the function that declared it, for its type hints
     name: str
     title: str | None = None
     description: str | None = None
@@ -38,16 +43,23 @@ class Item(ABC):
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(self.function)
+        return Signature(self.function, self.local_names)
 
     @cached_property
     def listing(self) -> dict[str, Any]:
         from_name = re.sub(r"[_\W]+", " ", self.name).strip().capitalize()
-        documented = inspect.getdoc(self.function) if inspect.isroutine(self.function) else None
+        documented = inspect.getdoc(underlying(self.function))
         description = self.description or documented or from_name
         own = self._own_members()
         meta = {**self.meta, **own.pop("_meta", {}), **_present(**{SCOPES_KEY: self.scopes, TIMEOUT_KEY: self.timeout})}
         return _present(name=self.name, title=self.title, description=description, icons=self.icons, _meta=meta, **own)
+
+    @cached_property
+    def listing_json(self) -> msgspec.Raw:
+        return msgspec.Raw(to_json(self.listing))
+
+    def bind(self, arguments: bytes) -> dict[str, Any]:
+        return self.signature.bind(arguments)
 
     @abstractmethod
     def _own_members(self) -> dict[str, Any]: ...
@@ -65,12 +77,12 @@ class Tool(Item):
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(self.function, takes_object=self.input_schema is not None)
+        return Signature(self.function, self.local_names, takes_object=self.input_schema is not None)
 
     def _own_members(self) -> dict[str, Any]:
         signature = self.signature
         return {
-            "inputSchema": signature.input_schema() if self.input_schema is None else self.input_schema,
+            "inputSchema": signature.input_schema if self.input_schema is None else self.input_schema,
             "outputSchema": signature.output_schema() if self.output_schema is None else self.output_schema,
             "annotations": self.annotations,
             "_meta": _present(**{LIMIT_KEY: self.calls_per_minute}),
@@ -84,17 +96,39 @@ class Tool(Item):
 class Completable(Item):
     complete: Mapping[str, Completer] = field(default_factory=dict)
 
-    def completer(self, argument: str) -> Completer:
-        """The one declared, else the values of the argument's enum or Literal."""
-        if argument in self.complete:
-            return self.complete[argument]
-        schema = self.signature.input_schema()["properties"].get(argument, {})
-        return [str(value) for member in schema.get("anyOf", [schema]) for value in member.get("enum", [])]
-
-    def _checked_schema(self) -> dict[str, Any]:
-        if unknown := self.complete.keys() - set(self.signature.argument_names):
+    @cached_property
+    def completers(self) -> dict[str, Signature | list[str]]:
+        """For each argument the one declared, else the values of its enum or Literal."""
+        properties = self.signature.input_schema["properties"]
+        if unknown := self.complete.keys() - properties.keys():
             raise DeclarationError(f"complete names {', '.join(sorted(unknown))}, which the handler does not take")
-        return self.signature.input_schema()
+        completers: dict[str, Signature | list[str]] = {}
+        for name, schema in properties.items():
+            choices = [value for member in _members(schema) for value in member.get("enum", [])]
+            with naming(f"complete {name}"):
+                completers[name] = self._completer(self.complete.get(name, choices))
+        return completers
+
+    def _completer(self, declared: Completer) -> Signature | list[str]:
+        if not callable(declared):
+            return [declared] if isinstance(declared, str) else list(map(str, declared))
+        signature = Signature(declared, self.local_names)
+        if signature.questions or not {"value", "arguments"}.issuperset(signature.argument_names):
+            raise DeclarationError("a completer takes only value, arguments and a Context")
+        return signature
+
+    def bind(self, arguments: bytes) -> dict[str, Any]:
+        """Every argument arrives as text, so a list or a model comes as JSON inside it."""
+        given, properties = msgspec.json.decode(arguments), self.signature.input_schema["properties"]
+        for name, text in given.items():
+            if {member.get("type") for member in _members(properties.get(name, {}))}.isdisjoint(["string", None]):
+                with contextlib.suppress(ValueError, RecursionError):
+                    given[name] = msgspec.json.decode(text)
+        return self.signature.bind(msgspec.json.encode(given))
+
+
+def _members(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    return list(schema.get("anyOf", [schema]))
 
 
 @dataclass(kw_only=True)
@@ -109,9 +143,9 @@ class Resource(Completable):
 
     def _own_members(self) -> dict[str, Any]:
         variables = set(UriTemplate(self.uri).names)
-        if unfilled := set(self._checked_schema().get("required", [])) - variables:
+        if unfilled := set(self.signature.input_schema.get("required", [])) - variables:
             raise DeclarationError(f"the URI has no variable for the parameter {', '.join(sorted(unfilled))}")
-        if unused := variables - set(self.signature.argument_names):
+        if unused := variables - self.completers.keys():
             raise DeclarationError(f"the handler has no parameter for the variable {', '.join(sorted(unused))}")
         returns = unannotated(self.signature.returns)
         implied = "text/plain" if returns is str else "application/octet-stream" if returns is bytes else None
@@ -128,10 +162,11 @@ class Resource(Completable):
 @dataclass(kw_only=True)
 class Prompt(Completable):
     def _own_members(self) -> dict[str, Any]:
-        schema = self._checked_schema()
+        schema = self.signature.input_schema
+        described, required = schema["properties"], schema.get("required", [])
         arguments = [
-            _present(name=name, description=member.get("description"), required=name in schema.get("required", []))
-            for name, member in schema["properties"].items()
+            _present(name=name, description=described[name].get("description"), required=name in required)
+            for name in self.completers
         ]
         return {"arguments": arguments}
 

@@ -15,8 +15,7 @@ from stevedore import NamedExtensionManager
 from stevedore.extension import error_on_conflict
 
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
-from mcphost.sdk.encoding import to_json
-from mcphost.sdk.errors import DeclarationError
+from mcphost.sdk.errors import DeclarationError, naming
 from mcphost.sdk.items import Resource
 from mcphost.sdk.plugin import Plugin
 from mcphost.sdk.schemas import describe_problems, schema_of
@@ -51,9 +50,10 @@ def _from_entry_point(name: str) -> object:
 
 def _from_file(path: Path) -> object:
     # Under its own name, so that multiprocessing can find its functions, unless that would hide a library.
-    is_taken = "." in path.stem or importlib.util.find_spec(path.stem)
-    name = "mcphost_file_plugin" if is_taken else path.stem
-    sys.path.append(str(path.parent))
+    location = path.parent if path.name == "__init__.py" else path
+    is_taken = "." in location.stem or _is_another_module(location.stem, path)
+    name = "mcphost_file_plugin" if is_taken else location.stem
+    sys.path.append(str(location.parent))
     spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -62,20 +62,23 @@ def _from_file(path: Path) -> object:
     return getattr(module, "plugin", None)
 
 
+def _is_another_module(name: str, path: Path) -> bool:
+    found = None if name in sys.modules else importlib.util.find_spec(name)
+    return name in sys.modules or bool(found and found.origin and Path(found.origin).resolve() != path.resolve())
+
+
 def describe(plugin: Plugin) -> dict[str, Any]:
     """The manifest. Making it never runs the lifespan."""
     manifest: dict[str, Any] = {"tools": [], "resources": [], "resourceTemplates": [], "prompts": []}
     for group, items in plugin.items.items():
         for key, item in list(items.items()):
-            try:
-                listing = msgspec.Raw(to_json(item.listing))
-            except Exception as error:
-                cause = str(error).partition("\n")[0]
-                raise DeclarationError(f"{group.removesuffix('s')} {key}: {cause}") from error
+            with naming(f"{group.removesuffix('s')} {key}"):
+                listing = item.listing_json
             manifest["resourceTemplates" if isinstance(item, Resource) and item.is_template else group].append(listing)
     schema = plugin.settings_type
     if schema is not None and not isinstance(schema, dict):
-        schema = schema_of(TypeAdapter(schema), "validation")
+        with naming("settings"):
+            schema = schema_of(TypeAdapter(schema), "validation")
     return manifest | {"exclusive": plugin.exclusive, "settings": schema}
 
 

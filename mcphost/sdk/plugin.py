@@ -1,12 +1,15 @@
 """The object that a plugin package exports, and its decorators."""
 
+import dataclasses
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from mcphost.protocol.uris import plain_spelling
 from mcphost.sdk.context import Notify
-from mcphost.sdk.errors import DeclarationError
+from mcphost.sdk.errors import DeclarationError, naming
 from mcphost.sdk.items import Completer, Item, Prompt, Resource, Tool
+from mcphost.sdk.signatures import underlying
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -73,7 +76,7 @@ class Plugin:
     def resource(self, uri: F, **options: Unpack[ResourceOptions]) -> F: ...
     def resource(self, uri: Any, **options: Unpack[ResourceOptions]) -> Any:
         """Declare a resource, or a template if the URI has `{variables}`. Used bare, the function's name is the URI."""
-        function, uri = (uri, uri.__name__) if callable(uri) else (None, uri)
+        function, uri = (uri, _name_of(uri)) if callable(uri) else (None, uri)
         name = plain_spelling(uri).split("://")[-1] or uri
         return self._declare("resources", Resource, function, {"name": name, **options, "uri": uri})
 
@@ -99,13 +102,25 @@ class Plugin:
             self.notify("notifications/resources/updated", {"uri": uri, "principal": principal_id})
 
     def _declare(self, group: str, kind: type[Item], function: Any, options: dict[str, Any]) -> Any:
+        caller = sys._getframe(2)
+        local_names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
+
         def register(handler: F) -> F:
             if not callable(handler):
                 raise DeclarationError(f"expected a function, not {handler!r}; to name it, pass name=")
-            item = kind(function=handler, **{"name": getattr(handler, "__name__", ""), **options})
-            key = options.get("uri", item.name)
-            if self.items[group].setdefault(key, item) is not item:
-                raise DeclarationError(f"{group.removesuffix('s')} {key} is declared twice")
+            named = {"name": _name_of(handler), **options}
+            key = named.get("uri", named["name"])
+            with naming(f"{group.removesuffix('s')} {key or type(handler).__name__}"):
+                known = {each.name for each in dataclasses.fields(kind)} - {"function", "local_names"}
+                if unknown := named.keys() - known:
+                    raise DeclarationError(f"no option is called {min(unknown)}; there are {', '.join(sorted(known))}")
+                if not key:
+                    raise DeclarationError("it needs a name")
+                item = kind(function=handler, local_names=local_names, **named)
+                if self.notify:
+                    _ = item.listing_json  # now, or one bad item would block every later change to the list
+                if self.items[group].setdefault(key, item) is not item:
+                    raise DeclarationError("it is declared twice")
             self._announce(group)
             return handler
 
@@ -118,3 +133,8 @@ class Plugin:
     def _announce(self, group: str) -> None:
         if self.notify:
             self.notify(f"notifications/{group}/list_changed", {})
+
+
+def _name_of(function: Any) -> str:
+    name = str(getattr(function, "__name__", None) or getattr(underlying(function), "__name__", ""))
+    return "" if name == "<lambda>" else name

@@ -5,15 +5,16 @@ Annotate a parameter with one to have it answered before the handler runs, or re
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from types import NoneType
 from typing import Any
 
+import msgspec
 from pydantic import TypeAdapter
 
-from mcphost.sdk.errors import ToolError
-from mcphost.sdk.schemas import alternatives, schema_of, without
+from mcphost.sdk.errors import DeclarationError, ToolError
+from mcphost.sdk.schemas import alternatives, schema_of, unannotated, without
 
 Wording = str | Callable[..., str]
 
@@ -25,6 +26,15 @@ def _worded(wording: Wording, arguments: Mapping[str, Any]) -> str:
 
 
 class Question(ABC):
+    def check(self, hint: Any, argument_names: Collection[str]) -> None:
+        """Raises DeclarationError if it cannot be asked."""
+        for wording in self._wordings():
+            if callable(wording) and (unknown := inspect.signature(wording).parameters.keys() - argument_names):
+                raise DeclarationError(f"its text needs {', '.join(sorted(unknown))}, which the handler does not take")
+
+    def _wordings(self) -> list[Wording | None]:
+        return []
+
     @abstractmethod
     def request(self, hint: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The MCP request that asks for a value of type `hint`."""
@@ -46,12 +56,23 @@ class Elicit(Question):
     schema: Any = None
     url: Wording | None = None
 
+    def _wordings(self) -> list[Wording | None]:
+        return [self.message, self.url]
+
+    def check(self, hint: Any, argument_names: Collection[str]) -> None:
+        super().check(hint, argument_names)
+        for name, member in ({} if self.url else self._form(hint)[0]["properties"]).items():
+            is_choice = member.get("type") == "array" and member.get("items", {}).keys() & {"enum", "anyOf"}
+            if member.get("type") not in ("string", "number", "integer", "boolean") and not is_choice:
+                raise DeclarationError(f"form field {name} must be text, a number, a boolean or a list of choices")
+
     def _form(self, hint: Any) -> tuple[dict[str, Any], bool]:
         """The form's schema, and whether it stands for a single value."""
         wanted = without(hint, NoneType) if self.schema is None else self.schema
         schema = wanted if isinstance(wanted, dict) else schema_of(TypeAdapter(wanted), "validation")
         if "properties" not in schema:
-            return {"type": "object", "properties": {"value": schema}, "required": ["value"]}, True
+            value = schema if schema is wanted else _form_field(schema)
+            return {"type": "object", "properties": {"value": value}, "required": ["value"]}, True
         if schema is wanted:
             return schema, False
         fields = {name: _form_field(member) for name, member in schema["properties"].items()}
@@ -76,15 +97,16 @@ class Elicit(Question):
         if self.url:
             return True
         value = content.get("value") if self._form(hint)[1] else content
-        return TypeAdapter(without(hint, NoneType)).validate_python(value)
+        return TypeAdapter(without(hint, NoneType)).validate_json(msgspec.json.encode(value))
 
 
 def _form_field(schema: dict[str, Any]) -> dict[str, Any]:
     """Forms have no null: an optional field is one that may be left out."""
     kinds = [kind for kind in schema.get("anyOf", []) if kind != {"type": "null"}]
-    if len(kinds) != 1:
-        return schema
-    return {key: value for key, value in (kinds[0] | schema).items() if key != "anyOf" and value is not None}
+    merged = kinds[0] | schema if len(kinds) == 1 else schema
+    if merged.get("format") not in ("email", "uri", "date", "date-time"):  # the only ones that forms have
+        merged = merged | {"format": None}
+    return {key: value for key, value in merged.items() if key != "anyOf" and value is not None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +117,9 @@ class Sample(Question):
     max_tokens: int = 1000
     system_prompt: str | None = None
 
+    def _wordings(self) -> list[Wording | None]:
+        return [self.prompt]
+
     def request(self, hint: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
         message = {"role": "user", "content": {"type": "text", "text": _worded(self.prompt, arguments)}}
         system = {"systemPrompt": self.system_prompt} if self.system_prompt else {}
@@ -102,7 +127,7 @@ class Sample(Question):
         return {"method": "sampling/createMessage", "params": params}
 
     def read(self, hint: Any, answer: dict[str, Any]) -> Any:
-        if hint is not str:
+        if unannotated(without(hint, NoneType)) is not str:
             return answer
         content = answer.get("content")
         blocks = content if isinstance(content, list) else [content]

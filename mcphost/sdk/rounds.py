@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from pydantic import ValidationError
 
-from mcphost.sdk.encoding import to_json
 from mcphost.sdk.errors import ArgumentError
+from mcphost.sdk.exact_json import to_json
 from mcphost.sdk.questions import InputRequired, Question
 from mcphost.sdk.schemas import describe_problems
 
@@ -55,6 +55,8 @@ class Rounds(msgspec.Struct):
         return values
 
     def ask(self, wanted: InputRequired, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        for question in wanted.questions.values():
+            question.check(str, arguments)
         self.midway_requests = {key: question.request(str, arguments) for key, question in wanted.questions.items()}
         self.midway_answers = {}
         self.state = msgspec.Raw(to_json(wanted.state))

@@ -18,7 +18,7 @@ from mcphost.protocol.errors import Fault
 from mcphost.protocol.messages import notification
 from mcphost.sdk.context import Context, OperatorLog, Runtime, Setup
 from mcphost.sdk.encoding import error_result
-from mcphost.sdk.errors import ArgumentError, DeclarationError, NotFound, ToolError
+from mcphost.sdk.errors import ArgumentError, DeclarationError, NotFound, ToolError, printable
 from mcphost.sdk.invocation import Invocation, Params
 from mcphost.sdk.lifespan import Lifespan
 from mcphost.sdk.loading import convert_settings, describe, load_plugin
@@ -94,10 +94,15 @@ class Runner(LineChannel):
             raise NotFound if method == "resources/read" else ToolError("This is no longer offered.")
         try:
             return await (invocation.complete if params.ref else invocation.call)(item, params)
-        except ToolError as error:
-            if method != "tools/call":
-                raise
-            return error_result(_printable(str(error)))
+        except (ToolError, NotFound, ExceptionGroup) as error:
+            cause = _sole_cause(error)
+            if isinstance(cause, NotFound) and method != "resources/read":
+                cause = ToolError("Not found.")
+            if isinstance(cause, ToolError) and method == "tools/call":
+                return error_result(printable(str(cause)))
+            if isinstance(cause, ToolError | NotFound):
+                raise cause from None
+            raise
 
     async def _manage(self, method: str, params: Params) -> Any:
         plugin = self._plugin
@@ -124,8 +129,11 @@ class Runner(LineChannel):
             self._loop.call_soon_threadsafe(self.send, message)
 
 
-def _printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+def _sole_cause(error: BaseException) -> BaseException:
+    """A task group wraps even one exception."""
+    if isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        return _sole_cause(error.exceptions[0])
+    return error
 
 
 def _error_member(error: BaseException) -> dict[str, Any]:
@@ -134,8 +142,8 @@ def _error_member(error: BaseException) -> dict[str, Any]:
     report = traceback.TracebackException.from_exception(error)
     is_for_people = isinstance(error, ToolError | ArgumentError | DeclarationError)
     message = str(report) if is_for_people else f"{type(error).__name__}: {report}"
-    data = {channel.FAULT_KEY: fault.label, "traceback": _printable("".join(report.format())[-60_000:])}
-    return {"code": -32603 if fault is Fault.FAILED else -32602, "message": _printable(message), "data": data}
+    data = {channel.FAULT_KEY: fault.label, "traceback": printable("".join(report.format())[-60_000:])}
+    return {"code": -32603 if fault is Fault.FAILED else -32602, "message": printable(message), "data": data}
 
 
 def _die_with(task: asyncio.Task[None]) -> None:

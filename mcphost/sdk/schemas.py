@@ -4,21 +4,36 @@ from collections.abc import Iterator
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+import msgspec
 from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticSerializationError
 
+from mcphost.sdk.exact_json import to_json
+
+MAX_PROBLEMS = 20
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs")
 _DATA_KEYWORDS = ("const", "default", "enum", "examples")
 
 
-class _WithoutFieldTitles(GenerateJsonSchema):
+class _ForClients(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def encode_default(self, dft: Any) -> Any:
+        """A default that JSON cannot hold, such as infinity, is left out."""
+        try:
+            to_json(dft)
+        except (TypeError, ValueError) as error:
+            raise PydanticSerializationError(str(error)) from None
+        return super().encode_default(dft)
 
 
 def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serialization"]) -> dict[str, Any]:
     """References are inlined unless recursive, since many clients do not follow them. Inputs take no unknown keys."""
-    schema = adapter.json_schema(mode=mode, schema_generator=_WithoutFieldTitles)
+    schema = adapter.json_schema(mode=mode, schema_generator=_ForClients)
     definitions = schema.pop("$defs", {})
     recursive: set[str] = set()
 
@@ -35,6 +50,8 @@ def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serializat
                 rewritten[keyword] = value if keyword in _DATA_KEYWORDS else rewrite(value, within)
         if mode == "validation" and "properties" in node:
             rewritten.setdefault("additionalProperties", False)
+        if mode == "validation" and node.get("format") in ("date", "date-time"):
+            rewritten.setdefault("pattern", r"^\d{4}-\d{2}-\d{2}")  # or "20240101" would be read as seconds since 1970
         name = node.get("$ref", "").removeprefix("#/$defs/")
         if name in within:
             recursive.add(name)
@@ -50,11 +67,14 @@ def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serializat
 
 
 def alternatives(hint: Any) -> tuple[Any, ...]:
+    hint = unannotated(hint)
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
 
 
 def without(hint: Any, unwanted: type) -> Any:
     """The union `hint` less one member."""
+    if get_origin(hint) is Annotated:
+        return Annotated[without(unannotated(hint), unwanted), *get_args(hint)[1:]]
     kept = tuple(member for member in alternatives(hint) if member is not unwanted)
     return Union[kept] if kept else NoneType  # noqa: UP007
 
@@ -71,5 +91,8 @@ def mentioned_types(hint: Any) -> Iterator[Any]:
 
 def describe_problems(error: ValidationError) -> str:
     """Each field and its cause, without the values."""
-    problems = [(".".join(map(str, problem["loc"])), problem["msg"]) for problem in error.errors()[:20]]
+    # Through JSON, since errors() would build an object for each of what may be a million.
+    listed = error.json(include_url=False, include_context=False, include_input=False)
+    first = map(msgspec.json.decode, msgspec.json.decode(listed, type=list[msgspec.Raw])[:MAX_PROBLEMS])
+    problems = [(".".join(map(str, problem["loc"])), problem["msg"]) for problem in first]
     return "; ".join(f"{where}: {cause}" if where else cause for where, cause in problems)
