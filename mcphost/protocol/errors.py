@@ -4,7 +4,7 @@ import math
 from enum import Enum, unique
 from typing import Any
 
-from mcphost.protocol.revisions import Dialect
+from mcphost.protocol.revisions import SERVER_INFO, SERVER_INFO_KEY, Dialect
 
 _Cell = tuple[int, int]  # HTTP status, JSON-RPC code
 
@@ -74,7 +74,7 @@ class Refusal(Exception):
         if status == 200 and self.fault.is_tool_result and method == "tools/call":
             result: dict[str, Any] = {"content": [{"type": "text", "text": self.message}], "isError": True}
             if dialect is Dialect.STATELESS:
-                result["resultType"] = "complete"
+                result |= {"resultType": "complete", "_meta": {SERVER_INFO_KEY: SERVER_INFO}}
             return status, {"result": result}
         error = {"code": code, "message": self.message}
         return status, {"error": error if self.data is None else error | {"data": self.data}}
@@ -82,6 +82,14 @@ class Refusal(Exception):
 
 def unauthorized() -> Refusal:
     return Refusal(Fault.UNAUTHORIZED, "Unauthorized", "Valid token required")
+
+
+def cancelled() -> Refusal:
+    return Refusal(Fault.CANCELLED, "Request cancelled")
+
+
+def too_large(limit: float) -> Refusal:
+    return Refusal(Fault.TOO_LARGE, f"Request too large: server.max_body_bytes is {limit}")
 
 
 def masked(incident: str) -> Refusal:

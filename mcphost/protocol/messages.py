@@ -61,9 +61,11 @@ def parse_message(body: bytes, check_envelope: bool = True) -> Message:
     identifier, method, params = document.get("id"), document.get("method"), document.get("params", {})
     message = Message(identifier if type(identifier) in (str, int) else None, method if type(method) is str else None)
     if type(params) is dict:
-        meta = params.get("_meta")
         message.params = params
-        message.has_version_meta = type(meta) is dict and VERSION_KEY in meta
+        if type(meta := params.get("_meta")) is dict:
+            message.has_version_meta = VERSION_KEY in meta
+        elif meta is None:
+            params.pop("_meta", None)  # some clients write what is absent as null
     if problem := _structural_problem(document, message) or (check_envelope and _schema_problem(document)):
         message.defect = Refusal(Fault.INVALID_REQUEST, f"Invalid request: {problem}")
     elif message.method is None:

@@ -8,7 +8,6 @@ from mcphost.protocol.channel import PRIVATE_PREFIX
 from mcphost.protocol.results import (
     AudioBlock,
     Content,
-    InputRequest,
     LinkBlock,
     PromptResult,
     ResourceBlock,
@@ -143,41 +142,3 @@ def _translate_block(block: Content, revision: str) -> Content:
 
 def translate_progress(params: dict[str, Any], revision: str) -> dict[str, Any]:
     return params if revision >= _AUDIO else {key: value for key, value in params.items() if key != "message"}
-
-
-def translate_input_request(request: InputRequest, revision: str, identifier: str) -> InputRequest:
-    params = {key: value for key, value in request.params.items() if key != "_meta"}
-    if request.method == "elicitation/create" and revision < STATELESS_REVISION:
-        if params.get("mode") == "url":
-            params["elicitationId"] = identifier
-        elif revision < _ICONS:
-            params.pop("mode", None)
-    return InputRequest(request.method, params)
-
-
-def usable_capabilities(declared: dict[str, Any], revision: str) -> dict[str, Any]:
-    """What a session client can be asked for. Small whatever it declared, since sessions are stored."""
-    features = {"roots": ["listChanged"], "sampling": ["context", "tools"] if revision >= _ICONS else []}
-    if revision >= _STRUCTURE:
-        features["elicitation"] = ["form", "url"] if revision >= _ICONS else []
-    return {
-        name: {part: {} if isinstance(given[part], dict) else bool(given[part]) for part in parts if part in given}
-        for name, parts in features.items()
-        if isinstance(given := declared.get(name), dict)
-    }
-
-
-def missing_capabilities(requests: dict[str, InputRequest], capabilities: dict[str, Any]) -> dict[str, Any]:
-    """What `requests` need that the client lacks, in the shape of client capabilities."""
-    missing: dict[str, Any] = {}
-    for request in requests.values():
-        name = request.method.partition("/")[0]
-        declared = capabilities.get(name)
-        feature = None
-        if name == "elicitation" and (declared or request.params.get("mode") == "url"):
-            feature = "url" if request.params.get("mode") == "url" else "form"
-        elif name == "sampling" and ("tools" in request.params or "toolChoice" in request.params):
-            feature = "tools"
-        if not isinstance(declared, dict) or (feature and feature not in declared):
-            missing.setdefault(name, {}).update({feature: {}} if feature else {})
-    return missing

@@ -46,6 +46,7 @@ class UriTemplate:
     def __init__(self, template: str) -> None:
         self._start = ""
         self._variables: list[_Variable] = []
+        self._query_start = ""
         self._query_names: list[str] = []
         for piece in filter(None, _EXPRESSION.split(template)):
             if _EXPRESSION.fullmatch(piece):
@@ -72,6 +73,7 @@ class UriTemplate:
             if not (found := _VARIABLE.fullmatch(text)):
                 raise ValueError(f"{{{expression}}} is not a valid expression")
             if operator in ("?", "&"):
+                self._query_start = self._query_start or operator
                 self._query_names.append(found[1])
                 continue
             self._add_text(_OPERATORS[operator][position > 0] + (f"{found[1]}=" if operator == ";" else ""))
@@ -84,9 +86,9 @@ class UriTemplate:
         rest, values = uri[len(self._start) :], {}
         try:
             if self._query_names:
-                rest, _, query = rest.partition("?")
-                values = dict(parse_qsl(query, keep_blank_values=True, errors="strict"))
-                if not values.keys() <= set(self._query_names):
+                rest, _, query = rest.partition(self._query_start)
+                values = dict(pairs := parse_qsl(query, keep_blank_values=True, errors="strict"))
+                if len(values) < len(pairs) or not values.keys() <= set(self._query_names):
                     return None
             for variable in self._variables:
                 if variable is not self._variables[-1]:

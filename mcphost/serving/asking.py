@@ -6,8 +6,8 @@ from typing import Any
 
 from mcphost.protocol.errors import Fault, Refusal, shorten
 from mcphost.protocol.messages import notification
+from mcphost.protocol.questions import translate_input_request
 from mcphost.protocol.results import InputRequest
-from mcphost.protocol.translate import translate_input_request
 from mcphost.serving.exchange import Exchange
 from mcphost.store import Notice, Store
 
@@ -20,11 +20,14 @@ class Asker:
         self._awaited: dict[tuple[str, str], asyncio.Future[dict[str, Any]]] = {}
 
     async def ask(self, exchange: Exchange, requests: dict[str, InputRequest], seconds: float) -> dict[str, Any]:
+        exchange.is_asking = True
         try:
             async with asyncio.timeout(seconds):
                 return {key: await self._ask_one(exchange, request) for key, request in requests.items()}
         except TimeoutError:
             raise Refusal(Fault.DECLINED, f"The client did not answer within {seconds:g} s") from None
+        finally:
+            exchange.is_asking = False
 
     async def _ask_one(self, exchange: Exchange, request: InputRequest) -> dict[str, Any]:
         outlet, session = exchange.outlet, exchange.session

@@ -17,7 +17,6 @@ from mcphost.protocol.revisions import Dialect
 from mcphost.protocol.translate import translate_fields, translate_result
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.relay import Relay
-from mcphost.store import Store
 
 
 def unknown_resource(uri: str) -> Refusal:
@@ -25,8 +24,7 @@ def unknown_resource(uri: str) -> Refusal:
 
 
 class Calls:
-    def __init__(self, store: Store, fleet: Fleet, relay: Relay) -> None:
-        self._store = store
+    def __init__(self, fleet: Fleet, relay: Relay) -> None:
         self._fleet = fleet
         self._relay = relay
 
@@ -35,10 +33,11 @@ class Calls:
         arguments = params.arguments or {}
         if tool.param_headers and exchange.dialect is Dialect.STATELESS and exchange.headers is not None:
             check_param_headers(exchange.headers, tool.param_headers, arguments)
-        body = {"name": tool.own_key, "arguments": self._accept(tool, arguments)}
-        # Answering a tool's question continues a call that has been counted.
-        if tool.calls_per_minute and params.request_state is None:
-            await self._count(exchange, tool, tool.calls_per_minute)
+            arguments = self._accept(tool, arguments)  # which may unpack an object that was sent as a string
+            check_param_headers(exchange.headers, tool.param_headers, arguments)
+        else:
+            arguments = self._accept(tool, arguments)
+        body = {"name": tool.own_key, "arguments": arguments}
         result = await self._relay.converse(exchange, tool, params, body, ToolResult)
         if result.result_type == "input_required":
             return result
@@ -101,10 +100,6 @@ class Calls:
             return item.arguments.accept(arguments)
         except SchemaMismatch as mismatch:
             raise Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {mismatch}") from None
-
-    async def _count(self, exchange: Exchange, tool: Item, limit: int) -> None:
-        if wait := await self._store.admit([(f"tool {tool.key} {exchange.caller.id}", limit)]):
-            raise Refusal(Fault.TOOL_LIMITED, f"{tool.key} allows {limit} calls a minute", retry_after=wait)
 
 
 def _claim(exchange: Exchange, item: Item | None, noun: str, name: str) -> Item:

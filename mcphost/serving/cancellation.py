@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
-from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.errors import cancelled
 from mcphost.serving.exchange import Exchange
 from mcphost.store import Notice, Store
 
@@ -24,7 +24,7 @@ class Cancellations:
         except asyncio.CancelledError:
             if exchange in calls or task.uncancel():
                 raise
-            raise Refusal(Fault.CANCELLED, "Request cancelled") from None
+            raise cancelled() from None
         finally:
             calls.pop(exchange, None)
             if not calls and self._running.get(session_id) is calls:

@@ -10,7 +10,7 @@ from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.items import Kind
 from mcphost.logs import Log
 from mcphost.protocol import params as shapes
-from mcphost.protocol.errors import Fault, Refusal, shorten
+from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten
 from mcphost.protocol.headers import check_request_headers
 from mcphost.protocol.revisions import (
     CAPABILITIES_KEY,
@@ -54,7 +54,7 @@ class Dispatcher:
     def configure(self, config: Config) -> None:
         self.sessions.config, self._relay.server = config.sessions, config.server
         self._streaming = config.server.streaming
-        calls = Calls(self._store, self._fleet, self._relay)
+        calls = Calls(self._fleet, self._relay)
         common: dict[str, _Method] = {
             "tools/call": (shapes.CallTool, calls.call_tool),
             "resources/read": (shapes.ReadResource, calls.read_resource),
@@ -83,7 +83,7 @@ class Dispatcher:
         try:
             result = await work
         except asyncio.CancelledError:
-            exchange.refusal = Refusal(Fault.CANCELLED, "Request cancelled")
+            exchange.refusal = cancelled()
             self.outcomes.record(exchange)
             raise
         except Exception as error:

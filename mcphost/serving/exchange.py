@@ -18,7 +18,7 @@ class Outlet(Protocol):
     """Carries messages to the client ahead of a reply."""
 
     def open(self) -> None:
-        """Begin a stream that may last. Raises Refusal if too many are open."""
+        """Begin a stream that may last. Raises Refusal if too many are open, or the client has gone."""
 
     def send(self, message: dict[str, Any], *, droppable: bool = False) -> None:
         """If the client is too far behind, a droppable message is dropped, and any other ends the stream."""
@@ -36,6 +36,7 @@ class Exchange:
     capabilities: dict[str, Any] = {}  # noqa: RUF012 (replaced, never changed)
     log_level: str | None = None
     item: Item | None = None
+    is_asking = False  # waiting for a session client's answer
     is_tool_error = False
     refusal: Refusal | None = None
     failure: PluginFailure | None = None

@@ -1,6 +1,7 @@
 """A call's trip to its plugin and back, with the rounds of questions that it may take."""
 
 import asyncio
+import time
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,14 +16,16 @@ from mcphost.protocol.channel import Call, CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.messages import notification
 from mcphost.protocol.params import LOG_LEVELS, Params, Resumable
+from mcphost.protocol.questions import missing_capabilities, translate_input_request
 from mcphost.protocol.results import Result
-from mcphost.protocol.revisions import STATELESS_REVISION, Dialect
-from mcphost.protocol.translate import missing_capabilities, translate_progress
+from mcphost.protocol.revisions import SERVER_INFO, SERVER_INFO_KEY, STATELESS_REVISION, Dialect
+from mcphost.protocol.translate import translate_progress
 from mcphost.serving.asking import Asker
 from mcphost.serving.exchange import Exchange
 from mcphost.store import Store
 
 MAX_ROUNDS = 100
+_WINDOW_SECONDS = 60
 
 R = TypeVar("R", bound=Result)
 
@@ -62,10 +65,14 @@ class Relay:
         resumption: dict[str, Any] = {}
         if is_stateless and params.input_responses:
             resumption["inputResponses"] = params.input_responses
+        asked_at = 0.0
         if params.request_state is not None:
-            key = await self._store.sealing_key()
-            if (state := unseal(key, params.request_state, _binding(exchange, item, body))) is not None:
+            opened = unseal(await self._store.sealing_key(), params.request_state, _binding(exchange, item, body))
+            asked_at, state = msgspec.json.decode(opened or "")
+            if state is not None:
                 resumption["requestState"] = state
+        if item.calls_per_minute:
+            await self._count(exchange, item, item.calls_per_minute, params.request_state, asked_at)
 
         for _ in range(MAX_ROUNDS):
             result = await self.send(exchange, item, params, body | resumption, shape)
@@ -73,9 +80,7 @@ class Relay:
                 return result
             _require_capabilities(exchange, result)
             if is_stateless:
-                key, seconds = await self._store.sealing_key(), self.server.input_seconds
-                sealed = seal(key, result.request_state, _binding(exchange, item, body), seconds)
-                return shape(result_type="input_required", input_requests=result.input_requests, request_state=sealed)
+                return await self._hand_back(result, _binding(exchange, item, body))
             resumption = {"requestState": result.request_state}
             if result.input_requests:
                 answers = await self.asker.ask(exchange, result.input_requests, self.server.input_seconds)
@@ -83,6 +88,26 @@ class Relay:
             else:
                 await asyncio.sleep(0.1)  # it only wants to be called again
         raise PluginFailure(f"it asked for input more than {MAX_ROUNDS} times")
+
+    async def _hand_back(self, result: R, binding: list[Any]) -> R:
+        """The questions and the sealed state, for a stateless client to come back with."""
+        state = msgspec.json.encode([time.time(), result.request_state]).decode()
+        asked = (result.input_requests or {}).items()
+        return type(result)(
+            result_type="input_required",
+            input_requests={key: translate_input_request(each, STATELESS_REVISION) for key, each in asked} or None,
+            request_state=seal(await self._store.sealing_key(), state, binding, self.server.input_seconds),
+            meta={SERVER_INFO_KEY: SERVER_INFO},
+        )
+
+    async def _count(self, exchange: Exchange, tool: Item, limit: int, sealed: str | None, asked_at: float) -> None:
+        """An answer continues a call that is still in the window. Sent a second time, it is a new call."""
+        window = f"tool {tool.key} {exchange.caller.id}"
+        is_recent = sealed is not None and time.time() - asked_at < _WINDOW_SECONDS
+        if is_recent and not await self._store.admit([(f"{window} {str(sealed)[:32]}", 1)]):
+            return
+        if wait := await self._store.admit([(window, limit)]):
+            raise Refusal(Fault.TOOL_LIMITED, f"{tool.key} allows {limit} calls a minute", retry_after=wait)
 
 
 def _binding(exchange: Exchange, item: Item, body: dict[str, Any]) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from mcphost.access.addresses import limit_group
 from mcphost.config.model import SessionsConfig
 from mcphost.protocol.errors import Fault, Refusal
-from mcphost.protocol.translate import usable_capabilities
+from mcphost.protocol.questions import usable_capabilities
 from mcphost.serving.exchange import Exchange
 from mcphost.store import Session, Store
 

@@ -61,23 +61,27 @@ class Subscriptions:
             raise unknown_resource(params.uri)
         if exchange.session and len(exchange.session.subscriptions - {params.uri}) >= shapes.MAX_SUBSCRIPTIONS:
             raise Refusal(Fault.INVALID_PARAMS, f"A session has at most {shapes.MAX_SUBSCRIPTIONS} subscriptions")
-        return await self._set(exchange, params.uri, subscribed=True)
+        await self._set(exchange, params.uri, subscribed=True)
+        return {}
 
     async def unsubscribe(self, exchange: Exchange, params: shapes.Subscribe) -> dict[str, Any]:
-        return await self._set(exchange, params.uri, subscribed=False)
+        held = exchange.session.subscriptions if exchange.session else ()
+        for spelling in {params.uri, *(uri for uri in held if canonical(uri) == canonical(params.uri))}:
+            await self._set(exchange, spelling, subscribed=False)
+        return {}
 
-    async def _set(self, exchange: Exchange, uri: str, *, subscribed: bool) -> dict[str, Any]:
+    async def _set(self, exchange: Exchange, uri: str, *, subscribed: bool) -> None:
         if exchange.session is None:
             raise Refusal(Fault.MISSING_SESSION, INVALID_SESSION)
         await self._store.set_subscription(exchange.session.id, uri, subscribed)
         await self._store.publish(
             {"kind": "subscription", "session": exchange.session.id, "uri": uri, "subscribed": subscribed}
         )
-        return {}
 
     def _claim(self, exchange: Exchange, uri: str) -> bool:
         if found := self._fleet.catalog.find_resource(uri):
             exchange.claim(found[0])
+            exchange.item = None  # waiting for a resource is not a call of it, in the log or the metrics
         return found is not None
 
     @contextlib.contextmanager

@@ -10,7 +10,7 @@ from tornado import httputil
 from tornado.http1connection import HTTP1Connection
 
 from mcphost.access.gate import END_SESSION, token_in
-from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.errors import Fault, Refusal, cancelled, too_large
 from mcphost.protocol.messages import Message, parse_message
 from mcphost.protocol.revisions import Dialect, choose_dialect
 from mcphost.serving.exchange import Exchange
@@ -81,7 +81,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._site.host.config.server.max_body_bytes):
-            raise Refusal(Fault.TOO_LARGE, f"Request too large: server.max_body_bytes is {limit}")
+            raise too_large(limit)
 
     def _refuse_unread(self, refusal: Refusal) -> None:
         """Answer now, but go on reading for a moment: closing on a client that is still sending loses the answer."""
@@ -175,12 +175,14 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     def _client_left(self) -> None:
         # In a session a lost connection is not a cancellation: the client says so itself.
-        if self._exchange.session is None or self._verb == "GET" or self._lasting_for:
+        if self._exchange.dialect is not Dialect.SESSION or self._verb == "GET" or self._exchange.is_asking:
             self._task.cancel()
 
     # Writing.
 
     def open(self) -> None:
+        if self._connection.stream.closed():
+            raise cancelled()
         if self._lasting_for is None:
             self._site.streams.reserve(principal_id := self._exchange.caller.id)
             self._lasting_for = principal_id

@@ -37,7 +37,7 @@ def media_type(content_type: str) -> str:
 def accepted_forms(accept: str) -> tuple[bool, bool, bool]:
     """Whether JSON is accepted, whether an event stream is, and whether the stream is asked for by name."""
     wanted = {}
-    for entry in (accept.strip() or "*/*").lower().replace(" ", "").split(","):
+    for entry in ("".join(accept.split()) or "*/*").lower().split(","):
         name, *parameters = entry.split(";")
         wanted[name] = not any(each.startswith("q=0") and not each[3:].strip(".0") for each in parameters)
     anything = wanted.get("*/*", False)

@@ -10,7 +10,8 @@ from typing import Any
 
 from mcphost.host import Host
 from mcphost.protocol.channel import LineChannel
-from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.errors import cancelled, too_large
+from mcphost.protocol.messages import Message, parse_message
 from mcphost.serving.exchange import Exchange
 from mcphost.transport.local import local_exchange
 
@@ -20,16 +21,18 @@ _MAX_UNSENT_BYTES = 2**20
 class StdioConnection(LineChannel):
     """Also the Outlet of each of its requests."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, stop: asyncio.Event) -> None:
         super().__init__(host.config.server.max_body_bytes)
-        self.input_ended = asyncio.Event()
         self.requests: dict[asyncio.Task[None], Exchange] = {}
         self._host = host
+        self._stop = stop
+        self._has_input = True
         self._session_id: str | None = None
         self._initializing: asyncio.Task[None] | None = None
 
     def open(self) -> None:
-        """The stream is always open."""
+        if not self._has_input:
+            raise cancelled()
 
     def send(self, message: Any, *, droppable: bool = False) -> None:
         if not (droppable and self.transport.get_write_buffer_size() > _MAX_UNSENT_BYTES):
@@ -37,22 +40,25 @@ class StdioConnection(LineChannel):
 
     def eof_received(self) -> bool:
         self.data_received(b"\n")
-        self.input_ended.set()
+        self._has_input = False
+        for task, exchange in self.requests.items():
+            if exchange.is_asking:  # no answer can come
+                task.cancel()
+        self._stop.set()
         return True  # replies may still be due
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.input_ended.set()
+        self._stop.set()
 
     def line_too_long(self, start: bytes) -> None:
-        refusal = Refusal(Fault.TOO_LARGE, f"Request too large: server.max_body_bytes is {self.max_line_bytes}")
-        self.send(self._host.dispatcher.refuse(local_exchange(b""), refusal)[1])
+        self.send(self._host.dispatcher.refuse(local_exchange(Message()), too_large(self.max_line_bytes))[1])
 
     def line_received(self, line: bytes) -> None:
         if line.isspace():
             return
-        exchange = local_exchange(line, in_session=True)
+        message = parse_message(line, self._host.config.server.validation)
+        exchange = local_exchange(message, in_session=True)
         exchange.outlet = self
-        message = exchange.message
         if message.method == "notifications/cancelled" and message.id is None:
             for task, running in self.requests.items():
                 if running.message.id is not None and running.message.id == message.params.get("requestId"):
@@ -77,10 +83,16 @@ class StdioConnection(LineChannel):
         if reply is not None:
             self.send(reply)
         if exchange.message.method == "initialize" and exchange.session and not exchange.refusal:
-            self._session_id = exchange.session.id
-            stream = local_exchange(b"", in_session=True)
+            earlier, self._session_id = self._session_id, exchange.session.id
+            if earlier:
+                await self._host.store.end_session(earlier)
+            stream = local_exchange(Message(), in_session=True)
             stream.session, stream.outlet = exchange.session, self
-            self._spawn(dispatcher.subscriptions.stream_session(stream), stream)
+            self._spawn(self._pass_notices(stream), stream)
+
+    async def _pass_notices(self, stream: Exchange) -> None:
+        if self._has_input and self._host.config.server.streaming:
+            await self._host.dispatcher.subscriptions.stream_session(stream)
 
 
 def _copy(source: int, target: int) -> None:
@@ -91,7 +103,10 @@ def _copy(source: int, target: int) -> None:
 
 
 async def serve_stdio(host: Host, stop: asyncio.Event) -> None:
-    """Until the input ends or `stop` is set. Threads do the copying: either stream may be a file or a terminal."""
+    """Until the input ends or `stop` is set; set once more, it ends the calls in flight too.
+
+    Threads do the copying: either stream may be a file or a terminal.
+    """
     ours, theirs = socket.socketpair()
 
     def copy_input() -> None:
@@ -101,12 +116,16 @@ async def serve_stdio(host: Host, stop: asyncio.Event) -> None:
     writer = threading.Thread(target=_copy, args=(theirs.fileno(), 1), daemon=True)
     writer.start()
     threading.Thread(target=copy_input, daemon=True).start()
-    connection = StdioConnection(host)
-    connection.input_ended = stop
+    connection = StdioConnection(host, stop)
     await asyncio.get_running_loop().connect_accepted_socket(lambda: connection, ours)
     await stop.wait()
-    host.begin_drain()
-    if connection.requests:
-        await asyncio.wait(connection.requests, timeout=host.config.server.drain_seconds)
+    stop.clear()
+    endings: list[asyncio.Future[Any]] = [
+        asyncio.gather(*connection.requests, return_exceptions=True),
+        asyncio.create_task(stop.wait()),
+    ]
+    await asyncio.wait(endings, timeout=host.begin_drain(), return_when=asyncio.FIRST_COMPLETED)
+    for ending in endings:
+        ending.cancel()
     connection.transport.close()
     await asyncio.to_thread(writer.join, host.config.server.drain_seconds)

@@ -39,7 +39,7 @@ class EventStream:
         self.end = end
         self.last_write = time.monotonic()
         self._connection = connection
-        self._unsent_bytes = 0
+        self._unsent_bytes = [0, 0]  # apart by `droppable`, so that a flood of logs cannot cost a question its place
         headers |= {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
         connection.stream.set_nodelay(True)
         write_head(connection, 200, headers, b"")
@@ -49,9 +49,9 @@ class EventStream:
         if socket.closed():
             return
         if not socket.writing():
-            self._unsent_bytes = 0
-        if self._unsent_bytes <= MAX_UNSENT_BYTES:
-            self._unsent_bytes += len(data)
+            self._unsent_bytes = [0, 0]
+        if self._unsent_bytes[droppable] <= MAX_UNSENT_BYTES:
+            self._unsent_bytes[droppable] += len(data)
             self.last_write = time.monotonic()
             self._connection.write(data)
         elif not droppable:
@@ -94,7 +94,7 @@ class OpenStreams:
 
     async def _tend(self, stream: EventStream) -> None:
         is_allowed = False
-        with contextlib.suppress(StoreError):
+        with contextlib.suppress(StoreError, Refusal):
             is_allowed = await stream.is_allowed()
         if stream not in self._streams:
             return
