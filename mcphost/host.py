@@ -99,6 +99,7 @@ class Host:
         before, after = _fixed_settings(self.config), _fixed_settings(config)
         if changed := [name for name in before if before[name] != after[name]]:
             raise ConfigError(f"changing {', '.join(changed)} needs a restart")
+        await self.fleet.check_files(config)
         if not self._is_private:
             await self.gate.authenticator.configure(config)
         self.config = config

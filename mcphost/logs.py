@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import secrets
+import select
 import threading
 import time
 from collections import deque
@@ -29,7 +30,10 @@ def write_to_stderr(data: bytes) -> None:
         data = "".join(_readable(render, msgspec.json.decode(line)) for line in data.splitlines()).encode()
     view = memoryview(data)
     while view:
-        view = view[os.write(2, view) :]
+        try:
+            view = view[os.write(2, view) :]
+        except BlockingIOError:  # whoever shares the descriptor may have made it non-blocking
+            select.select([], [2], [])
 
 
 def _readable(render: structlog.dev.ConsoleRenderer, record: dict[str, Any]) -> str:
@@ -87,7 +91,7 @@ class _Backlog:
                 reported += lost
                 lines.append(_render(None, "warning", {"event": "log_lines_dropped", "count": lost}))
             data = _OWN_SECRETS.sub(_HIDDEN, b"\n".join([*lines, b""]))
-            for secret in self.hidden:
+            for secret in sorted(self.hidden, key=len, reverse=True):  # one may contain another
                 data = data.replace(secret, _HIDDEN)
             with contextlib.suppress(OSError, ValueError):  # a full disk or a closed pipe: there is nowhere to say so
                 self._write(data)

@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import tempfile
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ from mcphost.cli.serve import address_overrides, host_option, port_option
 from mcphost.config import ConfigError, load_config
 from mcphost.config.fields import is_loopback
 from mcphost.host import Host
+from mcphost.hosting.environments import Environments
 from mcphost.logs import Log
 from mcphost.transport.service import Service
+from mcphost.transport.watching import reloading_on_changes
 
 
 @click.command()
@@ -43,8 +46,16 @@ async def dev(file: Path | None, config_file: Path | None, host: str | None, por
         }
         if file:
             overrides["plugins"] = {re.sub(r"[^A-Za-z0-9_.-]", "_", file.stem).lstrip("_.-"): {"path": file.absolute()}}
+        Environments(load_config(source).state_dir).share_with(Path(state))
         service = Service(Host(load_config(source, overrides), log), lambda: load_config(source, overrides))
-        await service.run(lambda: click.echo(_introduction(service, token)))
+
+        @contextlib.asynccontextmanager
+        async def developing() -> AsyncIterator[None]:
+            async with reloading_on_changes(service):
+                click.echo(_introduction(service, token))
+                yield
+
+        await service.run(developing)
 
 
 def _introduction(service: Service, token: str) -> str:

@@ -27,6 +27,7 @@ class Metrics:
 
     def __init__(self, fleet: Fleet) -> None:
         self.refusals: Counter[str] = Counter()
+        self.dropped_connections: Counter[str] = Counter()
         self._fleet = fleet
         self._items: dict[tuple[str, str, str], _ItemCounts] = {}
 
@@ -61,10 +62,13 @@ class Metrics:
         refusals = CounterMetricFamily("mcphost_refusals", "Requests refused, by reason", labels=["reason"])
         for reason, count in self.refusals.items():
             refusals.add_metric([reason], count)
+        dropped = CounterMetricFamily("mcphost_dropped_connections", "Closed by the host, by reason", labels=["reason"])
+        for reason, count in self.dropped_connections.items():
+            dropped.add_metric([reason], count)
         restarts = CounterMetricFamily("mcphost_plugin_restarts", "Processes replaced after a fault", labels=["plugin"])
         processes = GaugeMetricFamily("mcphost_plugin_processes", "Processes taking calls", labels=["plugin"])
         for name, supervisor in self._fleet.supervisors.items():
             restarts.add_metric([name], supervisor.restarts)
             processes.add_metric([name], len(supervisor.release.processes))
-        yield from (calls, latency, refusals, restarts, processes)
+        yield from (calls, latency, refusals, dropped, restarts, processes)
         yield from ProcessCollector(registry=None).collect()

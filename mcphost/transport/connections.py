@@ -2,6 +2,7 @@
 
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 
 from tornado.iostream import IOStream
 
@@ -9,24 +10,27 @@ MAX_HELD_BYTES = 128 * 2**20
 
 
 class Connections:
-    def __init__(self) -> None:
+    def __init__(self, on_drop: Callable[[str], None]) -> None:
+        """`on_drop` is told why a connection was turned away or closed."""
+        self._on_drop = on_drop
         self._open: set[IOStream] = set()
-        self._deadlines: OrderedDict[IOStream, float] = (
-            OrderedDict()
-        )  # those that the client must move on; oldest first
+        # Those whose client has the next move, the longest waited for first.
+        self._deadlines: OrderedDict[IOStream, float] = OrderedDict()
         self._held: dict[IOStream, int] = {}
         self._held_bytes = 0
 
     def __len__(self) -> int:
         return len(self._open)
 
-    def admit(self, stream: IOStream, most: int) -> bool:
+    def admit(self, stream: IOStream, most: int, seconds: float) -> bool:
         """At the cap, the connection that has kept the host waiting longest makes room."""
-        if len(self._open) >= most:
+        while len(self._open) >= most:
             if not self._deadlines:
+                self._on_drop("max_connections")
                 return False
-            self._drop(next(iter(self._deadlines)))
+            self._drop(next(iter(self._deadlines)), "max_connections")
         self._open.add(stream)
+        self.await_client(stream, seconds)
         return True
 
     def forget(self, stream: IOStream) -> None:
@@ -48,24 +52,26 @@ class Connections:
         self._held[stream] = self._held.get(stream, 0) + size
         self._held_bytes += size
         while self._held_bytes > MAX_HELD_BYTES and len(self._held) > 1:
-            self._drop(next(iter(self._held)))
+            self._drop(next(iter(self._held)), "memory")
 
     def drop_overdue(self) -> None:
         now = time.monotonic()
         for stream in [stream for stream, deadline in self._deadlines.items() if deadline <= now]:
-            self._drop(stream)
+            self._drop(stream, "slow" if stream in self._held else "idle")
 
-    def shorten_deadlines(self, seconds: float) -> None:
+    def shorten_deadlines(self, seconds_for: Callable[[IOStream], float]) -> None:
         """For connections with no request in progress."""
-        latest = time.monotonic() + seconds
+        now = time.monotonic()
         for stream, deadline in self._deadlines.items():
             if stream not in self._held:
-                self._deadlines[stream] = min(deadline, latest)
+                self._deadlines[stream] = min(deadline, now + seconds_for(stream))
 
     def drop_all(self) -> None:
         for stream in list(self._open):
-            self._drop(stream)
+            self._drop(stream, "shutdown")
 
-    def _drop(self, stream: IOStream) -> None:
+    def _drop(self, stream: IOStream, reason: str) -> None:
+        if stream in self._open:
+            self._on_drop(reason)
         self.forget(stream)
         stream.close()

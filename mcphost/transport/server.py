@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 import ssl
 from collections.abc import Awaitable
 from typing import Any
@@ -10,7 +11,7 @@ from tornado import httputil
 from tornado.http1connection import HTTP1Connection
 from tornado.httpserver import HTTPServer
 from tornado.ioloop import PeriodicCallback
-from tornado.iostream import IOStream
+from tornado.iostream import IOStream, UnsatisfiableReadError
 from tornado.web import Application
 
 from mcphost.transport.connections import Connections
@@ -19,16 +20,19 @@ from mcphost.transport.routes import NotFoundHandler, routes
 from mcphost.transport.site import Site
 
 _OTHER_BODY_BYTES = 64 * 2**10
-_LAST_REQUEST_SECONDS = 0.3  # at shutdown, for a request that is already on its way
+_HEADERS_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+# At shutdown, the time left for a request that may be on its way: on a new connection, and on one that is idle.
+_FIRST_REQUEST_SECONDS, _NEXT_REQUEST_SECONDS = 2, 0.3
 
 
 class Server(HTTPServer):
     def initialize(self, site: Site, tls: ssl.SSLContext | None = None) -> None:  # type: ignore[override]
         self.site = site
-        self.connections = Connections()
+        self.connections = Connections(self._count_drop)
         self.started = asyncio.Event()  # until then, all but health checks wait
         self.health_paths = {site.prefix + "/healthz", site.prefix + "/readyz"}
         self._is_draining = False
+        self.unused: set[IOStream] = set()  # those that have yet to send their first request
         self.application = Application(
             routes(site),
             default_handler_class=NotFoundHandler,
@@ -47,21 +51,33 @@ class Server(HTTPServer):
         self._all_closed = asyncio.Event()
 
     def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
-        if self.connections.admit(stream, self.site.host.config.server.max_connections):
+        limits = self.site.host.config.server
+        # A quarter of the descriptors is kept for plugins and the store.
+        most = min(limits.max_connections, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
+        if self.connections.admit(stream, most, limits.read_seconds):
+            self.unused.add(stream)
+            _explain_long_headers(stream)
             super().handle_stream(stream, address)
         else:
             stream.close()
 
     def start_request(self, server_conn: Any, request_conn: Any) -> httputil.HTTPMessageDelegate:
-        host, is_first = self.site.host, not hasattr(server_conn, "has_started")
-        server_conn.has_started = True
-        seconds = host.config.server.read_seconds if is_first else host.config.server.idle_seconds
-        self.connections.await_client(server_conn.stream, _LAST_REQUEST_SECONDS if self._is_draining else seconds)
+        limits, stream = self.site.host.config.server, server_conn.stream
+        seconds = limits.read_seconds if stream in self.unused else limits.idle_seconds
+        self.connections.await_client(stream, self._last_wait_for(stream) if self._is_draining else seconds)
         return _Request(self, server_conn, request_conn)
+
+    def _last_wait_for(self, stream: IOStream) -> float:
+        return _FIRST_REQUEST_SECONDS if stream in self.unused else _NEXT_REQUEST_SECONDS
+
+    def _count_drop(self, reason: str) -> None:
+        if self.started.is_set():
+            self.site.host.dispatcher.outcomes.metrics.dropped_connections[reason] += 1
 
     def on_close(self, server_conn: Any) -> None:
         super().on_close(server_conn)
         self.connections.forget(server_conn.stream)
+        self.unused.discard(server_conn.stream)
         if not self.connections:
             self._all_closed.set()
 
@@ -69,7 +85,8 @@ class Server(HTTPServer):
         """Accept no more, and give the requests in progress `seconds` to finish."""
         self.stop()
         self._is_draining = True
-        self.connections.shorten_deadlines(_LAST_REQUEST_SECONDS)
+        self.conn_params.no_keep_alive = True
+        self.connections.shorten_deadlines(self._last_wait_for)
         self._all_closed.clear()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -82,7 +99,20 @@ class Server(HTTPServer):
         self._sweeper.stop()
         self.connections.drop_all()
         if self.site.requests:
-            await asyncio.wait(self.site.requests, timeout=_LAST_REQUEST_SECONDS)
+            await asyncio.wait(self.site.requests, timeout=_NEXT_REQUEST_SECONDS)
+
+
+def _explain_long_headers(stream: IOStream) -> None:
+    """Tornado hangs up on them without a word, and has no hook but the closing itself."""
+
+    def close_fd() -> None:
+        del stream.close_fd  # back to the class's own
+        if isinstance(stream.error, UnsatisfiableReadError):
+            with contextlib.suppress(OSError):
+                stream.socket.send(_HEADERS_TOO_LARGE)
+        stream.close_fd()
+
+    stream.close_fd = close_fd  # type: ignore[method-assign]
 
 
 class _Request(httputil.HTTPMessageDelegate):
@@ -99,7 +129,10 @@ class _Request(httputil.HTTPMessageDelegate):
         server, path = self._server, start_line.path.partition("?")[0]
         if not (server.started.is_set() or path in server.health_paths):
             return self._once_started(start_line, headers)
-        server.connections.await_client(self._connection.stream, server.site.host.config.server.read_seconds)
+        stream = self._connection.stream
+        server.unused.discard(stream)
+        server.connections.await_client(stream, server.site.host.config.server.read_seconds)
+        server.connections.hold(stream, 0)  # a drain waits for its body
         if path in server.site.endpoint_paths:
             self._handler = EndpointRequest(server.site, self._connection, self._reply_is_unread)
         else:
@@ -121,7 +154,8 @@ class _Request(httputil.HTTPMessageDelegate):
         self._handler.finish()
 
     def on_connection_close(self) -> None:
-        self._handler.on_connection_close()
+        if hasattr(self, "_handler"):
+            self._handler.on_connection_close()
 
     def _reply_is_unread(self, size: int) -> None:
         stream, server = self._connection.stream, self._server

@@ -9,6 +9,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from mcphost.config import Config, ConfigError
@@ -26,6 +27,9 @@ from mcphost.transport.site import Site
 from mcphost.transport.status import plugin_states, resident_bytes
 from mcphost.version import VERSION
 
+_OPEN_MAX = 10_240  # macOS reports no limit on open files, but has this one
+_REQUESTS_SHARE = 0.9  # of server.drain_seconds; one stuck call must leave the other plugins time to clean up
+
 
 class Service:
     def __init__(self, host: Host, read_config: Callable[[], Config]) -> None:
@@ -39,7 +43,7 @@ class Service:
         self._one_reload = asyncio.Lock()
         self._reloads: set[asyncio.Task[Any]] = set()
 
-    async def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
+    async def run(self, while_ready: Callable[[], AbstractAsyncContextManager[Any]] = contextlib.nullcontext) -> None:
         """Serve until SIGTERM or SIGINT. Raises ConfigError or StoreError if the host cannot start."""
         self._take_over_process()
         async with contextlib.AsyncExitStack() as running:
@@ -53,8 +57,8 @@ class Service:
             running.push_async_callback(self._stop)
             if not starting.cancelled():
                 starting.result()
-                on_ready()
-                await stopping
+                async with while_ready():
+                    await stopping
 
     def _take_over_process(self) -> None:
         loop = asyncio.get_running_loop()
@@ -64,7 +68,8 @@ class Service:
         logging.getLogger().addHandler(LibraryLogHandler(self.host.log))
         with contextlib.suppress(ValueError, OSError):
             most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+            wanted = _OPEN_MAX if most_files == resource.RLIM_INFINITY else most_files
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most_files))
 
     async def _start(self) -> None:
         config = self.host.config
@@ -99,7 +104,7 @@ class Service:
             systemd.notify("STOPPING=1", "STATUS=Draining")
         for task in self._reloads:
             task.cancel()
-        await self._server.drain(host.begin_drain() if has_served else 0)
+        await self._server.drain(_REQUESTS_SHARE * host.begin_drain() if has_served else 0)
         await host.stop()
         if has_served:
             host.log.info("stopped", seconds=round(time.monotonic() - began, 3))
@@ -142,13 +147,19 @@ class Service:
         await self._server.started.wait()
         if self._stopping.is_set():
             raise ControlError("the service is stopping")
-        if request["command"] == "call":
-            return await call_as_operator(self.host, request["params"])
-        if request["command"] != "reload":
-            raise ControlError(f"the running service has no command {request['command']}; restart it")
-        if isinstance(outcome := await asyncio.shield(self.reload()), Exception):
-            raise outcome
-        return {"pid": os.getpid(), "failed": outcome}
+        match request["command"]:
+            case "call":
+                return await call_as_operator(self.host, request["params"])
+            case "offers":
+                return self.host.fleet.offers()
+            case "repin":
+                await self.host.fleet.read_pins()
+                return {}
+            case "reload":
+                if isinstance(outcome := await asyncio.shield(self.reload()), Exception):
+                    raise outcome
+                return {"pid": os.getpid(), "failed": outcome}
+        raise ControlError(f"the running service has no command {request['command']}; restart it")
 
     async def _status(self) -> dict[str, Any]:
         has_started = self._server.started.is_set()

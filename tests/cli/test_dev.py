@@ -1,0 +1,93 @@
+import contextlib
+import json
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.operating import until
+from tests.support.programs import require
+from tests.support.server import MCPHOST, Server
+
+
+def source(tool):
+    return f"from mcphost import Plugin\nplugin = Plugin()\n@plugin.tool\ndef {tool}() -> str:\n    return 'hi'\n"
+
+
+@contextlib.contextmanager
+def developing(server, *arguments):
+    server.start([*MCPHOST, "dev", *arguments], stdout=subprocess.PIPE)
+    try:
+        lines = []
+        while lines[-1:] != ["}\n"]:
+            lines.append(server.process.stdout.readline().decode())
+            assert lines[-1], server.log
+        pasted = json.loads("".join(lines[lines.index("{\n") :]))["mcpServers"]["mcphost"]
+        client = server.client(token=pasted["headers"]["Authorization"].split()[1])
+        yield SimpleNamespace(lines=lines, url=pasted["url"], client=client)
+    finally:
+        assert server.stop() == 0
+        server.process.stdout.close()
+
+
+def test_the_printed_curl_line_works_and_the_state_is_thrown_away(tmp_path):
+    require(shutil.which("curl"), "curl")
+    (file := tmp_path / "my tools.py").write_text(source("first"))
+    (temp := tmp_path / "temp").mkdir()
+    server = Server(tmp_path, config={"limits": {"tools_per_minute": 1}}, env={"TMPDIR": str(temp)})
+    with developing(server, file) as dev:
+        [curl] = [line for line in dev.lines if line.startswith("curl ")]
+        listed = json.loads(subprocess.run(curl, shell=True, capture_output=True, check=True).stdout)
+        assert [tool["name"] for tool in listed["result"]["tools"]] == ["first"]
+        assert dev.url == server.url
+        assert dev.url.startswith("http://127.0.0.1:")
+        assert [dev.client.text("first") for _ in range(3)] == ["hi"] * 3
+    assert not server.state.exists()
+    assert not list(temp.iterdir())
+
+
+def test_saving_the_file_or_the_configuration_reloads(tmp_path):
+    (file := tmp_path / "tools.py").write_text(source("first"))
+    (added := tmp_path / "elsewhere" / "added.py").parent.mkdir()
+    added.write_text(source("third"))
+    server = Server(tmp_path)
+    with developing(server, file) as dev:
+        file.write_text("def broken(")
+        server.wait_for_log("reloaded", failed=["tools"])
+        assert dev.client.tool_names() == ["first"]
+
+        (draft := tmp_path / "draft").write_text(source("second"))
+        draft.replace(file)  # as editors save
+        until(lambda: dev.client.tool_names() == ["second"])
+
+        server.configure({"added": added})
+        until(lambda: "third" in dev.client.tool_names())
+        until(lambda: added.write_text(source("fourth")) and "fourth" in dev.client.tool_names())
+
+
+def test_saving_a_plugin_that_is_installed_editable_reloads(tmp_path):
+    project = tmp_path / "my project"
+    (module := project / "src" / "edited" / "__init__.py").parent.mkdir(parents=True)
+    module.write_text(source("first"))
+    (metadata := tmp_path / "site" / "edited-1.0.dist-info").mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: edited\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text("[mcphost.plugins]\nedited = edited:plugin\n")
+    (metadata / "direct_url.json").write_text(json.dumps({"url": project.as_uri(), "dir_info": {"editable": True}}))
+    server = Server(tmp_path / "host", env={"PYTHONPATH": f"{metadata.parent}:{project / 'src'}"})
+    with developing(server) as dev:
+        assert dev.client.tool_names() == ["first"]
+        module.write_text(source("second"))
+        until(lambda: dev.client.tool_names() == ["second"])
+
+
+def test_the_file_keeps_what_the_configuration_says_of_its_plugin(tmp_path):
+    (file := tmp_path / "tools.py").write_text(source("first"))
+    with developing(Server(tmp_path, config={"plugins": {"tools": {"prefix": "my_"}}}), file) as dev:
+        assert dev.client.tool_names() == ["my_first"]
+
+
+@pytest.mark.parametrize("address", ["0.0.0.0", "::"])
+def test_other_addresses_than_loopback_are_refused(tmp_path, address):
+    done = Server(tmp_path).cli("dev", "--host", address, check=False)
+    assert (done.returncode, done.stderr) == (2, "Error: dev listens on loopback only; use serve for other addresses\n")
