@@ -26,11 +26,15 @@ class Proxies:
         """The nearest hop that is not a trusted proxy. Anything further left is the client's own claim."""
         if not self._networks or (address := _parse(peer)) is None:
             return peer
-        for hop in reversed(forwarded_for.rsplit(",", _MAX_HOPS)):
+        for hop in reversed(forwarded_for.rsplit(",", _MAX_HOPS)[-_MAX_HOPS:]):
             if not any(address in network for network in self._networks) or (earlier := _parse(hop)) is None:
                 break
             address = earlier
         return str(address)
+
+
+def is_on_loopback(address: str) -> bool:
+    return (parsed := _parse(address)) is not None and parsed.is_loopback
 
 
 def limit_group(address: str) -> str:

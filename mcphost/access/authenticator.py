@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import TYPE_CHECKING
 
 from mcphost.access.identity import Identity
 from mcphost.access.secrets import digest_of
@@ -10,6 +11,9 @@ from mcphost.config.secrets import SecretReference
 from mcphost.logs import Log
 from mcphost.protocol.principal import ALL_SCOPES, Principal
 from mcphost.store import Store, StoreError
+
+if TYPE_CHECKING:
+    from mcphost.access.issuers import Issuers
 
 POLL_SECONDS = 0.25
 MAX_CACHED = 100_000
@@ -42,6 +46,8 @@ class Authenticator:
         self._configured: dict[str, Identity] = {}
         self._accepts_access_tokens = False
         self._cache: dict[str, Identity] = {}
+        self._issuers: Issuers | None = None
+        self._verified: dict[str, Identity] = {}  # JWTs, which the store's revocations do not touch
 
     async def configure(self, config: Config) -> None:
         """Raises ConfigError, and then changes nothing."""
@@ -51,6 +57,13 @@ class Authenticator:
             raise ConfigError("auth.allow_unauthenticated cannot be combined with stored tokens or clients")
         self._configured, self._cache = tokens, {}
         self._accepts_access_tokens = config.oauth.enabled
+        if config.oauth.issuers and self._issuers is None:
+            from mcphost.access.issuers import Issuers
+
+            self._issuers = Issuers(self._log, self._verified.clear)
+        if self._issuers is not None:
+            self._issuers.configure(config.oauth.issuers)
+            self._verified.clear()
         self.admits_anyone = config.auth.allow_unauthenticated
         if self.admits_anyone:
             self._log.warning("unauthenticated", message="anyone on this machine can call every tool")
@@ -58,12 +71,25 @@ class Authenticator:
             self._log.warning("locked", message="no credential exists; make one with `mcphost tokens create NAME`")
 
     async def identify(self, token: str, resource: str) -> Identity | None:
-        """`resource` is the endpoint's URL. Raises StoreError."""
+        """Any token but a JWT that is yet to be verified. `resource` is the endpoint's URL. Raises StoreError."""
         digest = digest_of(token)
-        identity = self._cache.get(digest) or self._configured.get(digest) or await self._look_up(digest)
+        identity = self._cache.get(digest) or self._configured.get(digest) or self._verified.get(digest)
+        if identity is None and not _is_jwt(token):
+            identity = await self._look_up(digest)
         if identity is None or identity.expires <= time.time() or identity.audience not in (None, resource):
             return None
         return identity
+
+    async def verify_jwt(self, token: str, *, may_fetch: bool) -> Identity | None:
+        """The slow way, once for each JWT. With `may_fetch` it can wait for the issuer."""
+        if self._issuers is None or not _is_jwt(token):
+            return None
+        if may_fetch:
+            await self._issuers.find_key_for(token)
+        identity = self._issuers.verify(token)
+        if identity is None or identity.expires <= time.time():
+            return None
+        return _keep(self._verified, digest_of(token), identity)
 
     async def _look_up(self, digest: str) -> Identity | None:
         cache = self._cache  # if a revocation replaces it meanwhile, this answer is not kept
@@ -72,31 +98,51 @@ class Authenticator:
             found[0].kind == "token" or (found[0].kind == "access_token" and self._accepts_access_tokens)
         ):
             return None
-        if len(cache) >= MAX_CACHED:
-            cache.clear()
-        identity = cache[digest] = Identity.stored(*found)
-        return identity
+        return _keep(cache, digest, Identity.stored(*found))
 
     def forget(self) -> None:
         self._cache = {}
 
     async def follow_store(self) -> None:
-        """Runs until cancelled."""
+        """Follows the store's revocations and the issuers' keys, until cancelled."""
         seen = None
-        while True:
-            try:
-                mark: str | None = await self._store.revocation_mark()
-                if self.admits_anyone and await self._store.has_credentials():
-                    self.admits_anyone = False
-                    self._log.warning("authentication_on", message="a credential now exists, so one is required")
-                if not self.store_is_up:
-                    self._log.info("store_recovered")
-            except StoreError as error:
-                mark = None
-                if self.store_is_up:
-                    self._log.error("store_unavailable", cause=str(error))
-            self.store_is_up = mark is not None
-            if mark != seen:
-                seen = mark
-                self.forget()
-            await asyncio.sleep(POLL_SECONDS)
+        try:
+            while True:
+                if self._issuers is not None:
+                    self._issuers.refresh_keys()
+                mark = await self._poll()
+                if mark is None or mark != seen:  # without a mark, anything may have been revoked
+                    seen = mark
+                    self.forget()
+                await asyncio.sleep(POLL_SECONDS)
+        finally:
+            if self._issuers is not None:
+                self._issuers.configure([])
+
+    async def _poll(self) -> str | None:
+        """The store's revocation mark, or None if it does not answer."""
+        try:
+            mark: str | None = await self._store.revocation_mark()
+            if self.admits_anyone and await self._store.has_credentials():
+                self.admits_anyone = False
+                self._log.warning("authentication_on", message="a credential now exists, so one is required")
+            if not self.store_is_up:
+                self._log.info("store_recovered")
+        except StoreError as error:
+            mark = None
+            if self.store_is_up:
+                self._log.error("store_unavailable", cause=str(error))
+        self.store_is_up = mark is not None
+        return mark
+
+
+def _is_jwt(token: str) -> bool:
+    """No stored secret has a dot."""
+    return token.count(".") == 2
+
+
+def _keep(cache: dict[str, Identity], digest: str, identity: Identity) -> Identity:
+    if len(cache) >= MAX_CACHED:
+        cache.clear()
+    cache[digest] = identity
+    return identity

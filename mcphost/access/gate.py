@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from mcphost.access.addresses import Proxies, limit_group
+from mcphost.access.addresses import Proxies, is_on_loopback, limit_group
 from mcphost.access.authenticator import Authenticator
 from mcphost.access.identity import LOCAL_PRINCIPAL, Identity
 from mcphost.access.origins import OriginPolicy
@@ -44,11 +44,15 @@ class Gate:
         token = token_in(headers)
         identity = await self.authenticator.identify(token, resource) if token else None
         await self.count(identity, address, is_tool_call=method == "tools/call")
+        if identity is None and token:  # after the count, so that a flood gets no signatures checked
+            identity = await self.authenticator.verify_jwt(token, may_fetch=True)
         if identity is not None:
             return identity.principal
         if token is None and self.authenticator.admits_anyone:
-            if not _FORWARDING_HEADERS.isdisjoint(headers):
-                raise Refusal(Fault.FORBIDDEN, "Forbidden: auth.allow_unauthenticated does not serve through a proxy")
+            # An embedding application may listen more widely than server.host says.
+            if not (is_on_loopback(address) and _FORWARDING_HEADERS.isdisjoint(headers)):
+                message = "Forbidden: auth.allow_unauthenticated serves only this machine, and not through a proxy"
+                raise Refusal(Fault.FORBIDDEN, message)
             return LOCAL_PRINCIPAL
         if token is None and method in self._public:
             return None
@@ -75,9 +79,8 @@ class Gate:
 
     async def still_admits(self, headers: Mapping[str, str], resource: str) -> bool:
         """For an open stream, whose credential may have been revoked or have expired. Raises StoreError."""
-        token = token_in(headers)
-        return (
-            await self.authenticator.identify(token, resource) is not None
-            if token
-            else self.authenticator.admits_anyone
-        )
+        authenticator = self.authenticator
+        if not (token := token_in(headers)):
+            return authenticator.admits_anyone
+        identity = await authenticator.identify(token, resource)
+        return (identity or await authenticator.verify_jwt(token, may_fetch=False)) is not None

@@ -44,7 +44,7 @@ class OriginPolicy:
 
     def own_origin_at(self, host: str, local_address: str) -> str:
         """For a Host header that `own_origin` does not know: bound to all addresses, the one reached also counts."""
-        if _name_in(host.lower()) != local_address:
+        if not local_address or _name_in(host.lower()) != local_address:
             raise Refusal(Fault.FORBIDDEN, "Forbidden: this Host is not in server.allowed_hosts or server.public_url")
         return self._origin_for(host)
 

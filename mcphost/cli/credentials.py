@@ -76,8 +76,11 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
     @json_option
     @asynchronous
     async def create(name: str, scopes: list[str], config_file: Path | None, as_json: bool, **terms: Any) -> None:
-        async with await open_store(read_config(config_file), serving=False) as store:
+        config = read_config(config_file)
+        async with await open_store(config, serving=False) as store:
             credential, secret = await create_credential(store, kind, name, scopes, **terms)
+        if kind == "client" and not config.oauth.enabled:
+            click.echo("This client can get no token until oauth.enabled is true.", err=True)
         if as_json:
             print_json(_describe(credential) | {_NAMES[kind][1]: secret})
         else:

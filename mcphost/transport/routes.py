@@ -1,71 +1,15 @@
-"""The host's other paths: health checks and metrics."""
+"""The host's other paths: health checks, metrics and OAuth."""
 
 import re
-from typing import Any
 
 from tornado.routing import Rule, URLSpec
-from tornado.web import RequestHandler
 
-from mcphost.access.gate import token_in
 from mcphost.protocol.errors import Fault, Refusal, unauthorized
-from mcphost.protocol.messages import Message
-from mcphost.protocol.revisions import Dialect
-from mcphost.serving.exchange import Exchange
-from mcphost.store import StoreError
-from mcphost.transport.responses import refusal_headers
-from mcphost.transport.site import Site, lower_case
+from mcphost.transport.handlers import GuardedHandler, JsonHandler
+from mcphost.transport.oauth import oauth_handlers
+from mcphost.transport.site import Site
 
 METRICS_SCOPE = "metrics"
-
-
-class JsonHandler(RequestHandler):
-    """Answers every error in JSON, and logs no URL: one may hold a secret."""
-
-    def initialize(self, site: Site) -> None:
-        self.site = site
-
-    def set_default_headers(self) -> None:
-        self.clear_header("Server")
-
-    def check_xsrf_cookie(self) -> None:
-        """No cookie is a credential here, whatever an embedding application uses."""
-
-    def compute_etag(self) -> None:
-        return None
-
-    def write_error(self, status_code: int, **kwargs: Any) -> None:
-        self.finish({"error": self._reason.lower().replace(" ", "_")})
-
-    def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
-        if isinstance(value, Exception) and not hasattr(value, "status_code"):
-            self.site.host.dispatcher.outcomes.refusal_for(Exchange(Message(), Dialect.PLAIN, ""), value)
-
-
-class GuardedHandler(JsonHandler):
-    """Behind the Host and Origin checks. A Refusal or StoreError raised in it is answered as at the endpoint."""
-
-    origin = ""
-
-    def prepare(self) -> None:
-        self.headers = lower_case(self.request.headers)
-        self.address = self.site.client_address(self.headers, self.request.connection)
-        self.origin = self.site.own_origin(self.headers, self.request.connection)
-
-    def write_error(self, status_code: int, **kwargs: Any) -> None:
-        error = kwargs["exc_info"][1] if "exc_info" in kwargs else None
-        if not isinstance(error, Refusal | StoreError):
-            super().write_error(status_code, **kwargs)
-            return
-        site, exchange = self.site, Exchange(Message(), Dialect.PLAIN, self.address)
-        status, reply = site.host.dispatcher.refuse(exchange, error)
-        assert exchange.refusal is not None
-        self.set_status(status)
-        had_token = token_in(self.headers) is not None
-        for header in refusal_headers(
-            exchange.refusal, site.host.config, site.metadata_url(self.origin), had_token
-        ).items():
-            self.set_header(*header)
-        self.finish(reply)
 
 
 class NotFoundHandler(JsonHandler):
@@ -103,4 +47,5 @@ class MetricsHandler(GuardedHandler):
 
 def routes(site: Site) -> list[Rule]:
     handlers = {"/healthz": HealthHandler, "/readyz": ReadinessHandler, "/metrics": MetricsHandler}
-    return [URLSpec(re.escape(site.prefix + path), handler, {"site": site}) for path, handler in handlers.items()]
+    paths = {site.prefix + path: handler for path, handler in handlers.items()} | oauth_handlers(site)
+    return [URLSpec(re.escape(path), handler, {"site": site}) for path, handler in paths.items()]
