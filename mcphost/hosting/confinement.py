@@ -1,37 +1,59 @@
 """What a plugin process is given: its folders, environment and sandbox."""
 
+import contextlib
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from mcphost.config import Config, ConfigError
+from mcphost.config import Config, ConfigError, PluginConfig
 from mcphost.config.secrets import SecretReference
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import PluginFailure
-from mcphost.protocol.channel import Launch, Sandbox
+from mcphost.protocol.channel import Launch, Sandbox, filterable_machine
 
 _HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
-# The Landlock version that brought each protection.
-_PROTECTIONS = {
-    "hiding the host's files and limiting writes": 1,
-    "refusing to truncate files": 3,
-    "closing TCP for network = false": 4,
-    "refusing signals to the host": 6,
-}
+# Read again and again by the C library and OpenSSL, and replaced by rename while the system runs.
+_SYSTEM_FILES = ("resolv.conf", "hosts", "nsswitch.conf", "passwd", "group", "ld.so.cache", "localtime")
+
+_DENIAL = re.compile("Permission denied|Operation not permitted|EACCES|EPERM|readonly database|unable to open")
+_NO_NETWORK = re.compile("name resolution|Name or service not known|EAI_AGAIN|connection attempts failed")
 
 
-def missing_protections() -> list[str]:
-    version = 0
+def _landlock_version() -> int:
     if sys.platform == "linux":
         import landlockpy
 
-        version = landlockpy.abi_version() if landlockpy.supported() else 0
-    return [protection for protection, since in _PROTECTIONS.items() if version < since]
+        with contextlib.suppress(OSError):  # a container's or a service's filter may refuse the call
+            return landlockpy.abi_version()
+    return 0
+
+
+def missing_protections() -> list[str]:
+    version = _landlock_version()
+    is_filtered = version >= 1 and filterable_machine() is not None
+    present = {
+        "hiding the host's files, environment and memory, and limiting writes": version >= 1,
+        "refusing to truncate files": version >= 3,
+        "closing TCP for network = false": is_filtered or version >= 4,
+        "closing UDP for network = false": is_filtered,
+        "refusing changes to the host's resource limits": is_filtered,
+        "refusing signals to the host": version >= 6,
+    }
+    return [protection for protection, is_present in present.items() if not is_present]
+
+
+def denial_hint(config: PluginConfig, text: str) -> dict[str, str]:
+    """A log field for text that looks like the sandbox's doing."""
+    if config.sandbox and (_DENIAL.search(text) or (not config.network and _NO_NETWORK.search(text))):
+        settings = "`write`" if config.network else "`network = false`, `write`"
+        return {"hint": f"if the sandbox denied this, see {settings} and `sandbox` in the plugin's configuration"}
+    return {}
 
 
 def base_environment(python: str) -> dict[str, str]:
@@ -61,17 +83,41 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
     )
 
 
-def _plan_sandbox(spec: PluginSpec, config: Config) -> Sandbox:
+def _plan_sandbox(spec: PluginSpec, config: Config) -> Sandbox | None:
     credentials = [Path(folder)] if (folder := os.environ.get("CREDENTIALS_DIRECTORY")) else []
-    hidden = [path.resolve() for path in (*config.private_paths, *credentials)]
+    private = [*config.private_paths, *credentials]
+    # Whoever can replace a link decides what the host reads through it.
+    guarded = {step.parent.resolve() / step.name for path in (*private, config.pin_file) for step in _steps_to(path)}
     writable = [path.resolve() for path in spec.config.write]
     for grant in writable:
-        for private in hidden:
-            if grant.is_relative_to(private) or private.is_relative_to(grant):
-                raise PluginFailure(f"write: {grant} would expose {private}, which belongs to the host")
+        for path in sorted(guarded):
+            if grant.is_relative_to(path) or path.is_relative_to(grant):
+                raise PluginFailure(f"write: {grant} would expose {path}, which belongs to the host")
         if not grant.exists():
             raise PluginFailure(f"write: {grant} does not exist")
-    return Sandbox(hidden=list(map(str, hidden)), writable=list(map(str, writable)), network=spec.config.network)
+    hidden = [str(path.resolve()) for path in private]
+    sandbox = Sandbox(hidden=hidden, writable=list(map(str, writable)), network=spec.config.network)
+    return sandbox if _landlock_version() else None
+
+
+def _steps_to(path: Path) -> list[Path]:
+    return [path.resolve(), *(step for step in (path, *path.parents) if step.is_symlink())]
+
+
+def fragile_system_files(launch: Launch) -> list[Path]:
+    """Those beside a hidden path or one of its ancestors. They are granted one by one, so a new copy is not."""
+    ancestors = {parent for path in (launch.sandbox.hidden if launch.sandbox else ()) for parent in Path(path).parents}
+    certificates = [Path(name)] if (name := launch.environment.get("SSL_CERT_FILE")) else []
+    files = [*(Path("/etc", name) for name in _SYSTEM_FILES), *certificates]
+    return [file for file in files if file.resolve().parent in ancestors]
+
+
+def inodes_of(files: Iterable[Path]) -> dict[Path, int]:
+    inodes = dict.fromkeys(files, 0)
+    for file in inodes:
+        with contextlib.suppress(OSError):
+            inodes[file] = file.stat().st_ino
+    return inodes
 
 
 def read_settings(spec: PluginSpec, hide: Callable[[str], None]) -> dict[str, Any]:

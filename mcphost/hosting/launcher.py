@@ -1,6 +1,7 @@
 """The host's side of the fork servers: one for each Python interpreter, kept only while plugins are starting."""
 
 import asyncio
+import contextlib
 import os
 import socket
 import subprocess
@@ -20,7 +21,8 @@ class Launcher:
     def _server_for(self, python: str) -> socket.socket:
         if python not in self._servers:
             ours, theirs = socket.socketpair()
-            with theirs:
+            with theirs, contextlib.ExitStack() as on_failure:
+                on_failure.enter_context(ours)
                 server = subprocess.Popen(
                     [python, "-P", "-m", "mcphost.sdk.forkserver", str(theirs.fileno())],
                     env=base_environment(python) | {"HOME": os.environ.get("HOME", "/")},
@@ -29,6 +31,7 @@ class Launcher:
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,  # Ctrl-C is for the host, which drains its plugins
                 )
+                on_failure.pop_all()
             threading.Thread(target=server.wait, name="reaper", daemon=True).start()
             self._servers[python] = ours
         return self._servers[python]
@@ -37,9 +40,9 @@ class Launcher:
         """Start a keeper on `ends`: its lifeline, channel and output."""
         try:
             socket.send_fds(self._server_for(python), [b"."], ends)
-        except OSError:
-            self.close()
-            raise
+        except ConnectionError:  # it has died since it was last used
+            self._servers.pop(python).close()
+            socket.send_fds(self._server_for(python), [b"."], ends)
         if self._idle_timer:
             self._idle_timer.cancel()
         self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close)

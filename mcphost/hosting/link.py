@@ -10,13 +10,13 @@ from typing import Any, Protocol
 import msgspec
 
 from mcphost.hosting.errors import NoAnswer, PluginFailure
-from mcphost.protocol.channel import REQUEST_KEY, CallMeta, LineChannel
+from mcphost.hosting.pacing import PacedChannel
+from mcphost.protocol.channel import REQUEST_KEY, CallMeta
 from mcphost.protocol.messages import is_too_deep, notification
 
 TICK_SECONDS = 0.1
-QUIET_SECONDS = 1  # of silence before a heartbeat
 CANCEL_SECONDS = 1  # for a handler to stop once its time is up
-NOTIFICATIONS_PER_TICK = 500
+ENDLESS_BYTES = 256 * 2**20  # past max_result_bytes, in one line
 
 # Hears the progress and log messages of one call.
 Observer = Callable[[str, dict[str, Any]], None]
@@ -24,6 +24,7 @@ Observer = Callable[[str, dict[str, Any]], None]
 
 class LinkOwner(Protocol):
     def kill(self, cause: str) -> None: ...
+    def disconnected(self) -> None: ...
     def troubled(self, cause: str) -> None: ...
     def notified(self, method: str, params: dict[str, Any]) -> None: ...
 
@@ -44,32 +45,30 @@ class PluginMessage(msgspec.Struct):
 
 class _Pending(msgspec.Struct):
     future: asyncio.Future[msgspec.Raw]
+    method: str
     timeout: float
     deadline: float
     observer: Observer | None
     is_overdue: bool = False
 
 
-class Link(LineChannel):
+class Link(PacedChannel):
     """Subclasses say how a kind of plugin is described, started and stopped."""
 
     answers_cancelled_calls = True
+    quiet_seconds: float = 1  # of silence before a heartbeat
     unresponsive_seconds: float = 5
 
     def __init__(self, owner: LinkOwner, max_result_bytes: int) -> None:
         super().__init__(max_result_bytes)
-        self._loop = asyncio.get_running_loop()
         self.closed = self._loop.create_future()
         self.pending: dict[int | str | None, _Pending] = {}
-        self.has_served = False
+        self.has_answered = False  # a request, since it started
         self.expects_heartbeats = False
         self._owner = owner
         self._decoder = msgspec.json.Decoder(PluginMessage)
         self._last_id = 0
-        self._notifications = 0
-        self._was_heard = False
-        self._quiet_since = time.monotonic()
-        self._heartbeat_sent: float | None = None
+        self._quiet_ticks = 0  # not the clock, which also runs while the host itself is held up
         self._failure: PluginFailure | None = None
 
     @abstractmethod
@@ -90,7 +89,7 @@ class Link(LineChannel):
         """The method and params of a request that a live plugin answers at once."""
 
     @abstractmethod
-    def exception_for(self, error: PluginError) -> Exception:
+    def exception_for(self, error: PluginError, method: str) -> Exception:
         """A Refusal if the caller may read `error`, else a PluginFailure."""
 
     def call(
@@ -109,7 +108,7 @@ class Link(LineChannel):
         self._last_id = identifier = self._last_id + 1
         self.send({"jsonrpc": "2.0", "id": identifier, "method": method, "params": params})
         future = self._loop.create_future()
-        self.pending[identifier] = _Pending(future, timeout, time.monotonic() + timeout, observer)
+        self.pending[identifier] = _Pending(future, method, timeout, time.monotonic() + timeout, observer)
         return future
 
     def abandon(self, future: asyncio.Future[msgspec.Raw]) -> None:
@@ -139,26 +138,27 @@ class Link(LineChannel):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set_result(None)
+        self._owner.disconnected()
 
     def line_received(self, line: bytes) -> None:
+        if self.transport.is_closing():
+            return
         try:
             message = self._decoder.decode(line)
         except (ValueError, RecursionError):
-            return self.garbage_received(line)
-        self._was_heard = True
-        if message.method is None and (pending := self.pending.pop(message.id, None)):
-            if pending.future.done():
-                return None
-            if message.error is not None:
-                return pending.future.set_exception(self.exception_for(message.error))
-            self.has_served = self.expects_heartbeats
-            return pending.future.set_result(message.result)
-        self._notifications += 1
-        if self._notifications == NOTIFICATIONS_PER_TICK:
-            self.transport.pause_reading()  # until the next tick, so that a chatty plugin cannot hog the host
-        if message.method is None:
-            return self.garbage_received(line) if message.id is None else None
-        return self.unprompted(message)
+            self.garbage_received(line)
+            return
+        self._quiet_ticks = 0
+        if message.method is not None:
+            self.unprompted(message)
+        elif message.id is None:
+            self.garbage_received(line)
+        elif (pending := self.pending.pop(message.id, None)) and not pending.future.done():
+            self.has_answered = self.expects_heartbeats
+            if message.error is None:
+                pending.future.set_result(message.result)
+            else:
+                pending.future.set_exception(self.exception_for(message.error, pending.method))
 
     def unprompted(self, message: PluginMessage) -> None:
         params = message.params if isinstance(message.params, dict) and not is_too_deep(message.params) else {}
@@ -184,18 +184,16 @@ class Link(LineChannel):
         if self.transport.is_closing():
             return
         self._loop.call_later(TICK_SECONDS, self._tick)
-        if self._notifications >= NOTIFICATIONS_PER_TICK:
-            self.transport.resume_reading()
-        self._notifications = 0
         now = time.monotonic()
         for pending in [pending for pending in self.pending.values() if pending.deadline <= now]:
             self._time_out(pending, now)
-        if self._was_heard or not self.expects_heartbeats:
-            self._was_heard, self._quiet_since, self._heartbeat_sent = False, now, None
-        elif self._heartbeat_sent is None and now - self._quiet_since > QUIET_SECONDS:
-            self._heartbeat_sent = now
+        if self._partial_bytes > self.max_line_bytes + ENDLESS_BYTES:
+            self._owner.kill("wrote an endless line to its channel")
+        self._quiet_ticks = self._quiet_ticks + 1 if self.expects_heartbeats else 0
+        overdue_ticks = self._quiet_ticks - round(self.quiet_seconds / TICK_SECONDS)
+        if overdue_ticks == 0:
             self.send({"jsonrpc": "2.0", "id": 0, **self.heartbeat()})
-        elif self._heartbeat_sent is not None and now - self._heartbeat_sent > self.unresponsive_seconds:
+        elif overdue_ticks * TICK_SECONDS > self.unresponsive_seconds:
             self._owner.troubled(f"blocked its event loop for {self.unresponsive_seconds:g} s")
 
     def _time_out(self, pending: _Pending, now: float) -> None:

@@ -4,19 +4,23 @@ import asyncio
 import contextlib
 import io
 import os
+import signal
 import socket
-import time
+from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
 
 from mcphost.hosting.command_link import CommandLink
+from mcphost.hosting.confinement import denial_hint
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.items import Manifest
 from mcphost.hosting.launcher import Launcher
 from mcphost.hosting.link import Link
 from mcphost.hosting.output import MAX_LINE_BYTES, PluginOutput
 from mcphost.hosting.sdk_link import SdkLink
+from mcphost.hosting.upstream import Upstream
 from mcphost.logs import Log
 from mcphost.protocol.channel import OPERATOR_LOG, Launch
 from mcphost.protocol.errors import shorten
@@ -26,6 +30,10 @@ _LAST_WORDS_SECONDS = 0.25
 
 
 class ProcessOwner(Protocol):
+    upstream: Upstream
+
+    def process_launched(self, process: "PluginProcess") -> None: ...
+
     def process_failed(self, process: "PluginProcess", cause: str | None) -> None:
         """It should get no more calls. With no `cause` it is exiting, and `ended` will give one."""
 
@@ -38,15 +46,23 @@ class PluginProcess:
     def __init__(self, spec: PluginSpec, owner: ProcessOwner, log: Log, max_result_bytes: int) -> None:
         self.spec = spec
         self.pid: int | None = None
-        self.launched = time.monotonic()
+        self.started = 0.0  # when it became ready for calls
+        self.last_call = 0
+        self.manifest: Manifest | None = None
         self.has_new_manifest = False
+        self.system_files: dict[Path, int] = {}  # as its sandbox found them
+        self.lifespan_ended = asyncio.get_running_loop().create_future()
+        self.lifespan_ended.set_result(None)  # none has begun
         self.link: Link = (
-            CommandLink(self, max_result_bytes, spec.config) if spec.config.command else SdkLink(self, max_result_bytes)
+            CommandLink(self, max_result_bytes, spec.config, owner.upstream)
+            if spec.config.command
+            else SdkLink(self, max_result_bytes)
         )
         self._owner = owner
         self._log = log
-        self._output = PluginOutput(spec.name, log, self.kill)
+        self._output = PluginOutput(spec, log, self.kill)
         self._killed_because: str | None = None
+        self._pausing: asyncio.Task[None] | None = None
 
     async def launch(self, launcher: Launcher, launch: Launch) -> None:
         loop = asyncio.get_running_loop()
@@ -59,10 +75,13 @@ class PluginProcess:
             always.callback(os.close, writing)
             launcher.fork(self.spec.python, [*ends, writing])
             on_failure.pop_all()
-        # Shielded: if the launch is given up, the watch must still run, to close the lifeline.
         connected = loop.create_future()
         self.ended = loop.create_task(self._live(launch, lifeline, channel, output, connected))
-        await asyncio.shield(connected)
+        self.ended.add_done_callback(lambda _: self._note_lifespan_ended())
+        self._owner.process_launched(self)
+        await asyncio.wait([connected, self.ended], return_when=asyncio.FIRST_COMPLETED)
+        if not connected.done():
+            self.ended.result()
 
     async def _live(
         self,
@@ -74,27 +93,25 @@ class PluginProcess:
     ) -> PluginFailure:
         loop = asyncio.get_running_loop()
         reader, writer = await asyncio.open_connection(sock=lifeline)
-        try:
+        with contextlib.ExitStack() as closing:
+            closing.callback(writer.close)
             writer.write(msgspec.json.encode(launch) + b"\n")
-            await loop.connect_read_pipe(lambda: self._output, output)
-            await loop.connect_accepted_socket(lambda: self.link, channel)
+            closing.callback((await loop.connect_read_pipe(lambda: self._output, output))[0].close)
+            closing.callback((await loop.connect_accepted_socket(lambda: self.link, channel))[0].abort)
             connected.set_result(None)
             if self._killed_because:
                 self.link.transport.abort()
             report = loop.create_task(self._read_report(reader))
             await asyncio.wait([report, self.link.closed], return_when=asyncio.FIRST_COMPLETED)
-            self._owner.process_failed(self, None)
+            self.disconnected()
             if not self._killed_because:
-                await asyncio.wait([report, self.link.closed, self._output.closed], timeout=_LAST_WORDS_SECONDS)
-            if not writer.is_closing():
+                await asyncio.wait([report], timeout=_LAST_WORDS_SECONDS)
+            with contextlib.suppress(OSError, RuntimeError):  # the keeper may have gone
                 writer.write_eof()
             await asyncio.wait([report], timeout=STOP_SECONDS)
+            await asyncio.wait([self.link.closed, self._output.closed], timeout=_LAST_WORDS_SECONDS)
             cause = self._killed_because or (report.result() if report.done() else "closed its channel")
-        finally:
-            writer.close()
-        self.link.transport.abort()
-        self._output.transport.close()
-        failure = PluginFailure(f"the process {cause}", "\n".join(self._output.last_lines))
+        failure = PluginFailure(f"the process {cause}", self._output.last_words)
         self.link.fail_all(failure)
         return failure
 
@@ -103,30 +120,59 @@ class PluginProcess:
             self.pid = int(await reader.readline())
             if cause := (await reader.readline()).decode().strip():
                 return "closed its channel" if cause == "was stopped" else cause
-        return "lost its keeper" if self.pid else f"could not be started with {self.spec.python}"
+        if not self.pid:
+            return f"could not be started with {self.spec.python}"
+        with contextlib.suppress(OSError):
+            os.killpg(self.pid, signal.SIGKILL)
+        return "lost its keeper"
 
     def kill(self, cause: str) -> None:
         self._killed_because = self._killed_because or cause
         if hasattr(self.link, "transport"):
             self.link.transport.abort()
+        self.disconnected()
 
-    async def retire(self, *, is_responsive: bool = True) -> PluginFailure:
-        """Let its calls finish and its lifespan clean up, then end it."""
-        self.link.expects_heartbeats = False
+    async def start(self, timeout: float) -> None:
+        if not self.ended.done():
+            self.lifespan_ended = asyncio.get_running_loop().create_future()
+        self._pausing = None
+        await self.link.start(timeout)
+
+    def pause(self, *, is_responsive: bool = True) -> asyncio.Task[None]:
+        """Let its calls finish and its lifespan clean up. If that goes well, it can start again."""
+        if self._pausing is None:
+            self.link.expects_heartbeats = False
+            self._pausing = asyncio.create_task(self._wind_down(STOP_SECONDS if is_responsive else 1))
+        return self._pausing
+
+    async def _wind_down(self, seconds: float) -> None:
+        await self.link.drain()
+        if self.link.transport.is_closing():
+            return
         try:
-            await self.link.drain()
-            if not self.link.closed.done():
-                try:
-                    await self.link.stop(STOP_SECONDS if is_responsive else _LAST_WORDS_SECONDS)
-                except PluginFailure as failure:
-                    self._output.record(
-                        "warning", "plugin_cleanup_failed", cause=failure.cause, traceback=failure.traceback
-                    )
-                self.kill("was stopped")
-        except asyncio.CancelledError:
-            self.kill("was stopped before its calls finished")
-            raise
-        return await asyncio.shield(self.ended)
+            await self.link.stop(seconds)
+        except PluginFailure as failure:
+            self._log.warning(
+                "plugin_cleanup_failed", plugin=self.spec.name, cause=failure.cause, traceback=failure.traceback
+            )
+        else:
+            if not (self.link.pending or self.link.transport.is_closing()):  # a thread may have outlived its call
+                self._note_lifespan_ended()
+                return
+        self.kill("was stopped")
+
+    def _note_lifespan_ended(self) -> None:
+        if not self.lifespan_ended.done():
+            self.lifespan_ended.set_result(None)
+
+    async def retire(self, *, is_responsive: bool = True) -> None:
+        try:
+            await self.pause(is_responsive=is_responsive)
+        finally:
+            self.kill("was stopped")
+
+    def disconnected(self) -> None:
+        self._owner.process_failed(self, None)
 
     def troubled(self, cause: str) -> None:
         self._owner.process_failed(self, f"the process {cause}")
@@ -136,12 +182,15 @@ class PluginProcess:
             self._owner.process_notified(self, method, params)
             return
         fields = params.get("fields") or None
-        if len(msgspec.json.encode(fields)) > 8 * MAX_LINE_BYTES:
-            fields = "too large to log"
+        if (size := len(msgspec.json.encode(fields))) > 8 * MAX_LINE_BYTES:
+            fields, size = "too large to log", 0
+        message = shorten(str(params.get("message", params.get("data"))), MAX_LINE_BYTES)
         self._output.record(
             str(params.get("level")).replace("notice", "info"),
             "plugin_log",
-            message=shorten(str(params.get("message", params.get("data"))), MAX_LINE_BYTES),
+            size + len(message),
+            message=message,
             request_id=shorten(str(params.get("request") or "")) or None,
             fields=fields,
+            **denial_hint(self.spec.config, message),
         )

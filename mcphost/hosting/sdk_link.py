@@ -30,7 +30,7 @@ class SdkLink(Link):
     def heartbeat(self) -> dict[str, Any]:
         return {"method": channel.HEARTBEAT, "params": {}}
 
-    def exception_for(self, error: PluginError) -> Exception:
+    def exception_for(self, error: PluginError, method: str) -> Exception:
         data = error.data if isinstance(error.data, dict) else {}
         match data.get(channel.FAULT_KEY):
             case Fault.DECLINED.label:

@@ -4,6 +4,8 @@ What MCP has no word for travels under the prefix `mcphost/`, which never passes
 """
 
 import asyncio
+import os
+import sys
 from typing import Any, cast
 
 import msgspec
@@ -64,6 +66,12 @@ class Sandbox(Struct, kw_only=True):
     hidden: list[str]
     writable: list[str]
     network: bool
+
+
+def filterable_machine() -> str | None:
+    """This machine's name, if the sandbox knows its system call numbers."""
+    machine = os.uname().machine
+    return machine if machine in ("x86_64", "aarch64") and sys.maxsize > 2**32 else None
 
 
 class LineChannel(asyncio.Protocol):

@@ -6,6 +6,7 @@ lifeline closes, because the host wants that or has died, it kills the plugin an
 
 import contextlib
 import faulthandler
+import fcntl
 import os
 import select
 import shutil
@@ -13,16 +14,19 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 import traceback
+from pathlib import Path
 from typing import NoReturn
 
 import msgspec
-import psutil
 
 from mcphost.protocol.channel import Launch
 from mcphost.sdk import kernel, runner, sandbox
+from mcphost.sdk.family import Family
 
 MEMORY_CHECK_SECONDS = 0.1
+UNCLAIMED_SECONDS = 60  # a younger temp folder may be one that its keeper is about to lock
 
 
 def keep(lifeline_fd: int, channel_fd: int, output_fd: int) -> None:
@@ -35,30 +39,56 @@ def keep(lifeline_fd: int, channel_fd: int, output_fd: int) -> None:
     lifeline = socket.socket(fileno=lifeline_fd)
     lifeline.setblocking(True)
     with lifeline.makefile("rb") as reader:
-        launch = msgspec.json.decode(reader.readline(), type=Launch)
-    temp_dir = tempfile.mkdtemp(prefix="", dir=launch.temp_root)
-    if (pid := os.fork()) == 0:
-        lifeline.close()
-        _become_plugin(launch, channel_fd, temp_dir)
-    os.close(channel_fd)
-    try:
-        lifeline.sendall(b"%d\n" % pid)
-        cause = _watch(pid, lifeline, launch.memory_mb)
-    except OSError:
-        cause = "was stopped"
-    _kill_descendants(pid)
-    shutil.rmtree(temp_dir, ignore_errors=True)
+        if not (request := reader.readline()):
+            return
+    launch = msgspec.json.decode(request, type=Launch)
+    with tempfile.TemporaryDirectory(prefix="", dir=launch.temp_root, ignore_cleanup_errors=True) as folder:
+        claim = _claim(Path(folder))
+        if (pid := os.fork()) == 0:
+            lifeline.close()
+            os.close(claim)
+            _become_plugin(launch, channel_fd, Path(folder, "t"))  # short, since a socket's path has 108 bytes
+        try:
+            os.close(channel_fd)
+            lifeline.sendall(b"%d\n" % pid)
+            _remove_abandoned(Path(launch.temp_root))
+            cause = _watch(pid, lifeline, launch.memory_mb)
+        except OSError:
+            cause = "was stopped"
+        finally:
+            Family().kill(pid)
     with contextlib.suppress(OSError):
         lifeline.sendall(f"{cause}\n".encode())
 
 
-def _become_plugin(launch: Launch, channel_fd: int, temp_dir: str) -> NoReturn:
+def _claim(folder: Path) -> int:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _remove_abandoned(temp_root: Path) -> None:
+    """Those whose keepers were killed, as by a power cut."""
+    for folder in temp_root.iterdir():
+        with contextlib.suppress(OSError):
+            if time.time() - folder.stat().st_mtime > UNCLAIMED_SECONDS:
+                os.close(_claim(folder))
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _become_plugin(launch: Launch, channel_fd: int, temp_dir: Path) -> NoReturn:
     status = 1
     try:
         os.setpgid(0, 0)
         kernel.die_with_parent()
+        kernel.die_first_when_memory_runs_out()
+        temp_dir.mkdir()
         os.environ.clear()
-        os.environ.update(launch.environment, TMPDIR=temp_dir)
+        os.environ.update(launch.environment, TMPDIR=str(temp_dir))
         tempfile.tempdir = None
         os.chdir(launch.working_dir)
         if launch.sandbox:
@@ -96,37 +126,16 @@ def _watch(pid: int, lifeline: socket.socket, memory_mb: int | None) -> str:
     # A service manager that signals the whole service must not cut the host's drain short.
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
+    family = Family()
     while True:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == pid:
                 code = os.waitstatus_to_exitcode(ended[1])
                 return f"exited with status {code}" if code >= 0 else f"was killed: {signal.strsignal(-code)}"
-        ready = select.select([lifeline, woken], [], [], MEMORY_CHECK_SECONDS if memory_mb else None)[0]
-        if lifeline in ready:
+        ready = select.select([lifeline.fileno(), woken], [], [], MEMORY_CHECK_SECONDS if memory_mb else None)[0]
+        if lifeline.fileno() in ready:
             return "was stopped"
         if woken in ready:
             os.read(woken, 4096)
-        if memory_mb and _exceeds(memory_mb * 2**20):
+        if memory_mb and family.exceeds(memory_mb * 2**20):
             return f"passed memory_mb ({memory_mb})"
-
-
-def _exceeds(limit: int) -> bool:
-    family = psutil.Process().children(recursive=True)
-    with contextlib.suppress(psutil.Error):
-        if sum(member.memory_info().rss for member in family) <= limit:
-            return False
-        # Forked workers share most of their pages; the exact figure is too slow to take on every look.
-        exact = [member.memory_full_info() for member in family]
-        return sum(getattr(info, "pss", info.uss) + getattr(info, "swap", 0) for info in exact) > limit
-    return False
-
-
-def _kill_descendants(pid: int) -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(pid, signal.SIGKILL)
-    while family := psutil.Process().children(recursive=True):
-        for member in family:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
-        with contextlib.suppress(ChildProcessError):
-            os.wait()

@@ -1,16 +1,25 @@
 """Linux process controls that the standard library lacks. Elsewhere they do nothing."""
 
+import contextlib
 import ctypes
 import signal
 import sys
+from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
 _PR_SET_CHILD_SUBREAPER = 36
+_CAPABILITY_VERSION = 0x20080522
+_CAP_DAC_OVERRIDE, _CAP_NET_BIND_SERVICE = 1, 10
 
 
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux" and ctypes.CDLL(None, use_errno=True).prctl(option, ctypes.c_ulong(value), 0, 0, 0):
-        raise OSError(ctypes.get_errno(), f"prctl({option}) failed")
+def _call(function: str, *arguments: object) -> None:
+    if sys.platform == "linux" and getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+        raise OSError(ctypes.get_errno(), f"{function} failed")
+
+
+def _prctl(option: int, *values: int) -> None:
+    _call("prctl", option, *map(ctypes.c_ulong, (*values, 0, 0, 0)[:4]))
 
 
 def adopt_orphans() -> None:
@@ -20,3 +29,26 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def die_first_when_memory_runs_out() -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("500")
+
+
+def drop_capabilities() -> None:
+    """With root's, a process reads any other's environment despite Landlock. These two stay subject to its rules."""
+    kept = 1 << _CAP_DAC_OVERRIDE | 1 << _CAP_NET_BIND_SERVICE
+    header, held = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    _call("capget", header, held)
+    if any(held):  # a hardened service has none, and may be forbidden the call
+        _call("capset", header, (ctypes.c_uint32 * 6)(*(each & kept for each in held[:3])))
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+def install_filter(instructions: list[bytes]) -> None:
+    program = _Program(len(instructions), b"".join(instructions))
+    _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program))

@@ -1,0 +1,44 @@
+"""Keeping what one plugin sends from taking up the host."""
+
+import asyncio
+import time
+
+from mcphost.protocol.channel import LineChannel
+
+SHARE_OF_HOST = 0.2  # of its time, for reading one stream
+BURST_SECONDS = 0.05
+
+
+class Allowance:
+    """A token bucket that can be overdrawn."""
+
+    def __init__(self, per_second: float, burst: float) -> None:
+        self._per_second = per_second
+        self._seconds_saved = burst / per_second
+        self._paid_until = float("-inf")
+
+    def spend(self, amount: float) -> float:
+        """Returns the seconds until the debt is paid, which are negative if there is none."""
+        now = time.monotonic()
+        self._paid_until = max(self._paid_until, now - self._seconds_saved) + amount / self._per_second
+        return self._paid_until - now
+
+
+class PacedChannel(LineChannel):
+    """Stops reading for a while when reading has cost more than its share. The writer waits, and loses nothing."""
+
+    def __init__(self, max_line_bytes: int) -> None:
+        super().__init__(max_line_bytes)
+        self._loop = asyncio.get_running_loop()
+        self._time = Allowance(SHARE_OF_HOST, BURST_SECONDS)
+
+    def data_received(self, data: bytes) -> None:
+        began = time.thread_time()
+        super().data_received(data)
+        if (pause := self._time.spend(time.thread_time() - began)) > 0 and not self.transport.is_closing():
+            self.transport.pause_reading()
+            self._loop.call_later(pause, self._resume)
+
+    def _resume(self) -> None:
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
