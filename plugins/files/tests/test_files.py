@@ -218,6 +218,11 @@ def test_limits_cut_a_search_short_and_say_so(start_plugin, base):
     assert late["truncated"] and "time limit" in late["notes"][0]
 
 
+def test_a_root_inside_another_is_searched_once(start_plugin, base):
+    files = start_plugin("files", {"roots": [str(base / "root"), str(base / "root/src")]})
+    assert found(files, pattern="import os") == [("src/a.py", 1)]
+
+
 def test_a_missing_root_stops_the_plugin(start_plugin, tmp_path):
     with pytest.raises(PluginFailed, match="roots"):
         start_plugin("files", {"roots": [str(tmp_path / "absent")]})

@@ -39,7 +39,7 @@ def resolve_roots(setup: Setup) -> Iterator[Roots]:
 
 
 def _starts(roots: Roots, path: str | None) -> list[Path]:
-    return roots.folders if path is None else [roots.locate(path)]
+    return roots.outermost if path is None else [roots.locate(path)]
 
 
 @tool

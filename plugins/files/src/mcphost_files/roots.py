@@ -48,6 +48,7 @@ def open_child(folder: int, name: str) -> Iterator[int]:
 class Roots:
     def __init__(self, folders: Sequence[Path]) -> None:
         self.folders = list(dict.fromkeys(folder.resolve() for folder in folders))
+        self.outermost = [folder for folder in self.folders if set(folder.parents).isdisjoint(self.folders)]
         self._spellings = [*self.folders, *(Path(os.path.normpath(folder.absolute())) for folder in folders)]
 
     def locate(self, path: str) -> Path:
