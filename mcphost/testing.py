@@ -123,6 +123,10 @@ class PluginClient:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the plugin, and delete its data."""
         self._cleanup.close()
 
     def call(
