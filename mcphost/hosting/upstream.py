@@ -16,7 +16,7 @@ class Subscriber(Protocol):
 
 class Upstream:
     def __init__(self) -> None:
-        self.skips_probe = False
+        self.unprobed_command: list[str] | None = None  # one that gave no answer when asked for its era
         self._watched: dict[str, None] = {}  # least recently asked for first
         self._links: set[Subscriber] = set()
 

@@ -1,0 +1,111 @@
+"""A stdio MCP server with no SDK. Its arguments name its era ("stateless", else session) and its quirks."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+QUIRKS = set(sys.argv[1:])
+PRIVATE = {"mcphost/scopes": ["other"], "mcphost/timeout": 0.001, "acme/kept": 1}
+CAPABILITIES = {"tools": {"listChanged": True}, "resources": {"subscribe": True}, "prompts": {}, "logging": {}}
+NAMES = ["heard", "fail", "refuse", "raw", "tell", "ask", "hang", "exit"]
+heard = []
+
+
+class Error(Exception):
+    pass
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), end="\r\n" if "crlf" in QUIRKS else "\n", flush=True)
+
+
+def discover():
+    if "exits_on_discover" in QUIRKS:
+        sys.exit(1)
+    if "hangs_on_discover" in QUIRKS:
+        time.sleep(600)
+    if "stateless" in QUIRKS:
+        return {"supportedVersions": ["2026-07-28"], "capabilities": CAPABILITIES}
+    if "ignores_discover" not in QUIRKS:
+        raise Error(-32601, "Method not found")
+
+
+def list_tools(position):
+    if "endless" in QUIRKS:
+        return {"tools": [], "nextCursor": "1"}
+    if "bad_list" in QUIRKS:
+        return {"tools": "none"}
+    if "null_list" in QUIRKS:
+        return "none"
+    tool = {"name": NAMES[position], "inputSchema": {"type": "object"}, "_meta": PRIVATE}
+    return {"tools": [tool], "nextCursor": str(position + 1) if position + 1 < len(NAMES) else None}
+
+
+def call(identifier, params):
+    arguments, text = params["arguments"], "done"
+    match params["name"]:
+        case "heard":
+            text = json.dumps(heard)
+        case "fail":
+            return {"content": [{"type": "text", "text": "s3cret"}], "isError": True}
+        case "refuse":
+            raise Error(arguments["code"], "s3cret", {"mcphost/fault": "declined", **arguments})
+        case "raw":
+            line = arguments["line"].replace("ID", str(identifier)).replace("MUCH", "x" * 500_000)
+            return print(line, flush=True)
+        case "tell":
+            for message in arguments["messages"]:
+                send(**json.loads(json.dumps(message).replace('"ID"', str(identifier))))
+        case "ask" if "inputResponses" not in params:
+            question = {"method": "roots/list", "params": {"_meta": PRIVATE}}
+            return {"resultType": "input_required", "inputRequests": {"q": question}, "requestState": "mine"}
+        case "hang":
+            return None
+        case "exit":
+            os._exit(1)
+    return {"content": [{"type": "text", "text": text, "_meta": PRIVATE}], "_meta": PRIVATE}
+
+
+def answer(identifier, method, params):
+    match method:
+        case "server/discover":
+            return discover()
+        case "initialize" if "stateless" not in QUIRKS:
+            return {
+                "protocolVersion": "1999-01-01" if "ancient" in QUIRKS else "2024-11-05",
+                "capabilities": CAPABILITIES,
+            }
+        case "tools/list":
+            return list_tools(int(params.get("cursor", 0)))
+        case "resources/list":
+            return {"resources": [{"name": "gone", "uri": "odd://gone"}]}
+        case "resources/templates/list" if "templates" in QUIRKS:
+            return {"resourceTemplates": [{"name": "any", "uriTemplate": "odd://{name}"}]}
+        case "resources/read":
+            raise Error(-32602 if "stateless" in QUIRKS else -32002, "s3cret")
+        case "prompts/list":
+            return {"prompts": [{"name": "odd", "arguments": [{"name": "a", "_meta": PRIVATE}]}]}
+        case "tools/call":
+            return call(identifier, params)
+        case "subscriptions/listen":
+            return None
+    raise Error(-32601, "Method not found")
+
+
+if "slow" in QUIRKS:  # until the host has given up waiting for its probe, and has sent initialize as well
+    lines = [sys.stdin.readline(), sys.stdin.readline()]
+else:
+    lines = []
+if "prints" in QUIRKS:
+    print("Starting up...\n\n42\n[1]\n{}", flush=True)
+while line := lines.pop(0) if lines else sys.stdin.readline():
+    heard.append(request := json.loads(line))
+    if "id" in request and "method" in request:
+        try:
+            if (result := answer(request["id"], request["method"], request.get("params", {}))) is not None:
+                send(id=request["id"], result=result)
+        except Error as error:
+            send(id=request["id"], error=dict(zip(["code", "message", "data"], error.args, strict=False)))
+Path.home().joinpath("clean-exit").touch()
