@@ -3,25 +3,36 @@
 from collections.abc import Iterable, Mapping, Set
 
 from mcphost.hosting.items import Item, Kind
+from mcphost.hosting.pins import Change
 from mcphost.protocol import uris
 
 
 class Catalog:
     """Never changed once built: a change to any plugin builds a new one."""
 
-    def __init__(self, items: Iterable[Item] = (), holders: Mapping[str, str] = {}, down: Set[str] = frozenset()):
-        """`holders` gives each name's recorded plugin. A plugin that is `down` keeps its names meanwhile."""
+    def __init__(
+        self,
+        items: Iterable[Item] = (),
+        holders: Mapping[str, str] = {},
+        down: Set[str] = frozenset(),
+        unpinned: Mapping[str, list[Change]] = {},
+    ) -> None:
+        """`holders` gives each name's recorded plugin. It keeps the name while it is `down` or the item `unpinned`."""
         self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in Kind}
         self.tools = self.items[Kind.TOOL]
-        self.held_back: dict[str, list[str]] = {}
-        self.holders = {label: plugin for label, plugin in holders.items() if plugin in down}
+        self.unpinned = unpinned
+        self.held_back = {plugin: [each.note(plugin) for each in changes] for plugin, changes in unpinned.items()}
+        withheld = {(plugin, each.item) for plugin in unpinned for each in unpinned[plugin] if each.kind != "removed"}
+        absent = {label: plugin for label, plugin in holders.items() if plugin in down or (plugin, label) in withheld}
+        self.holders = dict(absent)
         claims: dict[str, list[Item]] = {}
         for item in items:
-            claims.setdefault(item.label, []).append(item)
+            if (item.plugin, item.label) not in withheld:
+                claims.setdefault(item.label, []).append(item)
         for label, claimants in claims.items():
             plugins = [item.plugin for item in claimants]
             holder = holders.get(label)
-            if holder not in plugins and holder not in down:
+            if holder not in plugins and label not in absent:
                 holder = plugins[0] if len(plugins) == 1 else None
             for item in claimants:
                 if item.plugin == holder:
@@ -29,8 +40,7 @@ class Catalog:
                     self.holders[label] = holder
                 else:
                     rival = holder or " and ".join(plugin for plugin in plugins if plugin != item.plugin)
-                    note = f"{label} is held back: {rival} claims it too; set prefix or exclude for one of them"
-                    self.held_back.setdefault(item.plugin, []).append(note)
+                    self.held_back.setdefault(item.plugin, []).append(_conflict_note(item, rival))
         # The template with the longest fixed start is the most particular.
         self._templates = sorted(self.items[Kind.TEMPLATE].values(), key=lambda item: -item.key.find("{"))
 
@@ -55,3 +65,9 @@ class Catalog:
                 if old is not new and not (old and new and (old.listing, old.scopes) == (new.listing, new.scopes)):
                     changes.setdefault(kind.group, set()).update(item.scopes for item in (old, new) if item)
         return {group: sorted(scopes) for group, scopes in changes.items()}
+
+
+def _conflict_note(item: Item, rival: str) -> str:
+    is_uri = item.kind.group == "resources"
+    remedy = "exclude for one of them (prefix does not change a URI)" if is_uri else "prefix or exclude for one of them"
+    return f"{item.label} is held back: it is also claimed by {rival}; set {remedy}"

@@ -1,12 +1,18 @@
 """Which plugins there are, read from package metadata and the configuration. Nothing is imported."""
 
 import importlib.metadata
+import os
 import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from packaging.utils import canonicalize_name
 
 from mcphost.config import Config, PluginConfig
 from mcphost.config.model import PLUGIN_NAME
+from mcphost.hosting.environments import Environments, Installation
+from mcphost.hosting.sdk_supply import python_of, supply_sdk
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
 
 
@@ -18,29 +24,54 @@ class PluginSpec:
     version: str | None = None
     python: str = sys.executable
     problem: str | None = None  # why it cannot be started at all
+    environment: str | None = None  # the folder of its own, if it is not installed beside the host
 
 
-def discover(config: Config) -> list[PluginSpec]:
-    """By name. `path` and `command` take the place of a package of the same name."""
-    importlib.invalidate_caches()
-    providers: dict[str, list[importlib.metadata.Distribution]] = {}
-    for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
-        assert entry_point.dist is not None
-        providers.setdefault(entry_point.name, []).append(entry_point.dist)
-    default = PluginConfig.model_construct()
+def config_of(name: str, config: Config) -> PluginConfig:
+    return config.plugins.get(name) or PluginConfig.model_construct()
+
+
+def discover(config: Config, installed: Iterable[Installation] = ()) -> list[PluginSpec]:
+    """By name. `path` and `command` take the place of a package; an environment, of its package beside the host."""
+    providers: dict[str, dict[str, PluginSpec]] = {}
+    for spec in (*_beside_the_host(config), *_in_environments(config, installed)):
+        providers.setdefault(spec.name, {})[canonicalize_name(str(spec.distribution))] = spec
     names = sorted(providers.keys() | config.plugins.keys())
-    return [_specify(name, config.plugins.get(name, default), providers.get(name, [])) for name in names]
+    return [_choose(name, config_of(name, config), list(providers.get(name, {}).values())) for name in names]
 
 
-def _specify(name: str, config: PluginConfig, providers: list[importlib.metadata.Distribution]) -> PluginSpec:
+def _beside_the_host(config: Config) -> Iterator[PluginSpec]:
+    importlib.invalidate_caches()
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        assert entry.dist is not None
+        yield PluginSpec(entry.name, config_of(entry.name, config), entry.dist.name, entry.dist.version)
+
+
+def _in_environments(config: Config, installed: Iterable[Installation]) -> Iterator[PluginSpec]:
+    for each in installed:
+        folder = Environments(config.state_dir).root / each.folder
+        try:
+            trouble = supply_sdk(folder)
+        except OSError as error:
+            trouble = f"its environment cannot be prepared: {error.strerror}"
+        python = str(python_of(folder))
+        for name in each.plugins:
+            problem = trouble and f"{trouble}; run `mcphost plugins upgrade {name}`"
+            yield PluginSpec(
+                name, config_of(name, config), each.distribution, each.version, python, problem, each.folder
+            )
+
+
+def _choose(name: str, config: PluginConfig, providers: list[PluginSpec]) -> PluginSpec:
     if config.path or config.command:
-        is_missing = config.path and not config.path.is_file()
+        is_missing = config.path and not os.path.isfile(config.path)  # noqa: PTH113 (it never raises)
         return PluginSpec(name, config, problem=f"{config.path} is not a file" if is_missing else None)
     if not providers:
         return PluginSpec(name, config, problem="no installed package provides it, and it has no path or command")
-    problem = None
     if len(providers) > 1:
-        problem = f"it is provided by {' and '.join(sorted(each.name for each in providers))}; uninstall one"
-    elif not re.fullmatch(PLUGIN_NAME, name):
+        rivals = " and ".join(sorted(str(each.distribution) for each in providers))
+        return PluginSpec(name, config, problem=f"it is provided by {rivals}; uninstall one")
+    if not re.fullmatch(PLUGIN_NAME, name):
         problem = "its entry point's name must be 1 to 64 letters, digits, dots, dashes or underscores"
-    return PluginSpec(name, config, providers[0].name, providers[0].version, problem=problem)
+        return replace(providers[0], problem=problem)
+    return providers[0]

@@ -1,0 +1,78 @@
+"""`mcphost plugins install`, `upgrade` and `uninstall`."""
+
+from pathlib import Path
+
+import click
+
+from mcphost.cli.common import asynchronous, config_option, read_config
+from mcphost.cli.plugins.printing import print_notes, say, show_progress
+from mcphost.cli.plugins.running import interruptible, reload_if_running
+from mcphost.config import Config
+from mcphost.hosting.checking import Finding
+from mcphost.hosting.discovery import config_of
+from mcphost.hosting.environments import Installation
+from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.installer import Installer
+from mcphost.hosting.sources import to_remember
+
+
+def installer_for(config: Config) -> Installer:
+    return Installer(config, show_progress, lambda: reload_if_running(config))
+
+
+@click.command()
+@click.argument("spec")
+@config_option
+@asynchronous
+async def install(spec: str, config_file: Path | None) -> None:
+    """Install SPEC (a folder, wheel, git URL or requirement) in an environment of its own."""
+    config = read_config(config_file)
+    with interruptible():
+        _report("Installed", config, *await installer_for(config).install(to_remember(spec)))
+
+
+@click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@config_option
+@asynchronous
+async def upgrade(names: tuple[str, ...], config_file: Path | None) -> None:
+    """Install the named plugins, or all, anew from where they came from."""
+    config = read_config(config_file)
+    installer, failures = installer_for(config), []
+    if not (installations := installer.installations(names)):
+        say("Nothing has been installed with `mcphost plugins install`.")
+    with interruptible():
+        for each in installations:
+            try:
+                _report("Upgraded to", config, *await installer.install(each.source, upgrades=each.distribution))
+            except PluginFailure as failure:
+                failures.append(failure.cause)
+    if failures:
+        raise PluginFailure("; ".join(failures))
+
+
+@click.command()
+@click.argument("name")
+@config_option
+@asynchronous
+async def uninstall(name: str, config_file: Path | None) -> None:
+    """Remove a plugin's package and environment. Its data stays."""
+    config = read_config(config_file)
+    installer = installer_for(config)
+    [found] = installer.installations([name])
+    with interruptible():
+        await installer.uninstall(found.distribution)
+    say(f"Uninstalled {_described(found)}. Data stays in {config.state_dir / 'data'}.")
+
+
+def _described(installation: Installation) -> str:
+    return f"{installation.distribution} {installation.version} ({', '.join(installation.plugins)})"
+
+
+def _report(verb: str, config: Config, installation: Installation, findings: list[Finding]) -> None:
+    say(f"{verb} {_described(installation)}.")
+    for finding in findings:
+        print_notes(finding)
+        table = config_of(name := finding.report.name, config)
+        if not table.enabled or table.path or table.command:
+            say(f"{name}: it is not served, since [plugins.{name}] disables or replaces it")

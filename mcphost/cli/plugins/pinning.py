@@ -1,0 +1,47 @@
+"""`mcphost plugins pin`."""
+
+from pathlib import Path
+
+import click
+
+from mcphost.cli.common import asynchronous, config_option, json_option, locate_config, read_config
+from mcphost.cli.output import print_json
+from mcphost.cli.plugins.printing import print_diffs, say
+from mcphost.cli.plugins.running import reload_if_running, repin_if_running, running_offers
+from mcphost.config import load_config
+from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.pinning import pin_writer, propose_pins
+
+
+@click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@config_option
+@json_option
+@asynchronous
+async def pin(names: tuple[str, ...], config_file: Path | None, as_json: bool) -> None:
+    """Record what the named plugins, or all, tell agents. Later changes are held back until they are pinned."""
+    with pin_writer(load_config(locate_config(config_file)).pin_file) as write:
+        config = read_config(config_file)
+        proposal = await propose_pins(config, names, await running_offers(config))
+        if proposal.accepted:
+            write(proposal.pins)
+    if as_json:
+        pinned = [{"name": name, "changes": changes or []} for name, changes in proposal.accepted.items()]
+        print_json({"file": str(config.pin_file), "pinned": pinned, "failed": proposal.failed})
+    else:
+        for name, changes in proposal.accepted.items():
+            print_diffs(changes or [])
+            state = "" if changes is None else f", changed: {len(changes)}"
+            say(f"Pinned {name} in {config.pin_file} (items: {len(proposal.pins[name].items)}{state}).")
+        if not (proposal.accepted or proposal.failed):
+            say("There is no plugin to pin.")
+    causes = [f"{name} was not pinned: {cause}" for name, cause in proposal.failed.items()]
+    if proposal.needs_reload:
+        refused = (await reload_if_running(config) or {}).items()
+        causes += [
+            f"the running service refused {name}: {cause}" for name, cause in refused if name in proposal.accepted
+        ]
+    else:
+        await repin_if_running(config)
+    if causes:
+        raise PluginFailure("; ".join(causes))

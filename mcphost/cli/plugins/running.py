@@ -1,0 +1,47 @@
+"""What the plugins commands ask of a running service. Each works without one."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from mcphost.cli.service import reload_service
+from mcphost.config import Config
+from mcphost.hosting.pins import Offer
+from mcphost.transport.control import NoService, ask_service
+
+
+async def running_offers(config: Config) -> dict[str, Offer]:
+    with contextlib.suppress(NoService):
+        [offers] = await ask_service(config.state_dir, "offers", every_host=False)
+        return msgspec.convert(offers, dict[str, Offer])
+    return {}
+
+
+async def reload_if_running(config: Config) -> dict[str, str] | None:
+    """The cause for each plugin that failed."""
+    with contextlib.suppress(NoService):
+        return {failure["plugin"]: failure["cause"] for failure in await reload_service(config)}
+    return None
+
+
+async def repin_if_running(config: Config) -> None:
+    with contextlib.suppress(NoService):
+        await ask_service(config.state_dir, "repin")
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """A signal to stop lets the command undo its work, as Ctrl-C does."""
+    task = asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    try:
+        yield
+    except asyncio.CancelledError:
+        raise click.Abort from None

@@ -1,0 +1,40 @@
+"""Replacing a file in one step. As a program it writes the JSON on standard input, for a parent that gives up root."""
+
+import contextlib
+import json
+import os
+import stat
+import sys
+import tempfile
+from pathlib import Path
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """A file keeps its mode and owner. A new one is readable by all, and belongs to its folder's owner."""
+    path = path.resolve()
+    model = (path if path.exists() else path.parent).stat()
+    descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fchmod(descriptor, stat.S_IMODE(model.st_mode) if stat.S_ISREG(model.st_mode) else 0o644)
+            with contextlib.suppress(PermissionError):
+                os.fchown(descriptor, model.st_uid, model.st_gid)
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def main() -> None:
+    if data := sys.stdin.buffer.read():
+        json.loads(data)  # a parent that died midway has sent only a part
+        try:
+            replace_file(Path(sys.argv[1]), data)
+        except OSError as error:
+            sys.exit(error.strerror)
+
+
+if __name__ == "__main__":
+    main()
