@@ -110,7 +110,10 @@ class Authenticator:
             while True:
                 if self._issuers is not None:
                     self._issuers.refresh_keys()
+                # A store that stalls may be holding a revocation.
+                overdue = asyncio.get_running_loop().call_later(2 * POLL_SECONDS, self.forget)
                 mark = await self._poll()
+                overdue.cancel()
                 if mark is None or mark != seen:  # without a mark, anything may have been revoked
                     seen = mark
                     self.forget()

@@ -9,7 +9,7 @@ from mcphost.access.origins import OriginPolicy
 from mcphost.config import Config
 from mcphost.protocol.errors import Fault, Refusal, unauthorized
 from mcphost.protocol.principal import Principal
-from mcphost.store import Store
+from mcphost.store import Store, StoreError
 
 END_SESSION = "DELETE"  # stands for the HTTP request where a JSON-RPC method is asked for
 _OPENED_BY_INITIALIZE = frozenset({"notifications/initialized", "server/discover", END_SESSION})
@@ -41,6 +41,8 @@ class Gate:
         self, headers: Mapping[str, str], address: str, method: str | None, resource: str
     ) -> Principal | None:
         """The caller, or None for a public method called with no token. Raises Refusal or StoreError."""
+        if not self.authenticator.store_is_up:
+            raise StoreError("the store is unavailable")
         token = token_in(headers)
         identity = await self.authenticator.identify(token, resource) if token else None
         await self.count(identity, address, is_tool_call=method == "tools/call")
@@ -80,6 +82,8 @@ class Gate:
     async def still_admits(self, headers: Mapping[str, str], resource: str) -> bool:
         """For an open stream, whose credential may have been revoked or have expired. Raises StoreError."""
         authenticator = self.authenticator
+        if not authenticator.store_is_up:  # the stream would miss other hosts' notices
+            return False
         if not (token := token_in(headers)):
             return authenticator.admits_anyone
         identity = await authenticator.identify(token, resource)

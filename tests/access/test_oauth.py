@@ -194,7 +194,8 @@ def test_a_client_can_revoke_nothing_but_its_own_access_tokens(server, key):
 
 
 def test_revoking_a_client_ends_its_tokens(server, key):
-    assert status_with(server, token := key.access_token()) == 200
+    token = key.access_token()
+    assert status_with(server, token) == 200
     key.revoke()
     eventually(lambda: status_with(server, token) == 401)
 

@@ -1,0 +1,285 @@
+"""Every method, against every kind of caller, in every dialect. Only the owner reaches what is the owner's."""
+
+import asyncio
+import itertools
+import json
+import time
+
+import pytest
+
+from mcphost.config import config_from_mapping
+from mcphost.host import Host
+from tests.support.credentials import eventually, new_key, status_with
+from tests.support.issuer import Issuer
+from tests.support.server import DIALECTS, Server, events, reply_of
+
+VAULT = """
+from typing import Annotated
+
+def data(ctx):
+    return f"data of {ctx.principal.id}."
+
+def suggest(value: str, ctx: Context):
+    return [data(ctx)]
+
+@plugin.tool
+def vault_tool(ctx: Context):
+    return data(ctx)
+
+@plugin.tool
+def vault_ask(word: Annotated[str, Elicit("Which word?")], ctx: Context):
+    return f"{word}, {data(ctx)}"
+
+@plugin.tool
+def vault_touch(name: str, ctx: Context):
+    plugin.resource_updated(f"vault://items/{name}", principal_id=ctx.principal.id)
+
+@plugin.resource("vault://own")
+def own(ctx: Context):
+    return data(ctx)
+
+@plugin.resource("vault://items/{name}", complete={"name": suggest})
+def item(name: str, ctx: Context):
+    return data(ctx)
+
+@plugin.prompt(complete={"name": suggest})
+def vault_prompt(ctx: Context, name: str = ""):
+    return data(ctx)
+"""
+ARGUMENT = {"argument": {"name": "name", "value": ""}}
+WATCHED = ["vault://items/a", "vault://items/b"]
+# Method, parameters, and what it does: gives the caller's data, lists items, needs the scope, or none of those.
+REQUESTS = [
+    ("tools/call", {"name": "vault_tool"}, "data"),
+    ("resources/read", {"uri": "vault://own"}, "data"),
+    ("resources/read", {"uri": "vault://items/a"}, "data"),
+    ("prompts/get", {"name": "vault_prompt"}, "data"),
+    ("completion/complete", {"ref": {"type": "ref/prompt", "name": "vault_prompt"}, **ARGUMENT}, "data"),
+    ("completion/complete", {"ref": {"type": "ref/resource", "uri": "vault://items/{name}"}, **ARGUMENT}, "data"),
+    *((f"{group}/list", {}, "list") for group in ("tools", "resources", "resources/templates", "prompts")),
+    ("resources/subscribe", {"uri": WATCHED[0]}, "scoped"),
+    ("subscriptions/listen", {"notifications": {"resourceSubscriptions": WATCHED}}, "scoped"),
+    ("resources/unsubscribe", {"uri": WATCHED[0]}, "open"),
+    ("logging/setLevel", {"level": "info"}, "open"),
+    *((method, {}, "open") for method in ("initialize", "ping", "server/discover")),
+    ("notifications/initialized", {}, "notice"),
+    ("notifications/cancelled", {"requestId": 1}, "notice"),
+]
+STATELESS_ONLY = {"subscriptions/listen", "server/discover"}
+OLDER_ONLY = {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
+PUBLIC = ["initialize", "ping", "tools/list", "resources/list", "resources/templates/list", "prompts/list"]
+SOURCES = ["token", "client", "jwt"]
+REFUSED = ["wrong", "expired", "revoked", "another audience"]
+ADMITTED = ["under-scoped", "another tenant", "right"]
+ELICITATION = {"elicitation": {}}
+
+
+def stored_callers(server, kind):
+    """Each kind of caller: its token, and its principal if it has one."""
+
+    def caller(key, **form):
+        return (key.secret if kind == "token" else key.access_token(**form)), key.principal
+
+    expiring, revoked = new_key(server, kind, "vault", expires=time.time() + 5), new_key(server, kind, "vault")
+    found = {
+        "expired": caller(expiring),
+        "revoked": caller(revoked),
+        "right": caller(new_key(server, kind, "vault")),
+        "another tenant": caller(new_key(server, kind, "vault")),
+        "under-scoped": caller(new_key(server, kind, "vault:part", "vaul", "other")),
+    }
+    found["wrong"] = found["right"][0][:-1] + "!", None
+    assert status_with(server, found["revoked"][0]) == 200  # so that it is cached
+    revoked.revoke()
+    name = f"localhost:{server.port}"
+    if kind == "client":
+        found["another audience"] = caller(
+            new_key(server, kind), headers={"Host": name}, resource=f"http://{name}/_mcp"
+        )
+    else:  # a stored token has no audience, but a client's secret is meant for the token endpoint
+        found["another audience"] = new_key(server, "client").secret, None
+    return found
+
+
+def jwt_callers(server, issuer):
+    def caller(sub="alice", scope="vault", **changes):
+        return issuer.token(sub=sub, scope=scope, **changes), f"jwt:{issuer.url}#{sub}"
+
+    issuer.add_key("withdrawn")
+    issuer.add_key("unpublished", publish=False)
+    found = {
+        "right": caller(),
+        "another tenant": caller("bob"),
+        "under-scoped": caller("carol", "* vault:part"),
+        "wrong": caller(key="unpublished", header={"kid": "first"}),
+        "expired": caller(exp=time.time() - 1),
+        "revoked": caller(key="withdrawn"),
+        "another audience": caller(aud="https://elsewhere.example.test"),
+    }
+    assert status_with(server, found["revoked"][0]) == 200
+    del issuer.published["withdrawn"]
+    server.reload()
+    return found
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    with Issuer() as issuer:
+        config = {"oauth": {"enabled": True, "issuers": [issuer.entry()]}, "auth": {"public_methods": PUBLIC}}
+        with Server(tmp_path_factory.mktemp("server"), {"vault": VAULT}, config) as server:
+            callers = {kind: stored_callers(server, kind) for kind in ("token", "client")}
+            callers["jwt"] = jwt_callers(server, issuer)
+            ending = [each[kind][0] for each in callers.values() for kind in ("expired", "revoked")]
+            eventually(lambda: all(status_with(server, token) == 401 for token in ending))
+            yield server, callers
+
+
+def requests_in(dialect):
+    return [each for each in REQUESTS if each[0] not in (OLDER_ONLY if dialect == "stateless" else STATELESS_ONLY)]
+
+
+def send(client, method, params):
+    """The status, and the first message as text."""
+    with client.stream(method, params) as response:
+        is_stream = response.headers.get("content-type") == "text/event-stream"
+        return response.status_code, json.dumps(next(events(response))) if is_stream else response.read().decode()
+
+
+def presenting(client, token):
+    client.headers = {**client.headers, "Authorization": f"Bearer {token}"}
+    return client
+
+
+def test_the_matrix_has_every_method_that_is_served(tmp_path):
+    async def served():
+        async with Host(config_from_mapping({"server": {"state_dir": "state"}}, tmp_path), only=()) as host:
+            return {dialect.name.lower(): set(methods) for dialect, methods in host.dispatcher._methods.items()}
+
+    for dialect, methods in asyncio.run(served()).items():
+        assert {method for method, _, effect in requests_in(dialect) if effect != "notice"} == methods
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_no_token_reaches_nothing_unless_it_is_made_public(serve, world, dialect):
+    closed, (opened, callers) = serve({"vault": VAULT}), world
+    public = {*PUBLIC, "notifications/initialized", "server/discover"}
+    for server, owner, allowed in [(closed, None, ()), (opened, callers["token"]["right"][0], public)]:
+        client = server.client(dialect, owner) if owner else server.client(dialect)
+        del client.headers["Authorization"]
+        for method, params, _ in requests_in(dialect):
+            status, text = send(client, method, params)
+            assert status in ((200, 202) if method in allowed else (401,)), method
+            assert "data of" not in text
+        if dialect == "session":
+            assert server.http.get(server.url, headers=client.headers).status_code == 401
+            assert server.http.delete(server.url, headers=client.headers).status_code == (200 if allowed else 401)
+
+
+@pytest.mark.parametrize(("source", "kind", "dialect"), list(itertools.product(SOURCES, REFUSED, DIALECTS)))
+def test_a_bad_token_reaches_nothing_not_even_what_is_public(world, source, kind, dialect):
+    server, callers = world
+    client = presenting(server.client(dialect, callers[source]["right"][0]), callers[source][kind][0])
+    for method, params, _ in REQUESTS:
+        status, text = send(client, method, params)
+        assert (status, json.loads(text)["error"]["message"]) == (401, "Unauthorized"), method
+    if dialect == "session":
+        for verb in ("GET", "DELETE"):
+            assert server.http.request(verb, server.url, headers=client.headers).status_code == 401
+
+
+@pytest.mark.parametrize(("source", "kind", "dialect"), list(itertools.product(SOURCES, ADMITTED, DIALECTS)))
+def test_a_good_token_reaches_its_own_data_within_its_scopes(world, source, kind, dialect):
+    server, callers = world
+    (token, principal), has_scope = callers[source][kind], kind != "under-scoped"
+    client = server.client(dialect, token)
+    forged = {"id": callers[source]["right"][1], "name": "alice", "scopes": ["*"]}
+    meta = {"mcphost/principal": forged, "mcphost/call": {"principal": forged}}
+    for method, params, effect in requests_in(dialect):
+        status, text = send(client, method, params | {"_meta": meta})
+        if effect in ("data", "scoped") and not has_scope:
+            assert (status, "insufficient_scope" in text, "data of" in text) == (403, True, False), method
+        elif dialect == "plain" and method.endswith("subscribe"):
+            assert (status, "missing session" in text) == (400, True)
+        else:
+            assert (status, '"error"' in text) == (202 if effect == "notice" else 200, False), (method, text)
+            assert text.count("data of") == text.count(f"data of {principal}.") == (effect == "data"), (method, text)
+            if effect == "list":
+                assert ("vault" in text) == has_scope, method
+
+
+@pytest.mark.parametrize(("source", "other"), list(itertools.product(SOURCES, SOURCES)))
+def test_another_tenants_session_does_not_exist(world, source, other):
+    server, callers = world
+    owner = server.client("session", None)
+    assert presenting(owner, callers[source]["right"][0]).text("vault_tool")  # the first credential binds it
+    intruder = server.client("plain", callers[other]["another tenant"][0])
+    intruder.headers = owner.headers | intruder.headers
+    for method, params, _ in requests_in("session"):
+        if method != "initialize":
+            assert send(intruder, method, params)[0] == 404, method
+    for verb in ("GET", "DELETE"):
+        assert server.http.request(verb, server.url, headers=intruder.headers).status_code == 404
+    assert owner.text("vault_tool") == f"data of {callers[source]['right'][1]}."
+
+
+def test_a_session_goes_on_under_a_new_token_with_that_tokens_scopes(world):
+    key = new_key(world[0], "client", "vault", "other")
+    client = world[0].client("session", key.access_token())
+    assert presenting(client, key.access_token()).text("vault_tool") == f"data of {key.principal}."
+    refused = presenting(client, key.access_token(scope="other")).call("vault_tool")
+    assert 'error="insufficient_scope", scope="vault"' in refused.headers["www-authenticate"]
+
+
+@pytest.mark.parametrize(("source", "dialect"), list(itertools.product(SOURCES, ["session", "stateless"])))
+def test_a_stream_hears_nothing_of_another_tenant(world, source, dialect):
+    server, callers = world
+    owner, other = (server.client(dialect, callers[source][kind][0]) for kind in ("right", "another tenant"))
+    for uri in WATCHED if dialect == "session" else ():
+        other.result("resources/subscribe", {"uri": uri})
+    with other.listen(resourceSubscriptions=WATCHED) as stream:
+        owner.call("vault_touch", name="a").raise_for_status()
+        other.call("vault_touch", name="b").raise_for_status()
+        updates = (event for event in events(stream) if event["method"] == "notifications/resources/updated")
+        assert next(updates)["params"]["uri"] == WATCHED[1]
+
+
+def answer(word):
+    return {"action": "accept", "content": {"value": word}}
+
+
+@pytest.mark.parametrize(("source", "dialect"), list(itertools.product(SOURCES, DIALECTS)))
+def test_request_state_is_good_for_its_own_caller_and_request_only(world, source, dialect):
+    server, callers = world
+    (token, principal), others = callers[source]["right"], [each["another tenant"][0] for each in callers.values()]
+    owner = server.client("stateless", token, capabilities=ELICITATION)
+    state = owner.result("tools/call", {"name": "vault_ask"})["requestState"]
+    resumed = {"name": "vault_ask", "requestState": state, "inputResponses": {"word": answer("yes")}}
+    attempts = [(server.client(dialect, other, capabilities=ELICITATION), resumed) for other in others]
+    for client, params in [*attempts, (owner, resumed | {"name": "vault_tool"})]:
+        assert "requestState was not issued" in reply_of(client.post("tools/call", params))["error"]["message"]
+    assert owner.result("tools/call", resumed)["content"][0]["text"] == f"yes, data of {principal}."
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_another_tenant_can_neither_answer_nor_cancel_a_sessions_question(world, source):
+    server, callers = world
+    owner, other = (
+        server.client("session", callers[source][kind][0], capabilities=ELICITATION)
+        for kind in ("right", "another tenant")
+    )
+    borrowed = {"Mcp-Session-Id": owner.headers["Mcp-Session-Id"]}
+    with owner.stream("tools/call", {"name": "vault_ask"}, id="asking") as stream:
+        question = next(messages := events(stream))
+
+        def reply(headers, word):
+            body = {"jsonrpc": "2.0", "id": question["id"], "result": answer(word)}
+            return server.http.post(server.url, json=body, headers=headers).status_code
+
+        assert [reply(other.headers, "no"), reply(other.headers | borrowed, "no"), reply(borrowed, "no")] == [
+            202,
+            404,
+            401,
+        ]
+        assert other.post("notifications/cancelled", {"requestId": "asking"}).status_code == 202
+        assert reply(owner.headers, "yes") == 202
+        assert next(messages)["result"]["content"][0]["text"].startswith("yes,")
