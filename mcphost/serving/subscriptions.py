@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.items import Kind
 from mcphost.protocol import params as shapes
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.revisions import SUBSCRIPTION_KEY
@@ -61,6 +62,7 @@ class Subscriptions:
             raise unknown_resource(params.uri)
         if exchange.session and len(exchange.session.subscriptions - {params.uri}) >= shapes.MAX_SUBSCRIPTIONS:
             raise Refusal(Fault.INVALID_PARAMS, f"A session has at most {shapes.MAX_SUBSCRIPTIONS} subscriptions")
+        self._watch(params.uri)
         await self._set(exchange, params.uri, subscribed=True)
         return {}
 
@@ -84,9 +86,17 @@ class Subscriptions:
             exchange.item = None  # waiting for a resource is not a call of it, in the log or the metrics
         return found is not None
 
+    def _watch(self, uri: str) -> None:
+        """A command plugin's server sends only the updates that it is asked for."""
+        found = self._fleet.catalog.find_resource(uri)
+        if found and (supervisor := self._fleet.supervisors.get(found[0].plugin)):
+            supervisor.upstream.watch(found[0].own_key if found[0].kind is Kind.RESOURCE else uri)
+
     @contextlib.contextmanager
     def _listening(self, listener: Listener) -> Iterator[None]:
         listener.outlet.open()
+        for uri in listener.uris.values():
+            self._watch(uri)
         self.listeners.add(listener)
         try:
             yield
