@@ -148,6 +148,7 @@ def test_an_unsupported_version_is_told_the_supported_ones(server, dialect):
 
 MASKED = [(500, -32603), (200, -32603), (200, -32603)]
 INVALID_PARAMS = [(400, -32602), (200, -32602), (400, -32602)]
+DECLINED = [(400, -32602), (200, -32602), (200, -32602)]
 UNKNOWN_ITEM = [(404, -32002), (200, -32602), (200, -32602)]
 UNKNOWN_RESOURCE = [(404, -32001), (200, -32002), (200, -32602)]
 ROWS = {
@@ -163,12 +164,13 @@ ROWS = {
     "unknown cursor": (("tools/list", {"cursor": "nope"}), "cursor", INVALID_PARAMS),
     "forged state": (("tools/call", {"name": "echo", "requestState": "AAAA"}), "requestState", INVALID_PARAMS),
     "bad arguments": (tool_call("add", a="x", b=[]), "a: .*; b: ", [(400, -32602), IS_ERROR, IS_ERROR]),
-    "bad prompt arguments": (("prompts/get", {"name": "invite"}), "town", [(400, -32602), *[(200, -32602)] * 2]),
+    "bad prompt arguments": (("prompts/get", {"name": "invite"}), "town", DECLINED),
     "unknown resource": (("resources/read", {"uri": "note://nope"}), "note://nope", UNKNOWN_RESOURCE),
     "NotFound": (("resources/read", {"uri": "file://notes/missing"}), "file://notes/missing", UNKNOWN_RESOURCE),
     "unknown tool": (tool_call("nope"), "nope", UNKNOWN_ITEM),
     "unknown prompt": (("prompts/get", {"name": "nope"}), "nope", UNKNOWN_ITEM),
     "ToolError": (tool_call("refuse"), "^not today$", [IS_ERROR] * 3),
+    "ToolError, not in a tool": (("prompts/get", {"name": "refuse"}), "^not today$", DECLINED),
     "a resource raises": (("resources/read", {"uri": "broken://leak"}), "incident", MASKED),
     "a prompt raises": (("prompts/get", {"name": "leak"}), "incident", MASKED),
 }

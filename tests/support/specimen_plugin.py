@@ -100,6 +100,7 @@ def noisy() -> str:
 # Failures.
 
 
+@plugin.prompt
 @plugin.tool
 def refuse() -> str:
     raise ToolError("not today")
@@ -310,6 +311,7 @@ def shrink(kind: str, key: str) -> str:
 
 
 @plugin.tool
-def touch(uri: str) -> str:
-    plugin.resource_updated(uri)
+def touch(uri: str, times: int = 1) -> str:
+    for _ in range(times):
+        plugin.resource_updated(uri)
     return "touched"
