@@ -15,7 +15,7 @@ test: .venv/developed .cache/mcp1/ready .cache/peers/ready node-packages
 lint: .venv/developed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy mcphost plugins/*/src
+	$(BIN)/mypy mcphost plugins/*/src examples
 	$(BIN)/lint-imports
 
 conformance: .venv/developed node-packages

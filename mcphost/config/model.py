@@ -163,14 +163,15 @@ class Config(Section):
 
     @property
     def pin_file(self) -> Path:
-        return self.server.pin_file or self._base / "mcphost.pins.json"
+        return self.server.pin_file or (self._base if self._file else self.state_dir) / "mcphost.pins.json"
 
     @property
     def private_paths(self) -> list[Path]:
         """What no plugin may read or be granted: state, configuration and secret files."""
         secrets = references_in([self.store.url, *(plugin.settings for plugin in self.plugins.values())])
-        paths = [self.state_dir, self._file, self.server.tls_key, *(secret.file for secret in secrets)]
-        return [path for path in paths if path]
+        linked = self.state_dir.glob("hidden/*")  # the files of a Redis on this machine
+        paths = [self.state_dir, self._file, self.pin_file, self.server.tls_key, *linked]
+        return [path for path in (*paths, *(secret.file for secret in secrets)) if path]
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

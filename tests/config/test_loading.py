@@ -87,7 +87,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(load):
 def test_paths_are_relative_to_the_file(load, tmp_path):
     config = load("[server]\nstate_dir = 's'\n[plugins.a]\npath = 'a.py'\n[plugins.a.settings]\nk = [{ file = 'k' }]")
     assert config.plugins["a"].path == tmp_path / "a.py"
-    assert config.private_paths == [tmp_path / "s", tmp_path / "mcphost.toml", tmp_path / "k"]
+    assert config.private_paths == [tmp_path / name for name in ("s", "mcphost.toml", "mcphost.pins.json", "k")]
 
 
 def test_the_file_is_looked_for_in_order(tmp_path, monkeypatch):
