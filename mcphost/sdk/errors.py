@@ -26,7 +26,7 @@ def naming(place: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = str(error).partition("\n")[0].partition(" Set `arbitrary_types_allowed")[0]  # advice for models only
+        cause = str(error).partition("\n")[0].partition(" Set `arbitrary_types_allowed")[0]  # that is for models
         raise DeclarationError(f"{place}: {cause}") from error
 
 

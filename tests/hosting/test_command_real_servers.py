@@ -10,9 +10,9 @@ from tests.support.server import Server, events, reply_of
 
 SERVERS = Path(__file__).parent / "servers"
 COMMANDS = {
-    "sdk1": lambda: [python_with("mcp1"), SERVERS / "sdk1_server.py"],
-    "sdk2": lambda: [sys.executable, SERVERS / "sdk2_server.py"],
-    "fastmcp": lambda: [python_with("peers"), SERVERS / "sdk2_server.py", "fastmcp"],
+    "sdk1": lambda: [python_with("mcp1"), SERVERS / "sdk_server.py", "sdk1"],
+    "sdk2": lambda: [sys.executable, SERVERS / "sdk_server.py", "sdk2"],
+    "fastmcp": lambda: [python_with("peers"), SERVERS / "sdk_server.py", "fastmcp"],
     "everything": lambda: [node(), NODE_PACKAGES / "server-everything" / "dist" / "index.js", "stdio"],
 }
 PYTHON_SERVERS = ["sdk1", "sdk2", "fastmcp"]

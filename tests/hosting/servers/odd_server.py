@@ -30,6 +30,7 @@ def discover():
         return {"supportedVersions": ["2026-07-28"], "capabilities": CAPABILITIES}
     if "ignores_discover" not in QUIRKS:
         raise Error(-32601, "Method not found")
+    return None
 
 
 def list_tools(position):
@@ -94,10 +95,8 @@ def answer(identifier, method, params):
     raise Error(-32601, "Method not found")
 
 
-if "slow" in QUIRKS:  # until the host has given up waiting for its probe, and has sent initialize as well
-    lines = [sys.stdin.readline(), sys.stdin.readline()]
-else:
-    lines = []
+# A slow one answers only once the host has tired of its probe, and has sent initialize as well.
+lines = [sys.stdin.readline(), sys.stdin.readline()] if "slow" in QUIRKS else []
 if "prints" in QUIRKS:
     print("Starting up...\n\n42\n[1]\n{}", flush=True)
 while line := lines.pop(0) if lines else sys.stdin.readline():
