@@ -1,9 +1,12 @@
 """The export file: a store's contents as versioned JSON, checked on the way in."""
 
 import json
+import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import IO, Any
 
 import msgspec
 
@@ -31,7 +34,21 @@ def encode_backup(contents: Contents) -> bytes:
     return msgspec.json.encode(_Backup(FORMAT, VERSION, contents)) + b"\n"
 
 
-def read_backup(file: BinaryIO) -> Contents:
+def write_backup(path: Path, data: bytes) -> None:
+    """All or nothing, with mode 0600 whatever an earlier file had."""
+    if path.exists() and not path.is_file():
+        raise StoreError("it is not a regular file")
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(prefix=".mcphost-", dir=path.parent) as folder:
+        (draft := Path(folder, "draft")).touch(mode=0o600)
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def read_backup(file: IO[bytes]) -> Contents:
     data = file.read(MOST_BYTES + 1)
     if len(data) > MOST_BYTES:
         raise StoreError(f"larger than {MOST_BYTES // 2**20} MiB, the most that can be imported")

@@ -34,8 +34,9 @@ class RedisServer:
         self.kill()
 
     def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--dir", self.folder, "--save", ""]
-        command += ["--requirepass", self.password, "--loglevel", "notice", *self.options]
+        (file := self.folder / "redis.conf").write_text(f'requirepass "{self.password}"\nsave ""\n')
+        command = ["redis-server", file, "--bind", "127.0.0.1", "--port", str(self.port), "--dir", self.folder]
+        command += ["--loglevel", "notice", *self.options]
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         lines = []
         for line in self._process.stdout:
@@ -45,6 +46,10 @@ class RedisServer:
             lines.append(line)
         self.kill()
         pytest.fail(f"redis-server did not start:\n{''.join(lines)}")
+
+    @property
+    def pid(self):
+        return self._process.pid
 
     def kill(self):
         self._process.kill()

@@ -11,10 +11,11 @@ from mcphost.store import records
 from mcphost.store.interface import Notice, RefusedError, Store, require_modest
 from mcphost.store.records import Contents, Credential, CredentialKind, SavedSession, Secret, Session, Window, deadline
 from mcphost.store.redis import revocations, rows
-from mcphost.store.redis.durability import durability_warnings
 from mcphost.store.redis.link import Argument, Link, encode
 from mcphost.store.redis.notices import Subscription
+from mcphost.store.redis.own_files import hide_own_files
 from mcphost.store.redis.server import PREFIX, Server
+from mcphost.store.redis.settings import durability_warnings, read_settings
 from mcphost.store.sqlite.database import Database
 
 SERVING_PATIENCE_SECONDS = 1.0
@@ -38,7 +39,9 @@ class RedisStore(Store):
         store = cls(server, await Database.open(folder, revocations.LAYOUT))
         try:
             await store._link.call("PING")
-            store.warnings = await durability_warnings(store._link, server.name)
+            settings = await read_settings(store._link)
+            store.warnings = list(durability_warnings(settings, server.name))
+            await asyncio.to_thread(hide_own_files, settings, folder)
             if serving:
                 await store.revocation_mark()
         except BaseException:

@@ -92,7 +92,7 @@ class Database:
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         uri = f"{self._path.absolute().as_uri()}?mode={mode}"
-        return sqlite3.connect(uri, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        return sqlite3.connect(uri, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
 
     def _bring_up_to_date(self, layout: Layout) -> None:
         application, version, tables = self._writer.execute(

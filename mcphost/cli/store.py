@@ -1,0 +1,85 @@
+"""`mcphost store export` and `import`."""
+
+import asyncio
+import contextlib
+import io
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from mcphost.cli.common import asynchronous, config_option, json_option, locate_config, read_config
+from mcphost.cli.output import print_json
+from mcphost.store import StoreError, open_store
+from mcphost.store.backup import encode_backup, read_backup, write_backup
+from mcphost.store.records import Contents
+
+_STANDARD_STREAM = "-"
+
+
+@click.group()
+def store() -> None:
+    """Export and import stored state: for backup, and to move between SQLite and Redis."""
+
+
+@store.command()
+@click.argument("file")
+@config_option
+@json_option
+@asynchronous
+async def export(file: str, config_file: Path | None, as_json: bool) -> None:
+    """Write credentials, revocations and sessions to FILE, readable by its owner alone. - is standard output."""
+    if file == _STANDARD_STREAM:
+        async with await open_store(read_config(config_file), serving=False) as source:
+            click.echo(encode_backup(await source.contents()), nl=False)
+        return
+    data = await _exported_by_child(locate_config(config_file))
+    with _naming(f"cannot export to {file}"):
+        contents = read_backup(io.BytesIO(data))  # what could not be imported must not replace an earlier backup
+        write_backup(Path(file), data)
+    _report(contents, f"Exported to {file}", as_json)
+
+
+@store.command("import")
+@click.argument("file")
+@config_option
+@json_option
+@asynchronous
+async def import_(file: str, config_file: Path | None, as_json: bool) -> None:
+    """Add what FILE holds and the store lacks. A revocation on either side wins. - is standard input."""
+    name = "standard input" if file == _STANDARD_STREAM else file
+    with _naming(f"cannot import {name}"), click.open_file(file, "rb") as source:  # before root is given up
+        contents = read_backup(source)
+    async with await open_store(read_config(config_file), serving=False) as target:
+        await target.merge(contents)
+        for warning in target.warnings:
+            click.echo(f"Warning: {warning}", err=True)
+    _report(contents, f"Imported {name}", as_json)
+
+
+async def _exported_by_child(config_file: Path | None) -> bytes:
+    """The child becomes the state's owner. Root stays root here, and so can write a file that no plugin can read."""
+    command = [sys.executable, "-P", "-m", "mcphost", "store", "export", _STANDARD_STREAM]
+    options = [f"--config={config_file}"] if config_file else []
+    child = await asyncio.create_subprocess_exec(*command, *options, stdout=asyncio.subprocess.PIPE)
+    data, _ = await child.communicate()
+    if child.returncode:
+        raise click.exceptions.Exit(max(child.returncode, 1))
+    return data
+
+
+@contextlib.contextmanager
+def _naming(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except (StoreError, OSError) as error:
+        raise StoreError(f"{failure}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _report(contents: Contents, outcome: str, as_json: bool) -> None:
+    counts = {part: len(getattr(contents, part)) for part in ("credentials", "secrets", "revocations", "sessions")}
+    if as_json:
+        print_json(counts)
+    else:
+        click.echo(f"{outcome} ({', '.join(f'{part}: {count}' for part, count in counts.items())}).")
