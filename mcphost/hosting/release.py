@@ -10,6 +10,7 @@ from mcphost.config import Config
 from mcphost.hosting.confinement import fragile_system_files, inodes_of, plan_launch, read_settings
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NoAnswer, PluginFailure
+from mcphost.hosting.exclusion import starting_alone
 from mcphost.hosting.items import Manifest
 from mcphost.hosting.launcher import Launcher
 from mcphost.hosting.manifest import check_manifest, check_settings
@@ -63,7 +64,8 @@ class Release:
     async def start(self, process: PluginProcess) -> None:
         """Run the lifespan, which may add items."""
         with _stage("starting", process) as seconds:
-            await process.start(seconds)
+            with starting_alone(process, self._config.state_dir) if self.is_exclusive else contextlib.nullcontext():
+                await process.start(seconds)
             if process.has_new_manifest:
                 await self.read_manifest(process)
         self.manifest = process.manifest

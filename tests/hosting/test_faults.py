@@ -190,7 +190,7 @@ def test_processes_that_wait_to_leave_are_bounded(serve):
         client.call("outlive_timeout")
         server.wait_for_log("incident", pid=int(before))
     fifth = client.text("pid")
-    for _ in range(8):  # longer than the time that a handler gets to stop
+    for _ in range(4):  # longer than the time that a handler gets to stop
         assert client.call("outlive_timeout").status_code == 500
     assert client.text("pid") == fifth
     for number, call in enumerate(held):

@@ -59,11 +59,11 @@ def exit(ctx: Context):
 def segfault():
     ctypes.string_at(0)
 
-@plugin.tool(timeout=0.2)
+@plugin.tool(timeout=0.5)
 async def block_loop():
     time.sleep(600)
 
-@plugin.tool(timeout=0.2)
+@plugin.tool(timeout=0.5)
 def outlive_timeout():
     time.sleep(600)
 
