@@ -46,9 +46,8 @@ def within_reach(source: str, scratch: Path) -> str:
         near.stat()
         if near.is_dir() and not any((near / name).exists() for name in _PROJECT_FILES):
             raise PluginFailure(f"{path} is not a Python project: it has no pyproject.toml")
-        if not os.access(path, os.R_OK | os.W_OK):
-            (scratch / "source").mkdir()
-            path = scratch / "source" / path.name
+        if not os.access(path, os.R_OK | os.W_OK) or "#" in str(path):  # uv ends a path at #, even an encoded one
+            path = scratch / ("source" if near.is_dir() else path.name)
             if near.is_dir():
                 shutil.copytree(near, path, symlinks=True, ignore=shutil.ignore_patterns(".venv", "__pycache__"))
                 for folder, _, _ in os.walk(path):

@@ -112,6 +112,16 @@ def test_a_git_url_is_upgraded_to_its_new_commit(idle, tmp_path):
     assert len(environments(idle)) == 1
 
 
+@pytest.mark.parametrize("place", ["my work", "issue #1"])
+def test_a_folder_is_installed_with_its_extras_from_any_place(idle, tmp_path, place):
+    idle.env["UV_INDEX"] = (index := tmp_path / "index").as_uri()
+    publish(index, write_wheel(tmp_path, "acme-lib", "1", ""))
+    write_package(project := tmp_path / place / "hello")
+    with (project / "pyproject.toml").open("a") as file:
+        file.write('[project.optional-dependencies]\nmore = ["acme-lib"]')
+    assert "+ acme-lib==1" in idle.cli("plugins", "install", "hello[more]", cwd=project.parent).stderr
+
+
 def test_a_requirement_is_upgraded_within_its_bounds_and_never_brings_another_mcphost(idle, tmp_path):
     idle.env["UV_INDEX"] = (house := tmp_path / "index").as_uri()
     publish(house, write_wheel(tmp_path, "mcphost", "99", "raise SystemExit('an impostor')"))
