@@ -59,9 +59,7 @@ class Supervisor:
     async def call(
         self, method: str, params: dict[str, Any], meta: CallMeta, timeout: float, observer: Observer | None
     ) -> msgspec.Raw:
-        """Sent once, to one process, whatever happens to it."""
-        if not self._pool.release.processes:
-            await self._wait_for_process()
+        """Sent once, to one process, whatever happens to it. There must be one: see `wait_for_process`."""
         release = self._pool.release
         process = release.processes[0] if len(release.processes) == 1 else min(release.processes, key=_load)
         link = process.link
@@ -78,7 +76,7 @@ class Supervisor:
             link.abandon(reply)
             raise
 
-    async def _wait_for_process(self) -> None:
+    async def wait_for_process(self) -> None:
         pool, config = self._pool, self.release.spec.config
         if self.waiting >= config.max_pending * config.processes:
             raise _overloaded("The plugin is overloaded")

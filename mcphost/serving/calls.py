@@ -7,7 +7,6 @@ from msgspec import UNSET
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.items import Item, Kind
-from mcphost.hosting.validation import SchemaMismatch
 from mcphost.protocol import params as shapes
 from mcphost.protocol import uris
 from mcphost.protocol.errors import Fault, Refusal, shorten
@@ -16,7 +15,7 @@ from mcphost.protocol.results import CompletionResult, PromptResult, ResourceRes
 from mcphost.protocol.revisions import Dialect
 from mcphost.protocol.translate import translate_fields, translate_result
 from mcphost.serving.exchange import Exchange
-from mcphost.serving.relay import Relay
+from mcphost.serving.relay import Relay, accept_arguments
 
 
 def unknown_resource(uri: str) -> Refusal:
@@ -41,6 +40,7 @@ class Calls:
         result = await self._relay.converse(exchange, tool, params, body, ToolResult)
         if result.result_type == "input_required":
             return result
+        tool = exchange.item or tool  # the version that answered
         if result.is_error:
             if tool.masks_errors:
                 raise PluginFailure(" ".join(b.text for b in result.content or () if isinstance(b, TextBlock)))
@@ -96,10 +96,7 @@ class Calls:
         if ignored := self._relay.server.ignore_arguments:
             declared = item.arguments.schema.get("properties", {})
             arguments = {key: value for key, value in arguments.items() if key in declared or key not in ignored}
-        try:
-            return item.arguments.accept(arguments)
-        except SchemaMismatch as mismatch:
-            raise Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {mismatch}") from None
+        return accept_arguments(item, arguments)
 
 
 def _claim(exchange: Exchange, item: Item | None, noun: str, name: str) -> Item:

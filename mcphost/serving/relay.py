@@ -12,6 +12,7 @@ from mcphost.config.model import ServerConfig
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.items import Item
+from mcphost.hosting.validation import SchemaMismatch
 from mcphost.protocol.channel import Call, CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.messages import notification
@@ -40,8 +41,15 @@ class Relay:
     async def send(self, exchange: Exchange, item: Item, params: Params, body: dict[str, Any], shape: type[R]) -> R:
         """One request to the plugin. Raises Refusal or PluginFailure."""
         supervisor = self._fleet.supervisors.get(item.plugin)
-        if supervisor is None:
+        if supervisor is not None and not supervisor.release.processes:
+            await supervisor.wait_for_process()
+        current = self._fleet.catalog.items[item.kind].get(item.key)
+        if supervisor is None or current is None or current.plugin != item.plugin:
             raise Refusal(Fault.UNKNOWN_ITEM, f"No longer offered: {item.label}")
+        if current is not item:  # a new version has come since the checks, while the call waited
+            exchange.claim(item := current)
+            if item.arguments and "arguments" in body:
+                body["arguments"] = accept_arguments(item, body["arguments"])
         call = Call(item.own_key, exchange.caller, exchange.request_id, exchange.address)
         if self.server.pass_headers and (headers := exchange.headers):
             call.headers = {name: headers[name] for name in self.server.pass_headers if name in headers}
@@ -108,6 +116,14 @@ class Relay:
             return
         if wait := await self._store.admit([(window, limit)]):
             raise Refusal(Fault.TOOL_LIMITED, f"{tool.key} allows {limit} calls a minute", retry_after=wait)
+
+
+def accept_arguments(item: Item, arguments: dict[str, Any]) -> dict[str, Any]:
+    assert item.arguments is not None
+    try:
+        return item.arguments.accept(arguments)
+    except SchemaMismatch as mismatch:
+        raise Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {mismatch}") from None
 
 
 def _binding(exchange: Exchange, item: Item, body: dict[str, Any]) -> list[Any]:
