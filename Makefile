@@ -4,6 +4,9 @@ INSTALL := $(BIN)/uv pip install --quiet
 PLUGINS := $(wildcard plugins/*/pyproject.toml)
 HAS_NODE := node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null
 
+# Without cached bytecode every start compiles every import, which slows the tests and skews the benchmarks.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint conformance node-packages bench stress constraints
 
 run: .venv/installed
