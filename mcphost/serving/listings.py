@@ -1,5 +1,6 @@
 """The four lists: filtered by scope, translated, paged, and kept encoded until the catalog changes."""
 
+import sys
 from typing import Any
 
 import msgspec
@@ -31,7 +32,7 @@ class Listings:
             if self._kept_bytes > _MAX_KEPT_BYTES:
                 self._pages, self._kept_bytes = {}, 0
             self._pages[key] = page
-            self._kept_bytes += len(page) + 1024
+            self._kept_bytes += len(page) + 1024 + sum(map(sys.getsizeof, scopes or ()))  # OAuth clients pick theirs
         return page
 
     def _make_page(self, kind: Kind, exchange: Exchange, cursor: str | None) -> dict[str, Any]:

@@ -62,8 +62,8 @@ class Subscriptions:
             raise unknown_resource(params.uri)
         if exchange.session and len(exchange.session.subscriptions - {params.uri}) >= shapes.MAX_SUBSCRIPTIONS:
             raise Refusal(Fault.INVALID_PARAMS, f"A session has at most {shapes.MAX_SUBSCRIPTIONS} subscriptions")
-        self._watch(params.uri)
         await self._set(exchange, params.uri, subscribed=True)
+        self._watch(params.uri)
         return {}
 
     async def unsubscribe(self, exchange: Exchange, params: shapes.Subscribe) -> dict[str, Any]:

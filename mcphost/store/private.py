@@ -1,14 +1,21 @@
 """The store of a host that a command runs for itself, beside any service on the same state."""
 
+import asyncio
 import contextlib
+import os
+import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 from mcphost.config import Config
-from mcphost.store.interface import Store
+from mcphost.store.folder import claim
+from mcphost.store.interface import Store, StoreError
 from mcphost.store.opening import open_store
+from mcphost.store.sqlite.state import LAYOUT
 from mcphost.store.sqlite.store import SqliteStore
+
+_PREFIX = "private-"
 
 
 @contextlib.asynccontextmanager
@@ -16,7 +23,16 @@ async def private_store(config: Config) -> AsyncIterator[Store]:
     """Throw-away, but for who holds which name."""
     async with await open_store(config, serving=False) as shared:
         holders = await shared.holders()
-    with tempfile.TemporaryDirectory(prefix="private-", dir=config.state_dir) as folder:
+    await asyncio.to_thread(_remove_abandoned, config.state_dir)
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=config.state_dir, ignore_cleanup_errors=True) as folder:
         async with await SqliteStore.open(Path(folder), serving=True) as store:
             await store.record_holders(holders)
             yield store
+
+
+def _remove_abandoned(state_dir: Path) -> None:
+    """Desktop clients often kill their server. A folder has its database only after its host has claimed it."""
+    for database in list(state_dir.glob(f"{_PREFIX}*/{LAYOUT.file_name}")):
+        with contextlib.suppress(StoreError):  # its host is running
+            os.close(claim(database.parent))
+            shutil.rmtree(database.parent, ignore_errors=True)

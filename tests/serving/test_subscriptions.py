@@ -1,9 +1,11 @@
 """Notices of changed lists and resources."""
 
 import contextlib
+import sys
 
 import pytest
 
+from tests.support.programs import ROOT
 from tests.support.server import events
 from tests.support.specimen import MCP_DIALECTS, SPECIMEN, new_key, new_token, outcome, shared_server
 
@@ -121,3 +123,12 @@ def test_shutdown_closes_streams_gracefully(serve):
         (farewell,) = stateless
     assert farewell["result"]["_meta"][SUBSCRIPTION] == farewell["id"]
     assert server.process.wait(30) == 0
+
+
+def test_a_refused_subscription_does_not_reach_a_command_plugin(serve):
+    odd_server = ROOT / "tests/hosting/servers/odd_server.py"
+    server = serve(config={"plugins": {"odd": {"command": [sys.executable, str(odd_server), "session", "templates"]}}})
+    assert outcome(server.client().post("resources/subscribe", {"uri": "odd://refused"})) == (400, -32000)
+    server.client("session").result("resources/subscribe", {"uri": "odd://granted"})
+    heard = server.client().text("heard")
+    assert ("odd://granted" in heard, "odd://refused" in heard) == (True, False)
