@@ -49,7 +49,7 @@ async def create_credential(
 async def rotate_credential(store: Store, kind: CredentialKind, identifier: str, overlap_seconds: float) -> str:
     """A new secret for the same principal. The old ones work for `overlap_seconds` more."""
     credential = await _find(store, kind, identifier)
-    if credential.revoked or (credential.expires and credential.expires <= time.time()):
+    if not credential.is_live(time.time()):
         raise CredentialError(f"{kind} {identifier} is {'revoked' if credential.revoked else 'expired'}")
     text, secret = _issue(credential)
     await store.rotate_secret(secret, time.time() + overlap_seconds)

@@ -12,8 +12,7 @@ from mcphost.access.oauth_requests import OAuthError, OAuthRequest, invalid_clie
 from mcphost.access.secrets import digest_of, new_secret
 from mcphost.config import Config
 from mcphost.protocol.principal import SCOPE_PATTERN, Principal
-from mcphost.store import Secret, Store
-from mcphost.store.interface import RefusedError
+from mcphost.store import RefusedError, Secret, Store
 
 GRANT_TYPE = "client_credentials"
 TOKENS_PER_CLIENT = 256

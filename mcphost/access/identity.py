@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from mcphost.protocol.principal import ALL_SCOPES, Principal
 from mcphost.store import Credential, Secret
+from mcphost.store.records import deadline
 
 # Whoever can start the process or reach its control socket, and a caller under allow_unauthenticated.
 LOCAL_PRINCIPAL = Principal("local", "local", (ALL_SCOPES,))
@@ -23,7 +24,7 @@ class Identity(Struct, frozen=True):
         scopes = credential.scopes if secret.scopes is None else secret.scopes
         return cls(
             Principal(f"{credential.kind}:{credential.id}", credential.name, scopes),
-            min(secret.expires or math.inf, credential.expires or math.inf),
+            min(deadline(secret.expires), deadline(credential.expires)),
             secret.audience,
             credential.requests_per_minute,
             credential.tools_per_minute,

@@ -20,9 +20,7 @@ class OriginPolicy:
     def __init__(self, server: ServerConfig) -> None:
         self._public_url = server.public_url
         self._scheme = "https" if server.tls_cert else "http"
-        self._hosts = {
-            host if _name_in(host) != host.strip("[]") else host.strip("[]") for host in server.allowed_hosts
-        }
+        self._hosts = {host.strip("[]") if host.endswith("]") else host for host in server.allowed_hosts}
         self._hosts.add(server.host.lower())
         self._origins = set(server.allowed_origins)
         if server.public_url:

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from mcphost.config.secrets import SecretReference, mark_references, resolve_path
 
-LOOPBACK_NAMES = frozenset({"localhost", "127.0.0.1", "::1"})
 _CREDENTIAL_HEADERS = frozenset({"authorization", "x-mcp-token", "proxy-authorization", "mcp-session-id"})
 
 

@@ -76,7 +76,8 @@ def _suggestion(location: tuple[int | str, ...]) -> str:
     *parents, key = map(str, location)
     sections: dict[str, Any] = {name: field.annotation for name, field in Config.model_fields.items()}
     sections["plugins"] = PluginConfig
-    section: type[Section] = IssuerConfig if "issuers" in parents else sections[parents[0]] if parents else Config
+    is_issuer = parents[:2] == ["oauth", "issuers"]
+    section: type[Section] = IssuerConfig if is_issuer else sections[parents[0]] if parents else Config
     nearest = difflib.get_close_matches(key.lower(), section.model_fields, n=1)
     elsewhere = [f"{name}.{key}" for name, other in sections.items() if key in other.model_fields and name != "plugins"]
     return f" (did you mean {(nearest or elsewhere)[0]}?)" if nearest or elsewhere else ""

@@ -80,7 +80,7 @@ class UriTemplate:
             self._variables.append(_Variable(found[1], operator in ("+", "#") or found[2] == "*"))
 
     def match(self, uri: str) -> dict[str, str] | None:
-        """The decoded variables, or None. No value is empty or can lead out of its place in a path."""
+        """The decoded variables, or None. Outside the query, no value is empty or can lead out of its place."""
         if not uri.startswith(self._start):
             return None
         rest, values = uri[len(self._start) :], {}

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from mcphost.hosting.fleet import Fleet
@@ -46,8 +47,6 @@ class Metrics:
         return generate_latest(self)
 
     def collect(self) -> Iterator["Metric"]:
-        from itertools import accumulate
-
         from prometheus_client import ProcessCollector
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 

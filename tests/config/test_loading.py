@@ -36,6 +36,7 @@ def test_the_defaults_are_closed():
         ("[sever]\nport = 1", "unknown key sever (did you mean server?)"),
         ("[auth]\nport = 1", "unknown key auth.port (did you mean server.port?)"),
         ("[plugins.a]\nenabeld = true", "unknown key plugins.a.enabeld (did you mean enabled?)"),
+        ("[plugins.issuers]\nenabeld = true", "did you mean enabled?"),
         ("[[oauth.issuers]]\nissuer = 'a'\naudience = 'a'\njwks = 'a'", "did you mean jwks_url?"),
         ("[server]\nport = '80'", "server.port: must be a valid integer"),
         ("[server]\nport = true", "server.port: must be a valid integer"),
