@@ -15,6 +15,7 @@ import uvloop
 from mcphost.access.identity import LOCAL_PRINCIPAL
 from mcphost.config import config_from_mapping
 from mcphost.host import Host
+from mcphost.hosting.discovery import name_for_file
 from mcphost.hosting.errors import PluginFailure
 from mcphost.logs import Log
 from mcphost.protocol.principal import Principal
@@ -93,7 +94,7 @@ class PluginClient:
     def __init__(self, plugin: str | Path, settings: Mapping[str, Any] | None = None, **options: Any) -> None:
         if isinstance(plugin, Path) or plugin.endswith(".py"):
             options["path"] = path = Path(plugin).absolute()
-            plugin = path.parent.name if path.name == "__init__.py" else path.stem
+            plugin = name_for_file(path)
         self.name = plugin
         self.log: list[dict[str, Any]] = []
         """The host's log. It is complete once the client is closed."""
@@ -104,8 +105,7 @@ class PluginClient:
         with contextlib.ExitStack() as cleanup:
             state = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mcphost-")))
             self.data_dir = state / "data" / self.name
-            server = {"state_dir": state, "pin_file": state / "pins.json"}
-            config = config_from_mapping({"server": server, "plugins": {self.name: self._options}})
+            config = config_from_mapping({"server": {"state_dir": state}, "plugins": {self.name: self._options}})
             log = Log(lambda lines: self.log.extend(map(msgspec.json.decode, lines.splitlines())))
             cleanup.callback(log.close)
             self._loop = cleanup.enter_context(contextlib.closing(uvloop.new_event_loop()))

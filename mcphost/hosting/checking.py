@@ -11,7 +11,7 @@ from mcphost.config import Config, ConfigError
 from mcphost.config.model import PLUGIN_NAME
 from mcphost.config.secrets import references_in
 from mcphost.hosting.advice import advice_on
-from mcphost.hosting.discovery import config_of
+from mcphost.hosting.discovery import config_of, name_for_file
 from mcphost.hosting.environments import Installation
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
@@ -45,7 +45,7 @@ async def check_file(config: Config, file: Path) -> list[Finding]:
     configured = (
         name for name, table in config.plugins.items() if table.path and table.path.resolve() == file.resolve()
     )
-    name = next(configured, re.sub(r"[^A-Za-z0-9_.-]", "_", file.stem).lstrip("_.-")[:64] or "plugin")
+    name = next(configured, name_for_file(file))
     return await _try_out(adjusted(config, name, enabled=True, command=None, path=file.absolute()), [name], None)
 
 

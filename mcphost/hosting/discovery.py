@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -29,6 +30,12 @@ class PluginSpec:
 
 def config_of(name: str, config: Config) -> PluginConfig:
     return config.plugins.get(name) or PluginConfig.model_construct()
+
+
+def name_for_file(file: Path) -> str:
+    """For a plugin file that no configuration names."""
+    stem = file.absolute().parent.name if file.name == "__init__.py" else file.stem
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", stem).lstrip("_.-")[:64] or "plugin"
 
 
 def discover(config: Config, installed: Iterable[Installation] = ()) -> list[PluginSpec]:

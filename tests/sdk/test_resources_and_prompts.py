@@ -104,3 +104,19 @@ def test_completions_come_from_a_list_or_a_literal(sample):
 def test_a_completer_function_is_cut_at_a_hundred_values(sample):
     completion = complete(sample, BOOKS, "id", "-", format="long")
     assert (completion["values"][0], len(completion["values"]), completion["hasMore"]) == ("long-0", 100, True)
+
+
+def test_a_resource_and_a_prompt_can_be_removed(start_source):
+    client = start_source("""
+        plugin.resource("notes://old")(lambda: "old")
+        plugin.prompt(lambda: "old", name="old")
+        plugin.prompt(lambda: "kept", name="kept")
+
+        @plugin.lifespan
+        def tidy():
+            plugin.remove_resource("notes://old")
+            plugin.remove_prompt("old")
+            yield
+    """)
+    assert client.request("resources/list").result["resources"] == []
+    assert [each["name"] for each in client.request("prompts/list").result["prompts"]] == ["kept"]

@@ -2,6 +2,7 @@ import psutil
 import pytest
 
 from mcphost.testing import PluginFailed, Refused, caller
+from tests.support.server import HEADER
 
 SOURCE = """
     import os
@@ -59,3 +60,9 @@ def test_a_relative_path_and_options_work(start_plugin, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "near.py").write_text("import mcphost\nplugin = mcphost.Plugin()\nplugin.tool(lambda: 1, name='one')")
     assert start_plugin("near.py", prefix="my_").call("my_one").text == "1"
+
+
+def test_a_file_need_not_be_named_like_a_plugin(start_plugin, tmp_path):
+    (file := tmp_path / "_my plugin.py").write_text(f"{HEADER}plugin.tool(lambda: 'hi', name='greet')")
+    client = start_plugin(file)
+    assert (client.name, client.call("greet").text) == ("my_plugin", "hi")
