@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from pathlib import Path
 from typing import Any
 
 from mcphost.config import Config
@@ -13,7 +12,7 @@ from mcphost.hosting.environments import Environments, Installation
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.items import Manifest
 from mcphost.hosting.launcher import Launcher
-from mcphost.hosting.pins import Offer, PinGuard, read_pins, snapshot_of
+from mcphost.hosting.pins import Offer, Pin, PinGuard, read_pins, snapshot_of
 from mcphost.hosting.release import Release
 from mcphost.hosting.report import PluginReport, report_on
 from mcphost.hosting.rollout import bring_up
@@ -27,15 +26,19 @@ MAX_LOGGED_DIFF = 16_000
 
 
 class Fleet:
-    _pin_file: Path
+    _config: Config  # of the last load
 
-    def __init__(self, store: Store, log: Log, elsewhere: Mapping[str, Offer] = {}) -> None:
-        """`elsewhere` is what plugins offer in a running service, for a fleet that will not start them itself."""
+    def __init__(self, store: Store, log: Log, elsewhere: Mapping[str, Offer] = {}, *, serves: bool = True) -> None:
+        """`elsewhere` is what plugins offer in a running service, for a fleet that will not start them itself.
+
+        One that `serves` no caller can do without the configured pin file, which `plugins pin` may be about to create.
+        """
         self.catalog = Catalog()
         self.supervisors: dict[str, Supervisor] = {}
         self._store = store
         self._log = log
         self._elsewhere = elsewhere
+        self._serves = serves
         self._guard = PinGuard({})
         self._tenancy: Tenancy | None = None
         self._launcher = Launcher()
@@ -64,7 +67,7 @@ class Fleet:
             if self._is_stopped:
                 return {}
             tenancy.tidy_soon()  # once this load is over
-            pins = await asyncio.to_thread(read_pins, config.pin_file)
+            pins = await self._pins_for(config)
             installed = await asyncio.to_thread(tenancy.environments.lease_installed)
             installed |= {candidate.distribution: candidate} if candidate else {}
             if self._specs:
@@ -85,7 +88,7 @@ class Fleet:
             if self._is_stopped:
                 self._give_up(releases, supervisors)
                 return {}
-            self._pin_file, self._guard = config.pin_file, PinGuard(pins, None if start else self._elsewhere)
+            self._config, self._guard = config, PinGuard(pins, None if start else self._elsewhere)
             tenancy.keep_for(each.release for each in self.supervisors.values())
             self._commit(specs, releases, supervisors, failures, start)
             tenancy.keep_for(each.release for each in self.supervisors.values())
@@ -95,14 +98,18 @@ class Fleet:
 
     async def check_files(self, config: Config) -> None:
         """Raise the ConfigError that `load` would."""
-        await asyncio.to_thread(read_pins, config.pin_file)
+        await self._pins_for(config)
         await asyncio.to_thread(Environments(config.state_dir).installed)
 
     async def read_pins(self) -> None:
         """Take up the pin file, restarting no plugin. Raises ConfigError, and then the old pins stay."""
         async with self._loading:
-            self._guard = PinGuard(await asyncio.to_thread(read_pins, self._pin_file))
+            self._guard = PinGuard(await self._pins_for(self._config))
             self.manifest_changed()
+
+    async def _pins_for(self, config: Config) -> dict[str, Pin]:
+        must_exist = self._serves and config.server.pin_file is not None
+        return await asyncio.to_thread(read_pins, config.pin_file, must_exist=must_exist)
 
     def _give_up(self, releases: dict[str, Release], supervisors: dict[str, Supervisor]) -> None:
         for name, release in releases.items():

@@ -27,7 +27,7 @@ async def inspecting(
     """The arguments are those of Fleet and its `load`. There is no log: the command reports what it would hold."""
     with contextlib.closing(Log(lambda lines: None)) as log:
         async with private_store(config) as store:
-            fleet = Fleet(store, log, running)
+            fleet = Fleet(store, log, running, serves=False)
             try:
                 await fleet.load(config, start=start, only=only, candidate=candidate)
                 yield fleet

@@ -79,12 +79,16 @@ def encode_pins(pins: Mapping[str, Pin]) -> bytes:
     return _text(_PinFile(1, dict(pins))) + b"\n"
 
 
-def read_pins(file: Path) -> dict[str, Pin]:
+def read_pins(file: Path, *, must_exist: bool = False) -> dict[str, Pin]:
     """Only a file that is not there means no pins. One that cannot be understood raises ConfigError."""
     try:
         return msgspec.json.decode(file.read_text("utf-8-sig"), type=_PinFile).plugins
     except OSError as error:
         if isinstance(error, FileNotFoundError) and not file.is_symlink():
+            if must_exist:
+                raise ConfigError(
+                    f"server.pin_file: {file} does not exist; restore it, or create it with `mcphost plugins pin`"
+                ) from None
             return {}
         raise ConfigError(f"the pin file {file} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

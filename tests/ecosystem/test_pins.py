@@ -163,6 +163,17 @@ def test_what_is_not_a_pin_file_is_refused(tmp_path, data):
         read_pins(file)
 
 
+@pytest.mark.parametrize("plugins", [{"p": BEFORE}, {}], ids=["a plugin", "no plugin"])
+def test_a_configured_pin_file_must_exist_and_pin_creates_it(idle, plugins):
+    idle.configure(plugins, {"server": {"pin_file": "pins.json"}})
+    done = idle.cli("serve", check=False, timeout=60)
+    assert (done.returncode, "pins.json does not exist" in done.stderr) == (2, True)
+    idle.cli("plugins", "pin")
+    with idle:
+        (idle.folder / "pins.json").unlink()
+        assert "pins.json does not exist" in idle.cli("reload", check=False).stderr
+
+
 def test_a_broken_link_is_not_an_absent_pin_file(tmp_path):
     (tmp_path / "pins").symlink_to("elsewhere")
     with pytest.raises(ConfigError, match="cannot be read"):

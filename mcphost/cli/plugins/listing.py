@@ -43,9 +43,8 @@ async def list_all(config_file: Path | None, as_json: bool) -> None:
 async def show(name: str, config_file: Path | None, as_json: bool) -> None:
     """Show one plugin's items with their scopes and schemas, and the settings that it takes."""
     config = read_config(config_file)
-    async with inspecting(
-        config, running=await running_offers(config)
-    ) as fleet:  # all, since others may hold its names
+    # Every plugin is loaded, since others may hold its names.
+    async with inspecting(config, running=await running_offers(config)) as fleet:
         finding, supervisor = finding_on(name, fleet), fleet.supervisors.get(name)
         items = [item for of_kind in fleet.catalog.items.values() for item in of_kind.values() if item.plugin == name]
     manifest = supervisor.release.manifest if supervisor else None

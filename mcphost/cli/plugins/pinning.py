@@ -23,7 +23,7 @@ async def pin(names: tuple[str, ...], config_file: Path | None, as_json: bool) -
     with pin_writer(load_config(locate_config(config_file)).pin_file) as write:
         config = read_config(config_file)
         proposal = await propose_pins(config, names, await running_offers(config))
-        if proposal.accepted:
+        if proposal.accepted or (config.server.pin_file and not proposal.pins):  # a host needs it, even empty
             write(proposal.pins)
     if as_json:
         pinned = [{"name": name, "changes": changes or []} for name, changes in proposal.accepted.items()]
