@@ -13,7 +13,9 @@ import msgspec
 from mcphost.config import Config, ConfigError, PluginConfig
 from mcphost.config.secrets import SecretReference
 from mcphost.hosting.discovery import PluginSpec
+from mcphost.hosting.environments import Environments
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.sdk_supply import link_sdk
 from mcphost.protocol.channel import Launch, Sandbox, filterable_machine
 
 _HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -69,6 +71,8 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise PluginFailure(f"cannot create {error.filename}: {error.strerror}") from None
+    if spec.environment:  # another install of mcphost may have linked its own SDK since this one loaded
+        link_sdk(Environments(config.state_dir).root / spec.environment)
     passed = {name: os.environ[name] for name in spec.config.env if name in os.environ}
     return Launch(
         name=spec.name,

@@ -31,16 +31,19 @@ def site_packages(environment: Path) -> Path | None:
     return next(environment.glob("lib/*/site-packages"), None)
 
 
+def link_sdk(environment: Path) -> None:
+    if (packages := site_packages(environment)) and (packages / "mcphost").resolve() != _OWN_PACKAGE:
+        (fresh := packages / f".{secrets.token_hex(4)}").symlink_to(_OWN_PACKAGE)
+        fresh.replace(packages / "mcphost")
+
+
 def supply_sdk(environment: Path) -> str | None:
     """Point the environment at this host's SDK. Returns why it cannot run that SDK, if it cannot."""
     if not (packages := site_packages(environment)) or not python_of(environment).exists():
         return "its environment, or the Python that it was made with, is gone"
-    link = packages / "mcphost"
-    if link.exists() and not link.is_symlink():
+    if (link := packages / "mcphost").exists() and not link.is_symlink():
         return "it brings a package called mcphost of its own"
-    if link.resolve() != _OWN_PACKAGE:
-        (fresh := packages / f".{secrets.token_hex(4)}").symlink_to(_OWN_PACKAGE)
-        fresh.replace(link)
+    link_sdk(environment)
     for needed in sdk_requirements():
         found = next(iter(importlib.metadata.distributions(name=needed.name, path=[str(packages)])), None)
         if not (found and needed.specifier.contains(found.version, prereleases=True)):

@@ -17,7 +17,8 @@ from tests.support.packages import tool_returning, write_wheel
 
 @pytest.fixture
 def installed(idle, tmp_path):
-    wheel = write_wheel(tmp_path, "acme-demo", "1", tool_returning("which", "'1'"), plugins=["demo"])
+    source = "import os\n" + tool_returning("which", "'1'") + tool_returning("crash", "os._exit(1)")
+    wheel = write_wheel(tmp_path, "acme-demo", "1", source, plugins=["demo"])
     idle.cli("plugins", "install", str(wheel))
     return idle
 
@@ -41,6 +42,18 @@ def test_an_environment_that_cannot_run_this_sdk_is_reported_and_mended_by_upgra
     assert error.endswith("run `mcphost plugins upgrade demo`")
     installed.cli("plugins", "upgrade", "demo")
     assert installed.cli("call", "which").stdout == "1\n"
+
+
+def test_a_replacement_process_gets_its_own_hosts_sdk_after_another_install_has_linked_its(installed, tmp_path):
+    (other := tmp_path / "other" / "mcphost").mkdir(parents=True)
+    with installed:
+        link = next(environments(installed)[0].glob("lib/*/site-packages/mcphost"))
+        own = link.resolve()
+        link.unlink()
+        link.symlink_to(other)
+        assert installed.client().call("crash").status_code == 500
+        installed.wait_for_log("plugin_started", plugin="demo")
+        assert (link.resolve(), installed.client().text("which")) == (own, "1")
 
 
 def test_a_damaged_record_stops_commands_and_costs_no_environment(installed):
