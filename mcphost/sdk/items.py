@@ -17,7 +17,7 @@ from mcphost.protocol.uris import UriTemplate
 from mcphost.sdk import encoding
 from mcphost.sdk.errors import DeclarationError, naming
 from mcphost.sdk.exact_json import to_json
-from mcphost.sdk.schemas import unannotated
+from mcphost.sdk.schemas import has_aliases_outside_models, unannotated
 from mcphost.sdk.signatures import Signature, underlying
 
 Completer = Sequence[str] | Callable[..., Any]
@@ -88,7 +88,15 @@ class Tool(Item):
             "_meta": _present(**{LIMIT_KEY: self.calls_per_minute}),
         }
 
+    @cached_property
+    def _needs_aliasing(self) -> bool:
+        is_derived = self.output_schema is None and "outputSchema" in self.listing
+        return is_derived and has_aliases_outside_models(self.signature.output_adapter.core_schema)
+
     def result(self, value: Any, uri: str) -> Result:
+        if self._needs_aliasing:
+            to_json(value)  # raises for what pydantic would write as something else
+            value = self.signature.output_adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
         return encoding.tool_result(value, "outputSchema" in self.listing)
 
 

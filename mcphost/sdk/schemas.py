@@ -66,6 +66,15 @@ def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serializat
     return inlined
 
 
+def has_aliases_outside_models(node: Any) -> bool:
+    """In a core schema. Unlike a model, a dict or a plain dataclass does not carry the aliases of its type."""
+    if isinstance(node, list | tuple):
+        return any(map(has_aliases_outside_models, node))
+    if not isinstance(node, dict) or node.get("type") == "model":
+        return False
+    return isinstance(node.get("serialization_alias"), str) or has_aliases_outside_models(list(node.values()))
+
+
 def alternatives(hint: Any) -> tuple[Any, ...]:
     hint = unannotated(hint)
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)

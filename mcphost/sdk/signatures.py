@@ -109,8 +109,12 @@ class Signature:
         if any(part is media for part in mentioned_types(self.returns) for media in MEDIA):
             return None
         with naming("return type"):
-            schema = schema_of(_completed(TypeAdapter(self.returns), self._local_names), "serialization")
+            schema = schema_of(self.output_adapter, "serialization")
         return schema if _has_structure(schema) else None
+
+    @functools.cached_property
+    def output_adapter(self) -> TypeAdapter[Any]:
+        return _completed(TypeAdapter(self.returns), self._local_names)
 
     def bind(self, arguments: bytes) -> dict[str, Any]:
         """The keyword arguments for a JSON object."""

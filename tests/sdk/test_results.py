@@ -171,3 +171,31 @@ def test_older_clients_get_objects_only_and_masked_failures(serve):
     assert reply_of(client.call("maybe", found=False))["result"]["structuredContent"] == {"result": None}
     failed = client.call("fail", how="other")
     assert "incident" in failed.text and "s3cret" not in failed.text
+
+
+def test_typed_dicts_and_plain_dataclasses_are_written_by_alias(start_source):
+    client = start_source("""
+        from dataclasses import dataclass
+        from typing import Annotated, TypedDict
+        from pydantic import Field
+
+        @dataclass
+        class Leg:
+            top_speed: Annotated[float, Field(serialization_alias="topSpeed")]
+
+        class Trip(TypedDict):
+            start: Annotated[str, Field(alias="from")]
+            legs: list[Leg]
+
+        @plugin.tool
+        def trip(speed: str) -> Trip | None:
+            return {"start": "here", "legs": [Leg(float(speed))]}
+
+        @plugin.tool
+        def leg() -> Leg:
+            return Leg(2)
+    """)
+    assert client.call("trip", {"speed": "1.5"}).structured == {"from": "here", "legs": [{"topSpeed": 1.5}]}
+    assert client.call("leg").structured == {"topSpeed": 2}
+    with pytest.raises(PluginFailed, match="NaN"):
+        client.call("trip", {"speed": "nan"})
