@@ -1,11 +1,8 @@
 import asyncio
-import time
 
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
-
-from tests.support.server import WAIT_SECONDS
 
 
 def listed(server):
@@ -14,14 +11,6 @@ def listed(server):
 
 def environments(server):
     return sorted(path for path in (server.state / "environments").glob("*") if path.is_dir())
-
-
-def eventually(condition):
-    """For what another process does on disk, which gives no event."""
-    deadline = time.monotonic() + WAIT_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def use_official_client(url, token, mode, tool, arguments, uri):

@@ -11,7 +11,8 @@ import pytest
 
 from mcphost.hosting.confinement import missing_protections
 from mcphost.hosting.scaffold import write_package
-from tests.ecosystem.helpers import environments, eventually, listed
+from tests.ecosystem.helpers import environments, listed
+from tests.support.operating import until
 from tests.support.packages import commit_all, publish, steady_calls, tool_returning, write_wheel
 from tests.support.server import MCPHOST, Server
 
@@ -90,13 +91,13 @@ def test_an_old_environment_outlives_its_last_call_and_is_then_removed(serve, tm
     [old], data = environments(server), server.state / "data" / "demo"
     with ThreadPoolExecutor() as pool:
         call = pool.submit(server.client().text, "wait")
-        eventually((data / "waiting").exists)
+        until((data / "waiting").exists)
         server.cli("plugins", "install", demo(tmp_path, "2"))
         assert server.client().text("which") == "2"
         listed(server)  # another command's tidying leaves it too
         (data / "go").touch()
         assert call.result() == "old"
-    eventually(lambda: not old.exists())
+    until(lambda: not old.exists())
     assert len(environments(server)) == 1
 
 
@@ -191,7 +192,7 @@ class TestNothingChangesWhenAnInstall:
         before = record.read_bytes(), environments(running), sorted((running.state / "data").iterdir())
         yield running
         assert running.client().text("which") == "1"
-        eventually(lambda: environments(running) == before[1])
+        until(lambda: environments(running) == before[1])
         assert (record.read_bytes(), before[1], sorted((running.state / "data").iterdir())) == before
 
     @pytest.mark.parametrize(
@@ -240,17 +241,17 @@ class TestNothingChangesWhenAnInstall:
         )
         (tmp_path / "slow.py").write_text("import os, time\nopen('pid', 'w').write(f'{os.getpid()}')\ntime.sleep(60)")
         with subprocess.Popen([*MCPHOST, "plugins", "install", tmp_path], env=server.env) as install:
-            eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+            until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
             backend = psutil.Process(int((tmp_path / "pid").read_text()))
             install.send_signal(how)
         assert install.returncode == 1
-        eventually(lambda: has_ended(backend))
+        until(lambda: has_ended(backend))
 
     def test_is_interrupted_while_the_service_starts_it(self, server, tmp_path):
         command = [*MCPHOST, "plugins", "install", demo(tmp_path, "2", STARTS_ON_A_FILE)]
         data = server.state / "data" / "demo"
         with subprocess.Popen(command, env=server.env, stderr=subprocess.PIPE) as install:
-            eventually((data / "waiting").exists)
+            until((data / "waiting").exists)
             install.terminate()
             assert b"Switching back\n" in install.stderr
             (data / "go").touch()

@@ -2,7 +2,8 @@
 
 import sys
 
-from tests.ecosystem.helpers import environments, eventually, listed, use_official_client
+from tests.ecosystem.helpers import environments, listed, use_official_client
+from tests.support.operating import until
 from tests.support.packages import run, steady_calls
 
 
@@ -33,11 +34,11 @@ def test_from_an_idea_to_an_installed_plugin_and_back(idle, tmp_path):
         with steady_calls(server, "hello_greet", name="Ada") as seen:
             server.cli("plugins", "upgrade", "hello")
         assert seen == {"Hello, Ada!", "Howdy, Ada!"}
-        eventually(lambda: len(environments(server)) == 1)
+        until(lambda: len(environments(server)) == 1)
 
         (note := server.state / "data" / "hello" / "note").write_text("kept")
         server.cli("plugins", "uninstall", "hello")
         assert server.client().tool_names() == []
         assert "hello" not in listed(server)
-        eventually(lambda: not environments(server))
+        until(lambda: not environments(server))
         assert note.read_text() == "kept"

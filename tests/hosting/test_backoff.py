@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from mcphost.hosting import backoff as module
-from tests.support.supervision import FAULTY, until
+from tests.support.operating import until
+from tests.support.supervision import FAULTY
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.support.operating import until
 from tests.support.supervision import (
     containing,
     exclusive,
@@ -14,7 +15,6 @@ from tests.support.supervision import (
     release,
     steady_load,
     text_of,
-    until,
 )
 
 
@@ -95,3 +95,11 @@ def test_it_cannot_have_two_processes(serve):
     server = serve({"app": exclusive(1)}, {"plugins": {"app": {"processes": 2}}})
     server.wait_for_log("incident", plugin="app", exception=containing("exclusive"))
     assert not printed(server)
+
+
+def test_stdio_beside_the_service_does_not_start_it_again(server):
+    before = server.client().text("pid")
+    done = server.cli("stdio", input="", timeout=60)
+    assert "it is exclusive, and another host" in done.stderr
+    assert "overlap" not in done.stderr
+    assert server.client().text("pid") == before

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.support.operating import until
 from tests.support.server import Server
-from tests.support.supervision import HEALTHY, until
+from tests.support.supervision import HEALTHY
 
 BROKEN = {
     "missing": ("import no_such_library", "No module named 'no_such_library'"),

@@ -7,6 +7,7 @@ import signal
 import psutil
 import pytest
 
+from tests.support.operating import until
 from tests.support.server import Server, merged
 from tests.support.supervision import (
     FAULTS,
@@ -20,7 +21,6 @@ from tests.support.supervision import (
     release,
     steady_load,
     text_of,
-    until,
 )
 
 MORE = """

@@ -8,8 +8,9 @@ import subprocess
 import psutil
 import pytest
 
+from tests.support.operating import until
 from tests.support.server import MCPHOST, Server
-from tests.support.supervision import FAULTY, containing, hold, is_gone, release, until
+from tests.support.supervision import FAULTY, containing, hold, is_gone, release
 
 BREEDING = (
     FAULTY

@@ -4,8 +4,9 @@ from concurrent.futures import as_completed
 
 import pytest
 
+from tests.support.operating import until
 from tests.support.server import reply_of
-from tests.support.supervision import FAULTY, HEALTHY, HOLDING, hold, in_background, release, text_of, until
+from tests.support.supervision import FAULTY, HEALTHY, HOLDING, hold, in_background, release, text_of
 
 SLOW_TO_RESTART = """
 @plugin.lifespan

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.support.operating import until
 from tests.support.server import events
 from tests.support.supervision import (
     FAULTY,
@@ -15,7 +16,6 @@ from tests.support.supervision import (
     release,
     steady_load,
     text_of,
-    until,
 )
 
 BAD_VERSIONS = {

@@ -10,6 +10,7 @@ import uvloop
 from mcphost.config import load_config
 from mcphost.host import Host
 from mcphost.logs import Log
+from tests.support.operating import until
 from tests.support.server import Server
 from tests.support.supervision import (
     HOLDING,
@@ -20,7 +21,6 @@ from tests.support.supervision import (
     release,
     steady_load,
     text_of,
-    until,
 )
 
 WAITS = "print('waiting')\n    while not (setup.data_dir / 'go').exists():\n        await asyncio.sleep(0.01)"

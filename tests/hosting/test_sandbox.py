@@ -4,9 +4,10 @@ import socket
 
 import pytest
 
+from tests.support.operating import until
 from tests.support.sandbox import needs_protection, probes, run
 from tests.support.server import TOKEN, Server
-from tests.support.supervision import containing, until
+from tests.support.supervision import containing
 
 pytestmark = needs_protection("hiding")
 
@@ -200,6 +201,7 @@ def test_no_grant_may_cover_state_configuration_or_secrets(tmp_path):
     tables = {f"p{number}": {"write": [grant]} for number, grant in enumerate(grants)}
     tables["fine"] = {"write": ["../fine"], "settings": {"key": {"file": "../linked/key"}}}
     tables["absent"] = {"write": ["../absent"]}
+    (tmp_path / "pins/pins.json").write_text('{"format": 1, "plugins": {}}')
     config = {"plugins": tables, "server": {"pin_file": "../pins/pins.json"}}
     with Server(
         tmp_path / "home", dict.fromkeys(tables, "plugin.settings_type = {'type': 'object'}"), config

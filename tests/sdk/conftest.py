@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from mcphost.testing import PluginClient
+from tests.support.server import HEADER
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -21,7 +22,7 @@ def start_source(start_plugin, tmp_path):
 
     def start(source, **options):
         path = tmp_path / "subject.py"
-        path.write_text("from mcphost import *\nplugin = Plugin()\n" + textwrap.dedent(source))
+        path.write_text(HEADER + textwrap.dedent(source))
         return start_plugin(path, **options)
 
     return start

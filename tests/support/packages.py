@@ -11,7 +11,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-HEADER = "from mcphost import *\nplugin = Plugin()\n"
+from tests.support.server import HEADER
 
 
 def write_wheel(folder, name, version, source, *, plugins=(), requires=(), files=None):

@@ -19,6 +19,7 @@ TOKEN = "test-token-0123456789"
 STATELESS = "2026-07-28"
 DIALECTS = ["plain", "session", "stateless"]
 WAIT_SECONDS = 30
+HEADER = "from mcphost import *\nplugin = Plugin()\n"
 
 
 def merged(base, extra):
@@ -63,7 +64,7 @@ class Server:
     def write_plugin(self, name, source):
         """The source gets the author API and a `plugin` for free."""
         path = self.folder / f"{name}.py"
-        path.write_text("from mcphost import *\nplugin = Plugin()\n" + textwrap.dedent(source))
+        path.write_text(HEADER + textwrap.dedent(source))
         return path
 
     def start(self, command=(*MCPHOST, "serve"), **popen):

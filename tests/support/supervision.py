@@ -2,12 +2,9 @@
 
 import contextlib
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
-
-from tests.support.server import WAIT_SECONDS
 
 HEALTHY = """
 @plugin.tool
@@ -112,15 +109,6 @@ FAULTS = {
 
 def containing(text):
     return lambda value: text in (value or "")
-
-
-def until(condition):
-    """For what announces itself in no log."""
-    deadline = time.monotonic() + WAIT_SECONDS
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return found
 
 
 def is_gone(pid):
