@@ -10,7 +10,7 @@ from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
 from mcphost.logs import Log
 from mcphost.protocol.principal import ALL_SCOPES, Principal
-from mcphost.store import Store, StoreError
+from mcphost.store import Store
 
 if TYPE_CHECKING:
     from mcphost.access.issuers import Issuers
@@ -131,7 +131,7 @@ class Authenticator:
                 self._log.warning("authentication_on", message="a credential now exists, so one is required")
             if not self.store_is_up:
                 self._log.info("store_recovered")
-        except StoreError as error:
+        except Exception as error:  # were this loop to end, cached tokens would outlive their revocation
             mark = None
             if self.store_is_up:
                 self._log.error("store_unavailable", cause=str(error))

@@ -7,9 +7,9 @@ from mcphost.access.authenticator import Authenticator
 from mcphost.access.identity import LOCAL_PRINCIPAL, Identity
 from mcphost.access.origins import OriginPolicy
 from mcphost.config import Config
-from mcphost.protocol.errors import Fault, Refusal, unauthorized
+from mcphost.protocol.errors import Fault, Refusal, unauthorized, unavailable
 from mcphost.protocol.principal import Principal
-from mcphost.store import Store, StoreError
+from mcphost.store import Store
 
 END_SESSION = "DELETE"  # stands for the HTTP request where a JSON-RPC method is asked for
 _OPENED_BY_INITIALIZE = frozenset({"notifications/initialized", "server/discover", END_SESSION})
@@ -42,7 +42,7 @@ class Gate:
     ) -> Principal | None:
         """The caller, or None for a public method called with no token. Raises Refusal or StoreError."""
         if not self.authenticator.store_is_up:
-            raise StoreError("the store is unavailable")
+            raise unavailable()
         token = token_in(headers)
         identity = await self.authenticator.identify(token, resource) if token else None
         await self.count(identity, address, is_tool_call=method == "tools/call")

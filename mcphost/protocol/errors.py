@@ -4,7 +4,7 @@ import math
 from enum import Enum, unique
 from typing import Any
 
-from mcphost.protocol.revisions import SERVER_INFO, SERVER_INFO_KEY, Dialect
+from mcphost.protocol.revisions import SERVER_META, Dialect
 
 _Cell = tuple[int, int]  # HTTP status, JSON-RPC code
 
@@ -74,7 +74,7 @@ class Refusal(Exception):
         if status == 200 and self.fault.is_tool_result and method == "tools/call":
             result: dict[str, Any] = {"content": [{"type": "text", "text": self.message}], "isError": True}
             if dialect is Dialect.STATELESS:
-                result |= {"resultType": "complete", "_meta": {SERVER_INFO_KEY: SERVER_INFO}}
+                result |= {"resultType": "complete", "_meta": SERVER_META}
             return status, {"result": result}
         error = {"code": code, "message": self.message}
         return status, {"error": error if self.data is None else error | {"data": self.data}}
@@ -82,6 +82,15 @@ class Refusal(Exception):
 
 def unauthorized() -> Refusal:
     return Refusal(Fault.UNAUTHORIZED, "Unauthorized", "Valid token required")
+
+
+def insufficient_scope(scopes: tuple[str, ...]) -> Refusal:
+    message = f"Forbidden: insufficient_scope; this needs {' '.join(scopes)}"
+    return Refusal(Fault.INSUFFICIENT_SCOPE, message, {"error": "insufficient_scope", "scopes": scopes}, scopes=scopes)
+
+
+def unavailable() -> Refusal:
+    return Refusal(Fault.UNAVAILABLE, "Service unavailable", retry_after=1)
 
 
 def cancelled() -> Refusal:

@@ -12,10 +12,10 @@ DEFAULT_REVISION = SESSION_REVISIONS[0]
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
-SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 
 SERVER_INFO = {"name": "mcphost", "version": VERSION}
+SERVER_META = {"io.modelcontextprotocol/serverInfo": SERVER_INFO}  # on every stateless result
 
 
 class Dialect(IntEnum):

@@ -18,7 +18,7 @@ from mcphost.protocol.results import (
     ToolResult,
     WithMeta,
 )
-from mcphost.protocol.revisions import SERVER_INFO, SERVER_INFO_KEY, STATELESS_REVISION
+from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION
 
 _ALWAYS, _AUDIO, _STRUCTURE, _ICONS = "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"
 
@@ -29,7 +29,6 @@ _ITEM_MEMBERS = {
     **dict.fromkeys(["title", "outputSchema", "_meta"], _STRUCTURE),
     "icons": _ICONS,
 }
-_STATELESS_META = {SERVER_INFO_KEY: SERVER_INFO}
 
 
 def public_meta(meta: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -88,7 +87,7 @@ def translate_fields(fields: dict[str, Any], revision: str, *, cacheable: bool =
     if revision < STATELESS_REVISION:
         return fields
     hints = {"ttlMs": 0, "cacheScope": "private"} if cacheable else {}
-    return {**fields, **hints, "resultType": "complete", "_meta": _STATELESS_META | fields.get("_meta", {})}
+    return {**fields, **hints, "resultType": "complete", "_meta": SERVER_META | fields.get("_meta", {})}
 
 
 def translate_result(result: Result, revision: str, output_schema: dict[str, Any] | None = None) -> Result:
@@ -99,7 +98,7 @@ def translate_result(result: Result, revision: str, output_schema: dict[str, Any
     if result.meta is not None:
         result.meta = public_meta(result.meta)
     if stateless:
-        result.meta = result.meta | _STATELESS_META if result.meta else _STATELESS_META
+        result.meta = result.meta | SERVER_META if result.meta else SERVER_META
 
     if isinstance(result, ToolResult):
         result.content = [_translate_block(block, revision) for block in result.content or ()]

@@ -15,7 +15,7 @@ from mcphost.protocol.results import CompletionResult, PromptResult, ResourceRes
 from mcphost.protocol.revisions import Dialect
 from mcphost.protocol.translate import translate_fields, translate_result
 from mcphost.serving.exchange import Exchange
-from mcphost.serving.relay import Relay, accept_arguments
+from mcphost.serving.relay import Relay
 
 
 def unknown_resource(uri: str) -> Refusal:
@@ -32,10 +32,10 @@ class Calls:
         arguments = params.arguments or {}
         if tool.param_headers and exchange.dialect is Dialect.STATELESS and exchange.headers is not None:
             check_param_headers(exchange.headers, tool.param_headers, arguments)
-            arguments = self._accept(tool, arguments)  # which may unpack an object that was sent as a string
+            arguments = self._relay.accept_arguments(tool, arguments)  # which may unpack an object sent as a string
             check_param_headers(exchange.headers, tool.param_headers, arguments)
         else:
-            arguments = self._accept(tool, arguments)
+            arguments = self._relay.accept_arguments(tool, arguments)
         body = {"name": tool.own_key, "arguments": arguments}
         result = await self._relay.converse(exchange, tool, params, body, ToolResult)
         if result.result_type == "input_required":
@@ -74,7 +74,7 @@ class Calls:
 
     async def get_prompt(self, exchange: Exchange, params: shapes.GetPrompt) -> Result:
         prompt = _claim(exchange, self._fleet.catalog.items[Kind.PROMPT].get(params.name), "prompt", params.name)
-        body = {"name": prompt.own_key, "arguments": self._accept(prompt, params.arguments or {})}
+        body = {"name": prompt.own_key, "arguments": self._relay.accept_arguments(prompt, params.arguments or {})}
         result = await self._relay.converse(exchange, prompt, params, body, PromptResult)
         return result if result.result_type == "input_required" else translate_result(result, exchange.revision)
 
@@ -90,13 +90,6 @@ class Calls:
         body = {"ref": params.ref, "argument": params.argument, "context": params.context}
         result = await self._relay.send(exchange, item, params, body, CompletionResult)
         return translate_fields({"completion": result.completion}, exchange.revision)
-
-    def _accept(self, item: Item, arguments: dict[str, Any]) -> dict[str, Any]:
-        assert item.arguments is not None
-        if ignored := self._relay.server.ignore_arguments:
-            declared = item.arguments.schema.get("properties", {})
-            arguments = {key: value for key, value in arguments.items() if key in declared or key not in ignored}
-        return accept_arguments(item, arguments)
 
 
 def _claim(exchange: Exchange, item: Item | None, noun: str, name: str) -> Item:

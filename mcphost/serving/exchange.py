@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.items import Item
-from mcphost.protocol.errors import Fault, Refusal, unauthorized
+from mcphost.protocol.errors import Refusal, insufficient_scope, unauthorized
 from mcphost.protocol.messages import Message
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.revisions import DEFAULT_REVISION, Dialect
@@ -58,6 +58,4 @@ class Exchange:
         """Make `item` the subject of this request, if the caller may use it."""
         self.item = item
         if not self.caller.has_scopes(item.scopes):
-            needed = {"error": "insufficient_scope", "scopes": item.scopes}
-            message = f"Forbidden: insufficient_scope; this needs {' '.join(item.scopes)}"
-            raise Refusal(Fault.INSUFFICIENT_SCOPE, message, needed, scopes=item.scopes)
+            raise insufficient_scope(item.scopes)

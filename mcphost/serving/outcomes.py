@@ -6,7 +6,7 @@ import traceback
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.logs import Log
-from mcphost.protocol.errors import Fault, Refusal, masked, shorten
+from mcphost.protocol.errors import Fault, Refusal, masked, shorten, unavailable
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.metrics import Metrics
 from mcphost.store import StoreError
@@ -23,7 +23,8 @@ class Outcomes:
         if isinstance(error, Refusal):
             return error.with_traceback(None)
         if isinstance(error, StoreError):
-            return Refusal(Fault.UNAVAILABLE, "Service unavailable", retry_after=1)
+            self._log.warning("store_error", request_id=exchange.request_id, cause=str(error))
+            return unavailable()
         item, principal = exchange.item, exchange.principal
         fields = {"request_id": exchange.request_id, "item": item and item.key, "caller": principal and principal.id}
         if isinstance(error, PluginFailure) and item and (supervisor := self._fleet.supervisors.get(item.plugin)):

@@ -1,7 +1,6 @@
 """A call's trip to its plugin and back, with the rounds of questions that it may take."""
 
 import asyncio
-import time
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,14 +18,14 @@ from mcphost.protocol.messages import notification
 from mcphost.protocol.params import LOG_LEVELS, Params, Resumable
 from mcphost.protocol.questions import missing_capabilities, translate_input_request
 from mcphost.protocol.results import Result
-from mcphost.protocol.revisions import SERVER_INFO, SERVER_INFO_KEY, STATELESS_REVISION, Dialect
+from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION, Dialect
 from mcphost.protocol.translate import translate_progress
 from mcphost.serving.asking import Asker
 from mcphost.serving.exchange import Exchange
 from mcphost.store import Store
+from mcphost.store.records import WINDOW_SECONDS
 
 MAX_ROUNDS = 100
-_WINDOW_SECONDS = 60
 
 R = TypeVar("R", bound=Result)
 
@@ -37,6 +36,17 @@ class Relay:
         self.asker = Asker(store)
         self._store = store
         self._fleet = fleet
+
+    def accept_arguments(self, item: Item, arguments: dict[str, Any]) -> dict[str, Any]:
+        """For a tool or a prompt; a template has no schema."""
+        assert item.arguments is not None
+        if ignored := self.server.ignore_arguments:
+            declared = item.arguments.schema.get("properties", {})
+            arguments = {key: value for key, value in arguments.items() if key in declared or key not in ignored}
+        try:
+            return item.arguments.accept(arguments)
+        except SchemaMismatch as mismatch:
+            raise Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {mismatch}") from None
 
     async def send(self, exchange: Exchange, item: Item, params: Params, body: dict[str, Any], shape: type[R]) -> R:
         """One request to the plugin. Raises Refusal or PluginFailure."""
@@ -49,7 +59,7 @@ class Relay:
         if current is not item:  # a new version has come since the checks, while the call waited
             exchange.claim(item := current)
             if item.arguments and "arguments" in body:
-                body["arguments"] = accept_arguments(item, body["arguments"])
+                body["arguments"] = self.accept_arguments(item, body["arguments"])
         call = Call(item.own_key, exchange.caller, exchange.request_id, exchange.address)
         if self.server.pass_headers and (headers := exchange.headers):
             call.headers = {name: headers[name] for name in self.server.pass_headers if name in headers}
@@ -73,14 +83,14 @@ class Relay:
         resumption: dict[str, Any] = {}
         if is_stateless and params.input_responses:
             resumption["inputResponses"] = params.input_responses
-        asked_at = 0.0
-        if params.request_state is not None:
-            opened = unseal(await self._store.sealing_key(), params.request_state, _binding(exchange, item, body))
-            asked_at, state = msgspec.json.decode(opened or "")
+        recent_seal = None
+        if (sealed := params.request_state) is not None:
+            state, age = unseal(await self._store.sealing_key(), sealed, _binding(exchange, item, body))
+            recent_seal = sealed if age < WINDOW_SECONDS else None
             if state is not None:
                 resumption["requestState"] = state
         if item.calls_per_minute:
-            await self._count(exchange, item, item.calls_per_minute, params.request_state, asked_at)
+            await self._count(exchange, item, item.calls_per_minute, recent_seal)
 
         for _ in range(MAX_ROUNDS):
             result = await self.send(exchange, item, params, body | resumption, shape)
@@ -99,31 +109,22 @@ class Relay:
 
     async def _hand_back(self, result: R, binding: list[Any]) -> R:
         """The questions and the sealed state, for a stateless client to come back with."""
-        state = msgspec.json.encode([time.time(), result.request_state]).decode()
+        key = await self._store.sealing_key()
         asked = (result.input_requests or {}).items()
         return type(result)(
             result_type="input_required",
-            input_requests={key: translate_input_request(each, STATELESS_REVISION) for key, each in asked} or None,
-            request_state=seal(await self._store.sealing_key(), state, binding, self.server.input_seconds),
-            meta={SERVER_INFO_KEY: SERVER_INFO},
+            input_requests={name: translate_input_request(each, STATELESS_REVISION) for name, each in asked} or None,
+            request_state=seal(key, result.request_state, binding, self.server.input_seconds),
+            meta=SERVER_META,
         )
 
-    async def _count(self, exchange: Exchange, tool: Item, limit: int, sealed: str | None, asked_at: float) -> None:
+    async def _count(self, exchange: Exchange, tool: Item, limit: int, recent_seal: str | None) -> None:
         """An answer continues a call that is still in the window. Sent a second time, it is a new call."""
         window = f"tool {tool.key} {exchange.caller.id}"
-        is_recent = sealed is not None and time.time() - asked_at < _WINDOW_SECONDS
-        if is_recent and not await self._store.admit([(f"{window} {str(sealed)[:32]}", 1)]):
+        if recent_seal and not await self._store.admit([(f"{window} {recent_seal[:32]}", 1)]):
             return
         if wait := await self._store.admit([(window, limit)]):
             raise Refusal(Fault.TOOL_LIMITED, f"{tool.key} allows {limit} calls a minute", retry_after=wait)
-
-
-def accept_arguments(item: Item, arguments: dict[str, Any]) -> dict[str, Any]:
-    assert item.arguments is not None
-    try:
-        return item.arguments.accept(arguments)
-    except SchemaMismatch as mismatch:
-        raise Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {mismatch}") from None
 
 
 def _binding(exchange: Exchange, item: Item, body: dict[str, Any]) -> list[Any]:

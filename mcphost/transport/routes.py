@@ -4,7 +4,7 @@ import re
 
 from tornado.routing import Rule, URLSpec
 
-from mcphost.protocol.errors import Fault, Refusal, unauthorized
+from mcphost.protocol.errors import insufficient_scope, unauthorized
 from mcphost.transport.handlers import GuardedHandler, JsonHandler
 from mcphost.transport.oauth import oauth_handlers
 from mcphost.transport.site import Site
@@ -40,7 +40,7 @@ class MetricsHandler(GuardedHandler):
         if principal is None:
             raise unauthorized()
         if not principal.has_scope(METRICS_SCOPE):
-            raise Refusal(Fault.INSUFFICIENT_SCOPE, "Forbidden: insufficient_scope", scopes=(METRICS_SCOPE,))
+            raise insufficient_scope((METRICS_SCOPE,))
         self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
         self.finish(host.dispatcher.outcomes.metrics.render())
 

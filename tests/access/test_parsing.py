@@ -148,7 +148,7 @@ def test_sealed_state_opens_only_as_it_was_sealed(state, position, noise):
     key = bytes(32)
     sealed = seal(key, state, ["alice"], 600)
     changed = sealed[:position] + noise + sealed[position + 1 :]
-    assert unseal(key, sealed, ["alice"]) == state
+    assert unseal(key, sealed, ["alice"])[0] == state
     assert passes(unseal, key, changed, ["alice"]) == (changed == sealed)
     assert not passes(unseal, key, sealed, ["bob"])
     assert not passes(unseal, key, seal(key, state, ["alice"], 0), ["alice"])

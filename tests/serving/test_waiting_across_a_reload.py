@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.server import events
+from tests.support.specimen import respond
 
 ASKING = """
 from typing import Annotated
@@ -34,3 +35,16 @@ def test_the_version_that_answers_is_the_one_checked(serve, change, expected):
         answer = {"jsonrpc": "2.0", "id": question["id"], "result": {"action": "accept", "content": {"value": "Ada"}}}
         server.http.post(server.url, json=answer, headers=client.headers)
         assert expected in str(next(messages))
+
+
+def test_an_ignored_key_that_the_new_version_no_longer_declares_is_dropped(serve):
+    source = ASKING.format(**OLD)
+    server = serve({"app": source}, {"server": {"ignore_arguments": ["times"]}})
+    client = server.client("session", capabilities={"elicitation": {}})
+    with client.stream("tools/call", {"name": "greet", "arguments": {"times": 1}}) as response:
+        messages = events(response)
+        question = next(messages)
+        server.write_plugin("app", source.replace("times: int, ", ""))
+        assert server.reload()["failed"] == []
+        respond(client, question)
+        assert next(messages)["result"].get("structuredContent") == {"old": 1}

@@ -1,0 +1,33 @@
+"""A store that fails in a way of its own admits nobody, and the log says why."""
+
+import sqlite3
+from contextlib import closing
+
+from tests.support.credentials import OAUTH, new_key, status_with
+
+
+def change(server, statement):
+    with closing(sqlite3.connect(server.state / "state.db")) as database:
+        database.executescript(statement)
+
+
+def test_revocations_are_still_followed_after_an_unforeseen_error(serve):
+    server = serve()
+    key = new_key(server, "token")
+    assert status_with(server, key.secret) == 200
+    change(server, "DELETE FROM facts WHERE name = 'revocation_mark'")
+    server.wait_for_log("store_unavailable")
+    key.revoke()
+    assert status_with(server, key.secret) == 503
+    change(server, "INSERT INTO facts VALUES ('revocation_mark', 'restored')")
+    server.wait_for_log("store_recovered")
+    assert status_with(server, key.secret) == 401
+
+
+def test_the_cause_of_a_failed_write_is_logged_and_not_told(serve):
+    server = serve(config=OAUTH)
+    client = new_key(server, "client")
+    change(server, "CREATE TRIGGER no_room BEFORE INSERT ON secrets BEGIN SELECT raise(ABORT, 'no room'); END")
+    refused = client.post()
+    assert (refused.status_code, "no room" in refused.text) == (503, False)
+    assert "no room" in server.wait_for_log("store_error")["cause"]
