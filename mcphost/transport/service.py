@@ -87,7 +87,8 @@ class Service:
 
     def _listen(self) -> list[socket.socket]:
         sockets = self._passed_sockets or bind(self.host.config.server)
-        self._server.add_sockets(sockets)
+        for listener in sockets:
+            self._server.listen_on(listener)
         return sockets
 
     def _check_exposure(self, config: Config) -> None:
@@ -132,7 +133,7 @@ class Service:
             finally:
                 if not self._stopping.is_set():
                     systemd.notify("READY=1")
-            self._server.ssl_options = tls
+            self._server.tls = tls
             self.host.log.info("reloaded", failed=sorted(failures))
             serving = {name for name, supervisor in self.host.fleet.supervisors.items() if supervisor.is_listed}
             return [
