@@ -154,7 +154,7 @@ class Link(PacedChannel):
         elif message.id is None:
             self.garbage_received(line)
         elif (pending := self.pending.pop(message.id, None)) and not pending.future.done():
-            self.has_answered = self.expects_heartbeats
+            self.has_answered, self.was_asked_for = self.expects_heartbeats, True
             if message.error is None:
                 pending.future.set_result(message.result)
             else:

@@ -27,14 +27,18 @@ class Allowance:
 class PacedChannel(LineChannel):
     """Stops reading for a while when reading has cost more than its share. The writer waits, and loses nothing."""
 
+    was_asked_for = False  # set while reading data that answers a call: its caller has been counted for that
+
     def __init__(self, max_line_bytes: int) -> None:
         super().__init__(max_line_bytes)
         self._loop = asyncio.get_running_loop()
         self._time = Allowance(SHARE_OF_HOST, BURST_SECONDS)
 
     def data_received(self, data: bytes) -> None:
-        began = time.thread_time()
+        began, self.was_asked_for = time.thread_time(), False
         super().data_received(data)
+        if self.was_asked_for:
+            return
         if (pause := self._time.spend(time.thread_time() - began)) > 0 and not self.transport.is_closing():
             self.transport.pause_reading()
             self._loop.call_later(pause, self._resume)
