@@ -35,12 +35,10 @@ class Host:
         *,
         is_private: bool = False,
         only: Collection[str] | None = None,
-        runs_lifespans: bool = True,
     ) -> None:
         """A private host serves the one local caller who started it, beside any service on the same state.
 
         It checks no tokens, and keeps its sessions to itself. `only` names the plugins to run, if not all.
-        Without `runs_lifespans` plugins are only checked.
         """
         self.config = config
         self.log = log or Log()
@@ -48,7 +46,6 @@ class Host:
         self.load_failures: dict[str, PluginFailure] = {}
         self._is_private = is_private
         self._only = only
-        self._runs_lifespans = runs_lifespans
         self._was_started = False
         self._stop_by: float | None = None
         self._cleanup = contextlib.AsyncExitStack()
@@ -88,7 +85,7 @@ class Host:
         await self.store.listen(self.dispatcher.hear)
         for protection in missing_protections():
             self.log.warning("sandbox_incomplete", missing=protection)
-        self.load_failures = await self.fleet.load(config, start=self._runs_lifespans, only=self._only)
+        self.load_failures = await self.fleet.load(config, only=self._only)
 
     async def reload(self, config: Config | None = None) -> dict[str, PluginFailure]:
         """Take up `config` and what is installed now, failing no call. Returns the plugins that failed to load.
@@ -105,7 +102,7 @@ class Host:
         self.config = config
         self.gate = Gate(config, self.store, self.gate.authenticator)
         self.dispatcher.configure(config)
-        self.load_failures = await self.fleet.load(config, start=self._runs_lifespans, only=self._only)
+        self.load_failures = await self.fleet.load(config, only=self._only)
         return self.load_failures
 
     def begin_drain(self) -> float:

@@ -93,7 +93,7 @@ class _Backlog:
             data = _OWN_SECRETS.sub(_HIDDEN, b"\n".join([*lines, b""]))
             for secret in sorted(self.hidden, key=len, reverse=True):  # one may contain another
                 data = data.replace(secret, _HIDDEN)
-            with contextlib.suppress(OSError, ValueError):  # a full disk or a closed pipe: there is nowhere to say so
+            with contextlib.suppress(Exception):  # a full disk or a closed pipe: there is nowhere to say so
                 self._write(data)
             self._taken_bytes += size
 

@@ -39,8 +39,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         self._on_unread = on_unread
         self._site = site
         self._connection = connection
-        self._body: list[bytes] = []
-        self._body_bytes = 0
+        self._body = bytearray()
 
     # Reading.
 
@@ -61,10 +60,9 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     def data_received(self, chunk: bytes) -> None:
         if self._linger is None:
-            self._body.append(chunk)
-            self._body_bytes += len(chunk)
+            self._body += chunk
             try:
-                self._check_size(self._body_bytes)
+                self._check_size(len(self._body))
             except Refusal as refusal:
                 self._refuse_unread(refusal)
 
@@ -99,9 +97,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     async def _serve(self) -> None:
         headers, connection, host = self._headers, self._connection, self._site.host
-        message = (
-            parse_message(b"".join(self._body), host.config.server.validation) if self._verb == "POST" else Message()
-        )
+        message = parse_message(bytes(self._body), host.config.server.validation) if self._verb == "POST" else Message()
         self._body.clear()
         version = headers.get("mcp-protocol-version")
         dialect = choose_dialect(message.method, message.has_version_meta, version, "mcp-session-id" in headers)

@@ -13,6 +13,7 @@ from mcphost.protocol.channel import LineChannel
 from mcphost.protocol.errors import cancelled, too_large
 from mcphost.protocol.messages import Message, parse_message
 from mcphost.serving.exchange import Exchange
+from mcphost.store import Session
 from mcphost.transport.local import local_exchange
 
 _MAX_UNSENT_BYTES = 2**20
@@ -27,7 +28,7 @@ class StdioConnection(LineChannel):
         self._host = host
         self._stop = stop
         self._has_input = True
-        self._session_id: str | None = None
+        self._session: Session | None = None
         self._initializing: asyncio.Task[None] | None = None
 
     def open(self) -> None:
@@ -77,15 +78,16 @@ class StdioConnection(LineChannel):
         dispatcher = self._host.dispatcher
         if initializing and not initializing.done():  # a script pipes its lines in without waiting
             await asyncio.wait([initializing])
-        if self._session_id and not exchange.message.has_version_meta:
-            exchange.session = await self._host.store.session(self._session_id)
+        if self._session and not exchange.message.has_version_meta:
+            # It lasts as long as the connection, however idle that is.
+            exchange.session = self._session = await self._host.store.session(self._session.id) or self._session
         _, reply = await dispatcher.reply(exchange, dispatcher.answer(exchange))
         if reply is not None:
             self.send(reply)
         if exchange.message.method == "initialize" and exchange.session and not exchange.refusal:
-            earlier, self._session_id = self._session_id, exchange.session.id
+            earlier, self._session = self._session, exchange.session
             if earlier:
-                await self._host.store.end_session(earlier)
+                await self._host.store.end_session(earlier.id)
             stream = local_exchange(Message(), in_session=True)
             stream.session, stream.outlet = exchange.session, self
             self._spawn(self._pass_notices(stream), stream)

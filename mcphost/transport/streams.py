@@ -12,7 +12,6 @@ from tornado.http1connection import HTTP1Connection
 
 from mcphost.host import Host
 from mcphost.protocol.errors import Fault, Refusal
-from mcphost.store import StoreError
 from mcphost.transport.responses import EVENT_STREAM, ResponseHeaders, write_head
 
 MAX_UNSENT_BYTES = 256 * 2**10
@@ -94,7 +93,7 @@ class OpenStreams:
 
     async def _tend(self, stream: EventStream) -> None:
         is_allowed = False
-        with contextlib.suppress(StoreError, Refusal):
+        with contextlib.suppress(Exception):  # in doubt it ends, and the other streams are still tended
             is_allowed = await stream.is_allowed()
         if stream not in self._streams:
             return
