@@ -9,11 +9,25 @@ class Image:
     data: bytes
     mime_type: str = "image/png"
 
+    def __post_init__(self) -> None:
+        _check_media(self, "image/png")
+
 
 @dataclass(frozen=True)
 class Audio:
     data: bytes
     mime_type: str = "audio/wav"
+
+    def __post_init__(self) -> None:
+        _check_media(self, "audio/wav")
+
+
+def _check_media(media: Image | Audio, example: str) -> None:
+    name = type(media).__name__
+    if not isinstance(media.data, bytes | bytearray | memoryview):
+        raise TypeError(f"{name} takes bytes, not {type(media.data).__name__}; for a file, pass Path(...).read_bytes()")
+    if not isinstance(media.mime_type, str) or "/" not in media.mime_type:
+        raise ValueError(f"{name} takes a MIME type such as {example!r}, not {media.mime_type!r}")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partialmethod
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Never
 
 import msgspec
 
@@ -36,7 +36,9 @@ class OperatorLog:
         self._notify = notify
         self._request_id = request_id
 
-    def _write(self, level: str, event: str, /, **fields: Any) -> None:
+    def _write(self, level: str, event: str, /, *unnamed: Never, **fields: Any) -> None:
+        if unnamed:
+            raise TypeError(f'the log does no % formatting: use named fields, as in log.{level}("got", count=1)')
         details = {name: _loggable(value) for name, value in fields.items()}
         record = {"level": level, "message": printable(str(event)), "fields": details, "request": self._request_id}
         self._notify(OPERATOR_LOG, record)
@@ -46,9 +48,10 @@ class OperatorLog:
     warning = partialmethod(_write, "warning")
     error = partialmethod(_write, "error")
 
-    def exception(self, event: str, /, **fields: Any) -> None:
+    def exception(self, event: str, /, *unnamed: Never, **fields: Any) -> None:
         """Log an error with the traceback of the exception being handled."""
-        self._write("error", event, **{"traceback": "".join(traceback.format_exception(sys.exception())), **fields})
+        trace = "".join(traceback.format_exception(sys.exception()))
+        self._write("error", event, *unnamed, **{"traceback": trace, **fields})
 
 
 @dataclass

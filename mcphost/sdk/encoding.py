@@ -8,6 +8,7 @@ from mcphost.protocol import results
 from mcphost.protocol.uris import canonical
 from mcphost.sdk.content import MEDIA, Audio, EmbeddedResource, Image, Link, Message
 from mcphost.sdk.exact_json import to_json
+from mcphost.sdk.foreign import refuse_foreign_content
 
 
 def tool_result(value: Any, has_output_schema: bool) -> results.ToolResult:
@@ -18,8 +19,11 @@ def tool_result(value: Any, has_output_schema: bool) -> results.ToolResult:
             return results.ToolResult([])
         if isinstance(value, MEDIA):
             return results.ToolResult([_block(value)])
-        if isinstance(value, list | tuple) and any(issubclass(kind, MEDIA) for kind in set(map(type, value))):
-            return results.ToolResult([_block(member) for member in value])
+        if type(value) is not dict:
+            kinds = set(map(type, value)) if isinstance(value, list | tuple) else {type(value)}
+            refuse_foreign_content(kinds)
+            if any(issubclass(kind, MEDIA) for kind in kinds):
+                return results.ToolResult([_block(member) for member in value])
     data = _tool_json(value)
     is_structured = has_output_schema or data.startswith((b"{", b"["))
     return results.ToolResult([_text_copy(data)], msgspec.Raw(data) if is_structured else msgspec.UNSET)
@@ -38,6 +42,7 @@ def resource_result(value: Any, uri: str, mime_type: str | None) -> results.Reso
     if value is None:
         raise TypeError("a resource returned None: return its contents, or raise NotFound")
     if not isinstance(value, str | bytes | bytearray):
+        refuse_foreign_content(set(map(type, members)))
         value, mime_type = to_json(value).decode(), mime_type or "application/json"
     return results.ResourceResult([_contents(uri, value, mime_type)])
 

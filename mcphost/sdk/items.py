@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+from pydantic import BaseModel
 
 from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
 from mcphost.protocol.results import Result
@@ -21,10 +22,17 @@ from mcphost.sdk.schemas import has_aliases_outside_models, unannotated
 from mcphost.sdk.signatures import Signature, underlying
 
 Completer = Sequence[str] | Callable[..., Any]
+Annotations = Mapping[str, Any] | BaseModel
 
 
 def _present(**members: Any) -> dict[str, Any]:
     return {key: value for key, value in members.items() if value is not None}
+
+
+def _without_unset(annotations: Annotations | None) -> Mapping[str, Any] | None:
+    if isinstance(annotations, BaseModel):
+        return annotations.model_dump(by_alias=True, exclude_none=True)
+    return annotations
 
 
 @dataclass(kw_only=True)
@@ -40,6 +48,10 @@ class Item(ABC):
     timeout: float | None = None
     icons: Sequence[Mapping[str, Any]] | None = None
     meta: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scopes, str):
+            raise DeclarationError(f"scopes must be a list, as in scopes=[{self.scopes!r}]")
 
     @cached_property
     def signature(self) -> Signature:
@@ -70,7 +82,7 @@ class Item(ABC):
 
 @dataclass(kw_only=True)
 class Tool(Item):
-    annotations: Mapping[str, Any] | None = None
+    annotations: Annotations | None = None
     input_schema: Mapping[str, Any] | None = None
     output_schema: Mapping[str, Any] | None = None
     calls_per_minute: int | None = None
@@ -84,7 +96,7 @@ class Tool(Item):
         return {
             "inputSchema": signature.input_schema if self.input_schema is None else self.input_schema,
             "outputSchema": signature.output_schema() if self.output_schema is None else self.output_schema,
-            "annotations": self.annotations,
+            "annotations": _without_unset(self.annotations),
             "_meta": _present(**{LIMIT_KEY: self.calls_per_minute}),
         }
 
@@ -143,7 +155,7 @@ def _members(schema: dict[str, Any]) -> list[dict[str, Any]]:
 class Resource(Completable):
     uri: str
     mime_type: str | None = None
-    annotations: Mapping[str, Any] | None = None
+    annotations: Annotations | None = None
 
     @property
     def is_template(self) -> bool:
@@ -160,7 +172,7 @@ class Resource(Completable):
         return {
             "uriTemplate" if self.is_template else "uri": self.uri,
             "mimeType": self.mime_type or implied,
-            "annotations": self.annotations,
+            "annotations": _without_unset(self.annotations),
         }
 
     def result(self, value: Any, uri: str) -> Result:

@@ -2,7 +2,9 @@
 
 import importlib.metadata
 import importlib.util
+import os
 import sys
+import traceback
 import typing
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -31,10 +33,20 @@ class _UncachedManager(NamedExtensionManager[Any]):
 def load_plugin(name: str, path: str | None) -> Plugin:
     if sys.version_info < (3, 12):  # whose own TypedDict pydantic refuses; the backport is the same to its users
         vars(typing).update(TypedDict=typing_extensions.TypedDict, is_typeddict=typing_extensions.is_typeddict)
-    plugin = _from_file(Path(path)) if path else _from_entry_point(name)
+    try:
+        plugin = _from_file(Path(path)) if path else _from_entry_point(name)
+    except KeyError as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if frame.f_locals.get("self") is not os.environ:
+            raise
+        raise DeclarationError(
+            f"the environment variable {error} is not set: a plugin gets only those that `env` under "
+            f"[plugins.{name}] lists; or declare Plugin(settings=...) and read ctx.settings"
+        ) from error
     if not isinstance(plugin, Plugin):
         source = f"`plugin` in {path}" if path else "the entry point"
-        raise DeclarationError(f"{source} is {'missing' if plugin is None else 'not a mcphost.Plugin'}")
+        found = "missing" if plugin is None else f"not a mcphost.Plugin: its type is {type(plugin).__name__}"
+        raise DeclarationError(f"{source} is {found}")
     return plugin
 
 
@@ -59,6 +71,9 @@ def _from_file(path: Path) -> object:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Not through the bytecode cache, which misses an edit of equal length within one second.
     exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    plugins = [key for key, value in vars(module).items() if type(value) is Plugin]
+    if plugins and not hasattr(module, "plugin"):
+        raise DeclarationError(f"the Plugin in {path} is called `{plugins[0]}`: name it `plugin`")
     return getattr(module, "plugin", None)
 
 

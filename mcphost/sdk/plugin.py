@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from mcphost.protocol.uris import plain_spelling
 from mcphost.sdk.context import Notify
 from mcphost.sdk.errors import DeclarationError, naming
-from mcphost.sdk.items import Completer, Item, Prompt, Resource, Tool
+from mcphost.sdk.items import Annotations, Completer, Item, Prompt, Resource, Tool
 from mcphost.sdk.signatures import underlying
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,7 +25,7 @@ class ItemOptions(TypedDict, total=False):
 
 
 class ToolOptions(ItemOptions, total=False):
-    annotations: Mapping[str, Any]
+    annotations: Annotations
     input_schema: Mapping[str, Any]
     output_schema: Mapping[str, Any]
     calls_per_minute: int
@@ -37,7 +37,7 @@ class PromptOptions(ItemOptions, total=False):
 
 class ResourceOptions(PromptOptions, total=False):
     mime_type: str
-    annotations: Mapping[str, Any]
+    annotations: Annotations
 
 
 class Plugin:

@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 from mcphost.sdk.content import MEDIA
 from mcphost.sdk.context import Context
 from mcphost.sdk.errors import ArgumentError, DeclarationError, naming
+from mcphost.sdk.foreign import refuse_foreign_content, refuse_foreign_context
 from mcphost.sdk.questions import InputRequired, Question
 from mcphost.sdk.schemas import alternatives, describe_problems, mentioned_types, schema_of, unannotated, without
 
@@ -47,6 +48,7 @@ class Signature:
                     self._add(parameter)
         with naming("return type"):
             self.returns = without(self._hint(signature.return_annotation, Any), InputRequired)
+            refuse_foreign_content(mentioned_types(self.returns))
         self.argument_names = list(self._fields)
         for name, (question, hint) in self.questions.items():
             with naming(f"parameter {name}"):
@@ -79,6 +81,7 @@ class Signature:
             raise DeclarationError("declare the method of an instance, as in plugin.tool(service.method)")
         hint = self._hint(parameter.annotation, Context if name == "ctx" else Any)
         marks = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+        refuse_foreign_context(mentioned_types(hint))
         if Context in alternatives(hint):
             self.context_name = name
         elif question := next((mark for mark in marks if isinstance(mark, Question)), None):
