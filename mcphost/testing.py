@@ -5,12 +5,13 @@ import contextlib
 import tempfile
 import threading
 from collections.abc import Coroutine, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
 import uvloop
+from pydantic import BaseModel, RootModel
 
 from mcphost.access.identity import LOCAL_PRINCIPAL
 from mcphost.config import config_from_mapping
@@ -36,6 +37,22 @@ Answers = Mapping[str, dict[str, Any]]
 def caller(name: str, *scopes: str) -> Principal:
     """A principal to call as. Callers with different names have different ids."""
     return Principal(f"test:{name}", name, scopes)
+
+
+def _as_input(value: Any) -> Any:
+    """Models and dataclasses as what would be read into them. Dumping one would mask its secrets."""
+    if hasattr(value, "get_secret_value"):
+        return _as_input(value.get_secret_value())
+    if isinstance(value, RootModel):
+        return _as_input(value.root)
+    if isinstance(value, BaseModel):
+        aliases = {name: each.validation_alias for name, each in type(value).model_fields.items()}
+        value = {alias if isinstance(alias := aliases.get(name), str) else name: member for name, member in value}
+    elif is_dataclass(value):
+        value = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
+    if isinstance(value, Mapping):
+        return {key: _as_input(member) for key, member in value.items()}
+    return list(map(_as_input, value)) if isinstance(value, list | tuple | set | frozenset) else value
 
 
 class PluginFailed(Exception):
@@ -89,16 +106,21 @@ class _Recorder:
 
 
 class PluginClient:
-    """A context manager. `plugin` is an installed plugin's name or a file's path; `options` go in [plugins.NAME]."""
+    """A context manager. `plugin` is a file's path or an entry point in this Python; `options` go in [plugins.NAME]."""
 
-    def __init__(self, plugin: str | Path, settings: Mapping[str, Any] | None = None, **options: Any) -> None:
+    def __init__(self, plugin: str | Path, settings: Any = None, **options: Any) -> None:
+        if not isinstance(plugin, str | Path):
+            raise TypeError(
+                "the plugin runs in a process of its own: pass its file's path, such as module.__file__, "
+                f"or its entry point's name, not a {type(plugin).__name__}"
+            )
         if isinstance(plugin, Path) or plugin.endswith(".py"):
             options["path"] = path = Path(plugin).absolute()
             plugin = name_for_file(path)
         self.name = plugin
         self.log: list[dict[str, Any]] = []
         """The host's log. It is complete once the client is closed."""
-        self._options = {"settings": dict(settings or {}), **options}
+        self._options = {"settings": _as_input(settings or {}), **options}
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -132,7 +154,7 @@ class PluginClient:
     def call(
         self,
         tool: str,
-        arguments: Mapping[str, Any] | None = None,
+        arguments: Mapping[str, Any] | BaseModel | None = None,
         *,
         principal: Principal = LOCAL_PRINCIPAL,
         answers: Answers | None = None,
@@ -167,7 +189,7 @@ class PluginClient:
     ) -> Reply:
         """Any MCP request. Raises Refused or PluginFailed."""
         meta = {VERSION_KEY: STATELESS_REVISION, CAPABILITIES_KEY: _CAPABILITIES, LOG_LEVEL_KEY: "debug"}
-        sent, reply = {**(params or {}), "_meta": meta | {"progressToken": 1}}, Reply()
+        sent, reply = {**_as_input(params or {}), "_meta": meta | {"progressToken": 1}}, Reply()
         for _ in range(MAX_ROUNDS):
             answer, exchange = self._run(ask(self._host, method, sent, principal, _Recorder(reply)))
             if exchange.failure:

@@ -1,7 +1,9 @@
 import psutil
 import pytest
+from pydantic import BaseModel, Field, SecretStr
 
-from mcphost.testing import PluginFailed, Refused, caller
+from mcphost import Plugin
+from mcphost.testing import PluginClient, PluginFailed, Refused, caller
 from tests.support.server import HEADER
 
 SOURCE = """
@@ -66,3 +68,22 @@ def test_a_file_need_not_be_named_like_a_plugin(start_plugin, tmp_path):
     (file := tmp_path / "_my plugin.py").write_text(f"{HEADER}plugin.tool(lambda: 'hi', name='greet')")
     client = start_plugin(file)
     assert (client.name, client.call("greet").text) == ("my_plugin", "hi")
+
+
+def test_a_plugin_object_is_refused_with_what_to_pass():
+    with pytest.raises(TypeError, match=r"pass its file's path.*not a Plugin"):
+        PluginClient(Plugin())
+
+
+def test_models_are_settings_and_arguments_with_their_real_secrets(start_source):
+    class Login(BaseModel):
+        api_key: SecretStr = Field(alias="key", exclude=True)
+
+    source = """
+        @plugin.tool
+        def echo(ctx: Context, key: str = "", logins: list[dict] = []):
+            return [ctx.settings, key, logins]
+    """
+    client = start_source(source, settings=Login(key="one"))
+    assert client.call("echo", Login(key="two")).structured == [{"key": "one"}, "two", []]
+    assert client.call("echo", {"logins": [Login(key="three")]}).structured[2] == [{"key": "three"}]
