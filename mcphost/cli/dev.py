@@ -2,9 +2,10 @@
 
 import contextlib
 import json
-import re
+import os
 import shlex
 import tempfile
+import tomllib
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -18,24 +19,26 @@ from mcphost.cli.serve import address_overrides, host_option, port_option
 from mcphost.config import ConfigError, load_config
 from mcphost.config.fields import is_loopback
 from mcphost.host import Host
+from mcphost.hosting.discovery import name_for_file
 from mcphost.hosting.environments import Environments
-from mcphost.logs import Log
+from mcphost.logs import Log, write_to_stderr
+from mcphost.protocol.channel import ENTRY_POINT_GROUP
 from mcphost.transport.service import Service
 from mcphost.transport.watching import reloading_on_changes
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path), required=False)
+@click.argument("path", type=click.Path(exists=True, path_type=Path), required=False)
 @config_option
 @host_option
 @port_option
 @asynchronous
-async def dev(file: Path | None, config_file: Path | None, host: str | None, port: int | None) -> None:
-    """Serve the installed plugins, and the one in FILE, on loopback with throw-away state. Changes are reloaded."""
+async def dev(path: Path | None, config_file: Path | None, host: str | None, port: int | None) -> None:
+    """Serve the installed plugins, and the file or package at PATH, on loopback with throw-away state. Edits reload."""
     if host and not is_loopback(host):
         raise ConfigError("dev listens on loopback only; use serve for other addresses")
     token, source = new_secret("token"), locate_config(config_file)
-    with tempfile.TemporaryDirectory(prefix="mcphost-") as state, contextlib.closing(Log()) as log:
+    with tempfile.TemporaryDirectory(prefix="mcphost-") as state, contextlib.closing(Log(_write_log)) as log:
         server = {"state_dir": state, "public_url": None, "tls_cert": None, "tls_key": None, "share_port": False}
         overrides: dict[str, Any] = {
             "server": server | address_overrides(host or "127.0.0.1", port),
@@ -44,8 +47,9 @@ async def dev(file: Path | None, config_file: Path | None, host: str | None, por
             "sessions": {"required": False},
             "store": {"url": None},
         }
-        if file:
-            overrides["plugins"] = {re.sub(r"[^A-Za-z0-9_.-]", "_", file.stem).lstrip("_.-"): {"path": file.absolute()}}
+        if path:
+            files = _files_of_project(path) if path.is_dir() else {name_for_file(path): path}
+            overrides["plugins"] = {name: {"path": file.absolute()} for name, file in files.items()}
         Environments(load_config(source).state_dir).share_with(Path(state))
         service = Service(Host(load_config(source, overrides), log), lambda: load_config(source, overrides))
 
@@ -56,6 +60,41 @@ async def dev(file: Path | None, config_file: Path | None, host: str | None, por
                 yield
 
         await service.run(developing)
+
+
+def _files_of_project(project: Path) -> dict[str, Path]:
+    """By entry point's name. Only an editable install can load any other layout, and watch subpackages."""
+    try:
+        declared = tomllib.loads((project / "pyproject.toml").read_text("utf-8-sig"))
+        entry_points = dict(declared["project"]["entry-points"][ENTRY_POINT_GROUP])
+    except (FileNotFoundError, KeyError, TypeError):
+        entry_points = {}
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{project / 'pyproject.toml'}: {error}") from None
+    files = {
+        name: file
+        for name, target in entry_points.items()
+        for root in (project, project / "src")
+        if (file := root / str(target).removesuffix(":plugin") / "__init__.py").is_file()
+        and not any(file.parent.glob("*/*.py"))
+    }
+    if not files or files.keys() != entry_points.keys():
+        raise ConfigError(
+            f'{project} is not a project whose pyproject.toml names "PACKAGE:plugin", with no subpackages: '
+            f"run `pip install -e {shlex.quote(str(project))}` beside mcphost, then `mcphost dev`; or give a .py file"
+        )
+    return files
+
+
+def _write_log(data: bytes) -> None:
+    """Off a terminal the log is JSON lines. Each traceback follows its record, as text."""
+    if not os.isatty(2):
+        lines = []
+        for record in map(json.loads, data.splitlines()):
+            trace = str(record.pop("traceback", None) or "")
+            lines += [json.dumps(record), *(f"    {printable(line)}" for line in trace.splitlines())]
+        data = "".join(f"{line}\n" for line in lines).encode()
+    write_to_stderr(data)
 
 
 def _introduction(service: Service, token: str) -> str:

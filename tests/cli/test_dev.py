@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from mcphost.hosting.scaffold import write_package
 from tests.support.operating import until
 from tests.support.programs import require
 from tests.support.server import MCPHOST, Server
@@ -91,3 +92,31 @@ def test_the_file_keeps_what_the_configuration_says_of_its_plugin(tmp_path):
 def test_other_addresses_than_loopback_are_refused(tmp_path, address):
     done = Server(tmp_path).cli("dev", "--host", address, check=False)
     assert (done.returncode, done.stderr) == (2, "Error: dev listens on loopback only; use serve for other addresses\n")
+
+
+def test_a_project_is_served_under_its_entry_points_name_and_reloaded(tmp_path):
+    write_package(project := tmp_path / "hello")
+    with developing(Server(tmp_path / "host"), project) as dev:
+        assert "  hello: hello_greet\n" in dev.lines
+        (project / "src" / "hello_plugin" / "__init__.py").write_text(source("second"))
+        until(lambda: "second" in dev.client.tool_names())
+
+
+def test_any_other_folder_is_told_to_install_editable(tmp_path):
+    write_package(project := tmp_path / "hello")
+    (inner := project / "src" / "hello_plugin" / "inner").mkdir()
+    (inner / "__init__.py").touch()
+    for folder in (project, inner):
+        done = Server(tmp_path / "host").cli("dev", str(folder), check=False)
+        assert done.returncode == 2
+        assert f"`pip install -e {folder}` beside mcphost, then `mcphost dev`" in done.stderr
+
+
+def test_an_init_file_is_named_for_its_package_and_tracebacks_are_text_in_a_pipe(tmp_path):
+    (file := tmp_path / "shop" / "__init__.py").parent.mkdir()
+    file.write_text(source("first").replace("'hi'", "1 / 0"))
+    server = Server(tmp_path / "host")
+    with developing(server, file) as dev:
+        assert "  shop: first\n" in dev.lines
+        dev.client.call("first")
+        server.wait_for_log("raw", line="        return 1 / 0\n")
