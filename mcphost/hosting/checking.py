@@ -13,11 +13,13 @@ from mcphost.config.secrets import references_in
 from mcphost.hosting.advice import advice_on
 from mcphost.hosting.discovery import config_of, name_for_file
 from mcphost.hosting.environments import Installation
-from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.inspection import adjusted, inspecting, report_named
+from mcphost.hosting.items import Kind
 from mcphost.hosting.pins import Change
 from mcphost.hosting.report import PluginReport
+from mcphost.protocol.uris import plain_spelling
 
 
 class Finding(msgspec.Struct):
@@ -35,9 +37,20 @@ def finding_on(name: str, fleet: Fleet) -> Finding:
     return Finding(report, fleet.catalog.unpinned.get(name, []), advice, trace)
 
 
+def _checked(name: str, fleet: Fleet) -> Finding:
+    """A plugin that waits for its settings serves nothing, but its author is shown what it declares."""
+    finding, supervisor = finding_on(name, fleet), fleet.supervisors.get(name)
+    if supervisor and isinstance(supervisor.failure, NeedsSettings) and (manifest := supervisor.release.manifest):
+        finding.report.warnings = list(manifest.warnings)
+        for item in manifest.items:
+            is_uri = item.kind in (Kind.RESOURCE, Kind.TEMPLATE)
+            getattr(finding.report, item.kind.group).append(plain_spelling(item.own_key) if is_uri else item.key)
+    return finding
+
+
 async def check_named(config: Config, name: str) -> list[Finding]:
     async with inspecting(adjusted(config, name, enabled=True) if name in config.plugins else config) as fleet:
-        return [finding_on(name, fleet)]
+        return [_checked(name, fleet)]
 
 
 async def check_file(config: Config, file: Path) -> list[Finding]:
@@ -67,7 +80,7 @@ async def _try_out(config: Config, names: Collection[str], candidate: Installati
             if not (data_dir := config.state_dir / "data" / name).exists():
                 afterwards.callback(_remove_if_empty, data_dir)
         async with inspecting(config, candidate=candidate, only=None if candidate else names) as fleet:
-            findings = [finding_on(name, fleet) for name in names]
+            findings = [_checked(name, fleet) for name in names]
     for report in (finding.report for finding in findings):
         if report.name in unread and report.status != "failed":
             report.status, report.error = "ok", None

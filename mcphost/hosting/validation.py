@@ -37,7 +37,8 @@ class Checker:
     def keywords_failed(self, value: Any) -> str:
         """For the log: where `value` fails, and on which keyword."""
         errors = self._errors(value)[:MAX_PROBLEMS]
-        return "; ".join(f"{_path(error) or 'the root'}: {_keyword(error)}" for error in errors) or "the root"
+        places = (f"{_path(error) or 'the root'}: {_keyword(error)}{_expected(error)}" for error in errors)
+        return "; ".join(places) or "the root"
 
     def accept(self, value: dict[str, Any]) -> dict[str, Any]:
         """`value` if it is valid, else its one other reading if that is valid. Raises SchemaMismatch."""
@@ -130,6 +131,11 @@ def _path(error: ValidationError) -> str:
 def _keyword(error: ValidationError) -> str:
     inner = error.kind.value.get("not") if error.kind.name == "not" and isinstance(error.kind.value, dict) else None
     return next((union for union in ("anyOf", "oneOf") if isinstance(inner, dict) and union in inner), error.kind.name)
+
+
+def _expected(error: ValidationError) -> str:
+    kind = error.kind
+    return f" (expected {' or '.join(kind.types)})" if isinstance(kind, jsonschema_rs.ValidationErrorKind.Type) else ""
 
 
 def _describe(error: ValidationError) -> str:

@@ -94,3 +94,20 @@ def test_check_says_why_there_is_nothing_to_check(idle, target, cause):
     done = idle.cli("plugins", "check", target, cwd=idle.folder, check=False)
     assert done.returncode == 1
     assert cause in done.stderr.splitlines()[-1]
+
+
+def test_check_lists_the_items_of_a_plugin_that_needs_settings(idle):
+    file = idle.write_plugin(
+        "keyed",
+        """
+        plugin = Plugin(settings={"type": "object", "required": ["api_key"]})
+        plugin.tool(lambda: 1, name="find")
+        plugin.resource("keyed://about")(lambda: "")
+        """,
+    )
+    assert idle.cli("plugins", "check", str(file)).stdout.splitlines()[:4] == [
+        "keyed (disabled)",
+        "  tools: find",
+        "  resources: keyed://about",
+        "keyed: set api_key under [plugins.keyed.settings]",
+    ]

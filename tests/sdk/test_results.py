@@ -139,12 +139,13 @@ def test_a_return_type_with_structure_gives_an_output_schema(sample):
     assert tools["reading"]["outputSchema"]["required"] == list(sample.call("reading").structured)
     assert sample.call("tree").structured == {"children": [{"children": []}]}
     assert sample.call("maybe", {"found": False}).result["structuredContent"] is None
+    assert sample.call("maybe", {"found": False}).text == "null"
 
 
 def test_a_result_that_fails_its_schema_is_reported_without_the_value(sample):
     with pytest.raises(PluginFailed) as failed:
         sample.call("rows", {"wrong": True})
-    assert str(failed.value) == "the result fails its output schema at 0.id: type"
+    assert str(failed.value) == "the result fails its output schema at 0.id: type (expected integer)"
 
 
 @pytest.mark.parametrize("tool", ["fail", "fail_in_a_task"])
