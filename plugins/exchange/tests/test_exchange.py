@@ -123,3 +123,9 @@ def test_a_bad_argument_is_explained(exchange, tool, arguments, advice):
 def test_a_malformed_argument_is_refused_by_name(exchange, name, value):
     with pytest.raises(Refused, match=name):
         exchange.call("list_orders", {name: value})
+
+
+def test_a_plain_date_means_its_start_in_utc(exchange):
+    found = history(exchange, ALICE, since="2025-12-05", until="2025-12-09")
+    assert found
+    assert found == history(exchange, ALICE, since="2025-12-05T00:00:00Z", until="2025-12-09T00:00:00Z")

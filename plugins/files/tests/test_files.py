@@ -224,7 +224,7 @@ def test_a_root_inside_another_is_searched_once(start_plugin, base):
 
 
 def test_a_missing_root_stops_the_plugin(start_plugin, tmp_path):
-    with pytest.raises(PluginFailed, match="roots"):
+    with pytest.raises(PluginFailed, match=f"roots.*{tmp_path}/absent is not a folder"):
         start_plugin("files", {"roots": [str(tmp_path / "absent")]})
 
 

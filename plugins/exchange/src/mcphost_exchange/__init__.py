@@ -1,6 +1,7 @@
 """A worked example of a multi-tenant API: three groups of tools, each with its scope."""
 
 from collections.abc import Iterator
+from datetime import UTC, date, datetime, time
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field
@@ -19,6 +20,11 @@ orders_tool = plugin.tool(scopes=["exchange:orders"], annotations=READ_ONLY)
 
 Symbol = Annotated[str, Field(max_length=40, description="From list_instruments, such as ALPHA-USD")]
 Cursor = Annotated[str, Field(pattern=r"^[0-9]{1,15}$", description="next_cursor from the page before")]
+Moment = AwareDatetime | Annotated[date, Field(strict=True)] | None  # or a midnight with no zone would pass
+
+
+def _start_of(moment: Moment) -> datetime | None:
+    return moment if moment is None or isinstance(moment, datetime) else datetime.combine(moment, time(), UTC)
 
 
 @plugin.lifespan
@@ -82,12 +88,13 @@ def list_orders(
     symbol: Symbol | None = None,
     side: models.Side | None = None,
     status: models.Status | None = None,
-    since: Annotated[AwareDatetime | None, Field(description="Placed at or after, as 2025-12-01T00:00:00Z")] = None,
-    until: Annotated[AwareDatetime | None, Field(description="Placed before")] = None,
+    since: Annotated[Moment, Field(description="Placed at or after: 2025-12-01T09:30:00Z, or a date (UTC)")] = None,
+    until: Annotated[Moment, Field(description="Placed before. A date means its start")] = None,
     limit: Annotated[int, Field(ge=1, le=100)] = 25,
     cursor: Cursor | None = None,
 ) -> models.Orders:
     """List your account's orders, newest first, a page at a time. Sample data, placed in December 2025."""
+    since, until = _start_of(since), _start_of(until)
     if since and until and since > until:
         raise ToolError("since is later than until: swap them.")
     with Account.of_caller(ctx) as account:

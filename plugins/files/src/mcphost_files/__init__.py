@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, DirectoryPath, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from mcphost import Context, Plugin, Setup, ToolError
 from mcphost_files.budget import Budget, Spent
@@ -18,8 +18,14 @@ from mcphost_files.text import Binary, pieces
 from mcphost_files.walking import entries, walk
 
 
+def _folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise ValueError(f"{printable(path.absolute())} is not a folder")
+    return path
+
+
 class Settings(BaseModel):
-    roots: list[DirectoryPath] = Field(min_length=1, description="The folders to expose")
+    roots: list[Annotated[Path, AfterValidator(_folder)]] = Field(min_length=1, description="The folders to expose")
     max_characters: int = Field(50_000, ge=5000, description="Of text and paths in one reply")
     max_seconds: float = Field(10, gt=0, description="For one call")
 
