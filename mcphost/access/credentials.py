@@ -29,7 +29,9 @@ async def create_credential(
     if not name.strip() or not name.isprintable() or len(name) > 200:
         raise CredentialError("the name must be 1 to 200 printable characters")
     for scope in scopes:
-        if not re.fullmatch(SCOPE_PATTERN, scope) or "," in scope or (ALL_SCOPES in scope and scope != ALL_SCOPES):
+        if "," in scope:
+            raise CredentialError(f"{scope!r} has a comma: repeat --scope for each scope")
+        if not re.fullmatch(SCOPE_PATTERN, scope) or (ALL_SCOPES in scope and scope != ALL_SCOPES):
             raise CredentialError(f"{scope!r} is not a scope: give each by itself; `a` already covers `a:b`")
     credential = Credential(
         id=secrets.token_hex(8),
@@ -48,7 +50,7 @@ async def create_credential(
 
 async def rotate_credential(store: Store, kind: CredentialKind, identifier: str, overlap_seconds: float) -> str:
     """A new secret for the same principal. The old ones work for `overlap_seconds` more."""
-    credential = await _find(store, kind, identifier)
+    credential = await _find(store, kind, identifier, "rotate")
     if not credential.is_live(time.time()):
         raise CredentialError(f"{kind} {identifier} is {'revoked' if credential.revoked else 'expired'}")
     text, secret = _issue(credential)
@@ -57,7 +59,7 @@ async def rotate_credential(store: Store, kind: CredentialKind, identifier: str,
 
 
 async def revoke_credential(store: Store, kind: CredentialKind, identifier: str) -> Credential:
-    credential = await _find(store, kind, identifier)
+    credential = await _find(store, kind, identifier, "revoke")
     await store.revoke_credential(credential.id)
     return credential
 
@@ -68,8 +70,10 @@ def _issue(credential: Credential) -> tuple[str, Secret]:
     return text, Secret(digest=digest_of(text), kind=kind, credential_id=credential.id)
 
 
-async def _find(store: Store, kind: CredentialKind, identifier: str) -> Credential:
+async def _find(store: Store, kind: CredentialKind, identifier: str, verb: str) -> Credential:
     credential = await store.credential(identifier) if identifier.isascii() else None
-    if credential is None or credential.kind != kind:
+    if credential is None:
         raise CredentialError(f"no {kind} has that id; see `mcphost {kind}s list`")
+    if (actual := credential.kind) != kind:
+        raise CredentialError(f"that id is a {actual}'s, not a {kind}'s; use `mcphost {actual}s {verb} {identifier}`")
     return credential

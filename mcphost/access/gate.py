@@ -24,6 +24,12 @@ def token_in(headers: Mapping[str, str]) -> str | None:
     return headers.get("x-mcp-token", None if authorization is None else "")
 
 
+class RateLimited(Refusal):
+    def __init__(self, limits: str, wait: float, identity: Identity | None) -> None:
+        super().__init__(Fault.RATE_LIMITED, "Rate limit exceeded", limits, retry_after=wait)
+        self.principal = identity.principal if identity else None  # for the log
+
+
 class Gate:
     """Built anew on each reload. The windows are in the store, and outlive it."""
 
@@ -77,7 +83,10 @@ class Gate:
             else [("requests " + key, requests)]
         )
         if wait := await self._store.admit(windows):
-            raise Refusal(Fault.RATE_LIMITED, "Rate limit exceeded", retry_after=wait)
+            # The store does not say which window is full. Tool calls fill both, so a higher limit is never hit alone.
+            other = f" or tools_per_minute = {tools}" if is_tool_call and tools < requests else ""
+            counted = "credential" if identity and key == identity.principal.id else "address"
+            raise RateLimited(f"requests_per_minute = {requests}{other}, for this {counted}", wait, identity)
 
     async def still_admits(self, headers: Mapping[str, str], resource: str) -> bool:
         """For an open stream, whose credential may have been revoked or have expired. Raises StoreError."""

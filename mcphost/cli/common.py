@@ -14,7 +14,7 @@ import uvloop
 from mcphost.access.credentials import CredentialError
 from mcphost.cli.output import printable
 from mcphost.config import Config, ConfigError, find_config_file, load_config
-from mcphost.config.loading import Overrides
+from mcphost.config.loading import Overrides, ignored_config_file
 from mcphost.config.model import SYSTEM_STATE
 from mcphost.hosting.errors import PluginFailure
 from mcphost.store import StoreError
@@ -43,8 +43,20 @@ def asynchronous(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[
     return run
 
 
+def _named_file(given: Path | None) -> Path | None:
+    return given or click.get_current_context().find_root().params.get("config")
+
+
 def locate_config(given: Path | None) -> Path | None:
-    return find_config_file(given or click.get_current_context().find_root().params.get("config"))
+    said = click.get_current_context().meta  # a command may look twice
+    if (ignored := ignored_config(given)) and not said.get(__name__):
+        said[__name__] = True
+        click.echo(printable(f"Warning: {ignored} is ignored when run as root; pass --config to use it."), err=True)
+    return find_config_file(_named_file(given))
+
+
+def ignored_config(given: Path | None) -> Path | None:
+    return ignored_config_file(_named_file(given))
 
 
 def read_config(given: Path | None, overrides: Overrides | None = None) -> Config:

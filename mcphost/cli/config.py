@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from mcphost.cli.common import asynchronous, config_option, json_option, read_config
+from mcphost.cli.common import asynchronous, config_option, ignored_config, json_option, read_config
 from mcphost.cli.output import print_json
+from mcphost.transport.listening import tls_context
 
 
 @click.group()
@@ -19,9 +20,13 @@ def config() -> None:
 @asynchronous
 async def check(config_file: Path | None, as_json: bool) -> None:
     """Check the configuration file. `plugins list` checks the plugins and their settings."""
-    checked = read_config(config_file)
+    ignored, checked = ignored_config(config_file), read_config(config_file)
+    tls_context(checked.server)
     if as_json:
-        print_json({"ok": True, "file": checked.file and str(checked.file), "state_dir": str(checked.state_dir)})
+        paths = {"file": checked.file, "ignored_file": ignored, "state_dir": checked.state_dir}
+        print_json({"ok": True} | {name: path and str(path) for name, path in paths.items()})
     else:
         click.echo(f"{checked.file} is valid." if checked.file else "No configuration file: the defaults apply.")
+        if ignored:
+            click.echo(f"Not checked: {ignored} (pass --config)")
         click.echo(f"State folder: {checked.state_dir}")

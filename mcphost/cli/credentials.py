@@ -17,19 +17,23 @@ from mcphost.cli.output import print_json, print_table, timestamp
 from mcphost.protocol.principal import ALL_SCOPES
 from mcphost.store import Credential, CredentialKind, open_store
 
-_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _LIMIT = click.IntRange(1, 2**53)
 # What each kind's id and secret are called.
 _NAMES = {"token": ("id", "token"), "client": ("client_id", "client_secret")}
 
 
 def duration(text: str) -> int:
-    if not (found := re.fullmatch(r"([0-9]{1,5})([smhdw]?)", text.strip().lower())):
+    if text.strip() == "0":
+        return 0
+    if not (found := re.fullmatch(r"([0-9]{1,5})([smhdw])", text.strip().lower())):
         raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 12h or 30d")
     return int(found[1]) * _UNIT_SECONDS[found[2]]
 
 
 def moment(text: str) -> float:
+    if text.strip().isdecimal():
+        raise ValueError(f"{text!r} has no unit: give a duration such as 30d, or a date such as 2031-01-31")
     try:
         when = time.time() + duration(text)
     except ValueError:
@@ -86,6 +90,7 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
         else:
             has_all = ALL_SCOPES in credential.scopes
             click.echo(f"scopes: {'all (narrow them with --scope)' if has_all else ' '.join(credential.scopes)}")
+            click.echo(f"expires: {timestamp(credential.expires) or 'never'}")
             _show_secret(kind, credential.id, secret)
 
     @group.command("list", help=f"List the stored {kind}s.")
@@ -99,6 +104,7 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
             print_json(found)
             return
         columns = ["id", "name", "scopes", "status", "created", "expires"]
+        columns += [name for name in ("requests_per_minute", "tools_per_minute") if any(each[name] for each in found)]
         rows = ([" ".join(each[name]) if name == "scopes" else each[name] for name in columns] for each in found)
         print_table(columns, rows, f"No {kind}s. Make one with: mcphost {kind}s create NAME")
 

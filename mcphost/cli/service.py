@@ -18,13 +18,18 @@ from mcphost.transport.control import ask_service
 async def status(config_file: Path | None, as_json: bool) -> None:
     """Show each running host, and its plugins' state, memory, restarts, calls and last incident."""
     hosts = await ask_service(read_config(config_file).state_dir, "status")
+    unavailable = [host for host in hosts if host["state"] == "ready" and not host["store_is_up"]]
+    for host in unavailable:
+        host["state"] = "unavailable"
     if as_json:
         print_json({"hosts": hosts})
-        return
-    for host in hosts:
-        if host is not hosts[0]:
-            click.echo()
-        _print_host(host)
+    else:
+        for host in hosts:
+            if host is not hosts[0]:
+                click.echo()
+            _print_host(host)
+    if unavailable:
+        raise click.exceptions.Exit(1)
 
 
 def _print_host(host: dict[str, Any]) -> None:
@@ -43,8 +48,12 @@ def _print_host(host: dict[str, Any]) -> None:
     headers = ["Plugin", "Version", "State", "Processes", "Memory", "Restarts", "Calls", "Last incident"]
     print_table(headers, map(_row, host["plugins"]), "No plugins.")
     for plugin in host["plugins"]:
-        if plugin["error"]:
-            click.echo(printable(f"{plugin['name']}: {plugin['error']}"))
+        for note in filter(None, [plugin["error"], *plugin["warnings"]]):
+            _print_note(plugin["name"], note)
+
+
+def _print_note(plugin: str, note: str) -> None:
+    click.echo(printable(f"{plugin}: {note}"))
 
 
 def _row(plugin: dict[str, Any]) -> list[Any]:
@@ -69,13 +78,20 @@ def _megabytes(size: int) -> str:
 @asynchronous
 async def reload(config_file: Path | None, as_json: bool) -> None:
     """Make the running service take up its configuration and plugins anew, failing no call."""
-    failed = await reload_service(read_config(config_file))
+    config = read_config(config_file)
+    failed = await reload_service(config)
+    plugins = [plugin for host in await ask_service(config.state_dir, "status") for plugin in host["plugins"]]
+    notes = dict.fromkeys((plugin["name"], note) for plugin in plugins for note in plugin["warnings"])
     if as_json:
-        print_json({"ok": not failed, "failed": failed})
+        warnings = [{"plugin": name, "message": note} for name, note in notes]
+        print_json({"ok": not failed, "failed": failed, "warnings": warnings})
+    else:
+        if not failed:
+            click.echo("Reloaded, with warnings:" if notes else "Reloaded.")
+        for name, note in notes:
+            _print_note(name, note)
     if failed:
         raise click.ClickException(describe_failures(failed))
-    if not as_json:
-        click.echo("Reloaded.")
 
 
 async def reload_service(config: Config) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationInfo
 
-from mcphost.config.secrets import SecretReference, mark_references, resolve_path
+from mcphost.config.secrets import SecretReference, mark_references, resolve_path, variable_name
 
 _CREDENTIAL_HEADERS = frozenset({"authorization", "x-mcp-token", "proxy-authorization", "mcp-session-id"})
 
@@ -26,6 +26,15 @@ def _base(info: ValidationInfo) -> Path:
 
 def _path(value: Any, info: ValidationInfo) -> Path:
     return resolve_path(value, _base(info))
+
+
+def _listen_address(value: str) -> str:
+    if re.search(r"[:/\s]", value):
+        try:
+            ipaddress.IPv6Address(value)
+        except ValueError:
+            raise ValueError("must be an address or host name alone; the port goes in server.port or --port") from None
+    return value
 
 
 def _endpoint(value: str) -> str:
@@ -93,6 +102,8 @@ Count = Annotated[int, Field(ge=1, le=2**53)]
 Seconds = Annotated[float, Field(gt=0, le=10**9)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 FilePath = Annotated[Path, BeforeValidator(_path)]
+ListenAddress = Annotated[Text, AfterValidator(_listen_address)]
+VariableName = Annotated[Text, AfterValidator(variable_name)]
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
 Origin = Annotated[str, AfterValidator(_origin)]
 HostName = Annotated[str, AfterValidator(_host_name)]

@@ -14,14 +14,22 @@ from mcphost.config.model import SYSTEM_FILE, Config, IssuerConfig, PluginConfig
 from mcphost.config.secrets import ConfigError
 
 Overrides = Mapping[str, Mapping[str, Any]]
+_LOCAL_FILE = Path("mcphost.toml")
 
 
 def find_config_file(given: Path | None = None) -> Path | None:
     if given or (named := os.environ.get("MCPHOST_CONFIG")):
         return (given or Path(str(named))).absolute()
     # A file in the working folder can name code to run, so root must ask for it.
-    candidates = [SYSTEM_FILE] if os.geteuid() == 0 else [Path("mcphost.toml").absolute(), SYSTEM_FILE]
+    candidates = [SYSTEM_FILE] if os.geteuid() == 0 else [_LOCAL_FILE.absolute(), SYSTEM_FILE]
     return next((path for path in candidates if os.path.lexists(path)), None)
+
+
+def ignored_config_file(given: Path | None = None) -> Path | None:
+    """The file in the working folder, if it is passed over only because root has not asked for it."""
+    if given or os.environ.get("MCPHOST_CONFIG") or not os.path.lexists(_LOCAL_FILE):
+        return None
+    return None if find_config_file() == _LOCAL_FILE.absolute() else _LOCAL_FILE.absolute()
 
 
 def load_config(file: Path | None, overrides: Overrides | None = None) -> Config:
@@ -80,4 +88,5 @@ def _suggestion(location: tuple[int | str, ...]) -> str:
     section: type[Section] = IssuerConfig if is_issuer else sections[parents[0]] if parents else Config
     nearest = difflib.get_close_matches(key.lower(), section.model_fields, n=1)
     elsewhere = [f"{name}.{key}" for name, other in sections.items() if key in other.model_fields and name != "plugins"]
-    return f" (did you mean {(nearest or elsewhere)[0]}?)" if nearest or elsewhere else ""
+    hint = f" (did you mean {(nearest or elsewhere)[0]}?)" if nearest or elsewhere else ""
+    return f"{hint}; its own settings go in [plugins.{parents[1]}.settings]" if section is PluginConfig else hint

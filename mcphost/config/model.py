@@ -22,7 +22,7 @@ class Section(BaseModel):
 
 
 class ServerConfig(Section):
-    host: Text = "127.0.0.1"
+    host: fields.ListenAddress = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 9292
     share_port: bool = False
     endpoint: fields.Endpoint = "/_mcp"
@@ -56,7 +56,7 @@ class ServerConfig(Section):
 
 
 class AuthConfig(Section):
-    token_env: list[Text] = []
+    token_env: list[fields.VariableName] = []
     token_hashes: list[fields.Digest] = []
     public_methods: list[PublicMethod] = []
     allow_unauthenticated: bool = False

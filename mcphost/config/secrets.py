@@ -1,6 +1,7 @@
 """Values that the configuration names but does not hold: `{ env = "NAME" }` and `{ file = "PATH" }`."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,13 @@ class SecretReference:
         return value.strip()
 
 
+def variable_name(name: str) -> str:
+    """What is refused may be the secret itself, so it is never quoted."""
+    if name.startswith("mcph_") or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("must name an environment variable, such as MCP_TOKEN, and not hold the secret itself")
+    return name
+
+
 def resolve_path(value: Any, base: Path) -> Path:
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
         raise ValueError("must be a path")
@@ -46,7 +54,7 @@ def mark_references(value: Any, base: Path) -> Any:
     """`value` with each `{env = ...}` or `{file = ...}` table, at any depth, made a SecretReference."""
     match value:
         case {"env": str(name), **rest} if not rest:
-            return SecretReference(env=name)
+            return SecretReference(env=variable_name(name))
         case {"file": str(path), **rest} if not rest:
             return SecretReference(file=resolve_path(path, base))
         case dict():

@@ -18,7 +18,8 @@ from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.sdk_supply import link_sdk
 from mcphost.protocol.channel import Launch, Sandbox, filterable_machine
 
-_HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_CA_FILE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SSL_CERT_DIR")
 
 # Read again and again by the C library and OpenSSL, and replaced by rename while the system runs.
 _SYSTEM_FILES = ("resolv.conf", "hosts", "nsswitch.conf", "passwd", "group", "ld.so.cache", "localtime")
@@ -59,7 +60,7 @@ def denial_hint(config: PluginConfig, text: str) -> dict[str, str]:
 
 
 def base_environment(python: str) -> dict[str, str]:
-    names = [*_HARMLESS_VARIABLES, *(["PYTHONPATH"] if python == sys.executable else [])]
+    names = [*_HARMLESS_VARIABLES, *_CA_FILE_VARIABLES, *(["PYTHONPATH"] if python == sys.executable else [])]
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
@@ -111,7 +112,7 @@ def _steps_to(path: Path) -> list[Path]:
 def fragile_system_files(launch: Launch) -> list[Path]:
     """Those beside a hidden path or one of its ancestors. They are granted one by one, so a new copy is not."""
     ancestors = {parent for path in (launch.sandbox.hidden if launch.sandbox else ()) for parent in Path(path).parents}
-    certificates = [Path(name)] if (name := launch.environment.get("SSL_CERT_FILE")) else []
+    certificates = [Path(file) for name in _CA_FILE_VARIABLES if (file := launch.environment.get(name))]
     files = [*(Path("/etc", name) for name in _SYSTEM_FILES), *certificates]
     return [file for file in files if file.resolve().parent in ancestors]
 

@@ -1,5 +1,6 @@
 """Which plugins there are, read from package metadata and the configuration. Nothing is imported."""
 
+import difflib
 import importlib.metadata
 import os
 import re
@@ -26,6 +27,7 @@ class PluginSpec:
     python: str = sys.executable
     problem: str | None = None  # why it cannot be started at all
     environment: str | None = None  # the folder of its own, if it is not installed beside the host
+    is_provided: bool = True  # or else it is only a table in the configuration
 
 
 def config_of(name: str, config: Config) -> PluginConfig:
@@ -44,7 +46,19 @@ def discover(config: Config, installed: Iterable[Installation] = ()) -> list[Plu
     for spec in (*_beside_the_host(config), *_in_environments(config, installed)):
         providers.setdefault(spec.name, {})[canonicalize_name(str(spec.distribution))] = spec
     names = sorted(providers.keys() | config.plugins.keys())
-    return [_choose(name, config_of(name, config), list(providers.get(name, {}).values())) for name in names]
+    known = [*providers, *(name for name, table in config.plugins.items() if table.path or table.command)]
+    return [
+        _choose(name, config_of(name, config), list(providers.get(name, {}).values()))
+        if name in known
+        else _unprovided(name, config.plugins[name], known)
+        for name in names
+    ]
+
+
+def _unprovided(name: str, config: PluginConfig, known: list[str]) -> PluginSpec:
+    hint = "".join(f" (did you mean {nearest}?)" for nearest in difflib.get_close_matches(name, known, n=1))
+    problem = f"no installed package provides it, and it has no path or command{hint}"
+    return PluginSpec(name, config, problem=problem, is_provided=False)
 
 
 def _beside_the_host(config: Config) -> Iterator[PluginSpec]:
@@ -73,8 +87,6 @@ def _choose(name: str, config: PluginConfig, providers: list[PluginSpec]) -> Plu
     if config.path or config.command:
         is_missing = config.path and not os.path.isfile(config.path)  # noqa: PTH113 (it never raises)
         return PluginSpec(name, config, problem=f"{config.path} is not a file" if is_missing else None)
-    if not providers:
-        return PluginSpec(name, config, problem="no installed package provides it, and it has no path or command")
     if len(providers) > 1:
         rivals = " and ".join(sorted(str(each.distribution) for each in providers))
         return PluginSpec(name, config, problem=f"it is provided by {rivals}; uninstall one")

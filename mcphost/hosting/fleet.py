@@ -134,6 +134,9 @@ class Fleet:
         for name in self.supervisors.keys() - supervisors.keys():
             self._see_off(self.supervisors[name])
         self._specs, self.supervisors = specs, supervisors
+        for spec in specs:
+            if not (spec.is_provided or spec.config.enabled):
+                self._log.warning("plugin_warning", plugin=spec.name, message=spec.problem)
         for name, supervisor in supervisors.items():
             failure = failures.get(name)
             if isinstance(failure, NeedsSettings):

@@ -32,6 +32,7 @@ def report_on(spec: PluginSpec, supervisor: Supervisor | None, catalog: Catalog)
     spec = supervisor.release.spec if supervisor else spec
     report = PluginReport(name=spec.name, distribution=spec.distribution, version=spec.version, status="disabled")
     if supervisor is None:
+        report.warnings = [] if spec.is_provided else [str(spec.problem)]
         return report
     failure, manifest = supervisor.failure, supervisor.release.manifest
     report.status = "disabled" if isinstance(failure, NeedsSettings) else "failed" if failure else "ok"

@@ -3,6 +3,7 @@
 import time
 import traceback
 
+from mcphost.access.gate import RateLimited
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.logs import Log
@@ -20,6 +21,8 @@ class Outcomes:
 
     def refusal_for(self, exchange: Exchange, error: Exception) -> Refusal:
         """Only a Refusal's text is for clients. Anything else is logged whole and masked."""
+        if isinstance(error, RateLimited):
+            exchange.principal = error.principal
         if isinstance(error, Refusal):
             return error.with_traceback(None)
         if isinstance(error, StoreError):

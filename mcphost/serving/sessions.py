@@ -12,7 +12,12 @@ from mcphost.serving.exchange import Exchange
 from mcphost.store import Session, Store
 
 INVALID_SESSION = "Invalid or missing session"
+_REMEDY = "Send initialize, then send the MCP-Session-Id header of its reply with each request"
 _ID = re.compile(r"[0-9a-f]{32}")
+
+
+def invalid_session(fault: Fault) -> Refusal:
+    return Refusal(fault, INVALID_SESSION, _REMEDY)
 
 
 class Sessions:
@@ -36,7 +41,7 @@ class Sessions:
         """The first credential used on a session binds it. To any other it then does not exist."""
         if session_id is None:
             if self.config.required:
-                raise Refusal(Fault.MISSING_SESSION, INVALID_SESSION)
+                raise invalid_session(Fault.MISSING_SESSION)
             return
         session = await self._store.session(session_id) if _ID.fullmatch(session_id) else None
         principal = exchange.principal
@@ -45,7 +50,7 @@ class Sessions:
             and session.principal_id != principal.id
             and not await self._store.bind_session(session_id, principal.id)
         ):
-            raise Refusal(Fault.UNKNOWN_SESSION, INVALID_SESSION)
+            raise invalid_session(Fault.UNKNOWN_SESSION)
         await self._store.touch_session(session_id, self.config.idle_seconds)
         exchange.session = session
 

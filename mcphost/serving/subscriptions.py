@@ -15,7 +15,7 @@ from mcphost.protocol.uris import canonical
 from mcphost.serving.calls import unknown_resource
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.listeners import Listener, Listeners
-from mcphost.serving.sessions import INVALID_SESSION, Sessions
+from mcphost.serving.sessions import Sessions, invalid_session
 from mcphost.store import Store
 
 _LISTS = ("tools", "resources", "prompts")
@@ -74,7 +74,7 @@ class Subscriptions:
 
     async def _set(self, exchange: Exchange, uri: str, *, subscribed: bool) -> None:
         if exchange.session is None:
-            raise Refusal(Fault.MISSING_SESSION, INVALID_SESSION)
+            raise invalid_session(Fault.MISSING_SESSION)
         await self._store.set_subscription(exchange.session.id, uri, subscribed)
         await self._store.publish(
             {"kind": "subscription", "session": exchange.session.id, "uri": uri, "subscribed": subscribed}

@@ -1,5 +1,6 @@
 """The sockets that a service listens on, and their TLS."""
 
+import errno
 import socket
 import ssl
 
@@ -14,6 +15,8 @@ def bind(server: ServerConfig) -> list[socket.socket]:
         return bind_sockets(server.port, server.host, backlog=socket.SOMAXCONN, reuse_port=server.share_port)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or "not a host name"
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            cause += "; choose another with --port or server.port"
         raise ConfigError(f"cannot listen on {server.host}:{server.port}: {cause}") from None
 
 

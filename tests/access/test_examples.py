@@ -1,10 +1,13 @@
 """The configurations in etc/."""
 
+import shutil
+import subprocess
+
 import pytest
 
 from mcphost.config import load_config
 from tests.support.credentials import WHOAMI, example_config, new_key
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, require
 
 
 @pytest.mark.parametrize("name", ["tokens.toml", "public-api.toml"])
@@ -50,3 +53,26 @@ def test_the_whole_flow_of_public_api_toml(serve, dialect):
     assert http.delete(server.url, headers=client.headers).status_code == 200
     ended = client.call("whoami")
     assert (ended.status_code, ended.json()["error"]["message"]) == (404, "Invalid or missing session")
+
+
+def test_a_missing_session_says_how_to_get_one(serve):
+    refused = serve(config=example_config("public-api.toml")).client(token=None).post("tools/list")
+    assert "Send initialize, then send the MCP-Session-Id" in refused.json()["error"]["data"]
+
+
+def test_a_429_names_the_limit_and_the_log_names_the_caller(serve):
+    server = serve({"demo": WHOAMI}, example_config("tokens.toml"))
+    key = new_key(server, "token", requests_per_minute=2, tools_per_minute=1)
+    client = server.client(token=key.secret)
+    _, call, _, ping = client.call("whoami"), client.call("whoami"), client.post("ping"), client.post("ping")
+    assert call.json()["error"]["data"] == "requests_per_minute = 2 or tools_per_minute = 1, for this credential"
+    assert ping.json()["error"]["data"] == "requests_per_minute = 2, for this credential"
+    assert server.wait_for_log("request", outcome="rate_limited")["caller"] == key.principal
+
+
+def test_the_manuals_session_example_works(serve):
+    server = serve({"demo": WHOAMI}, {"sessions": {"required": True}})
+    section = (ROOT / "docs/authentication.md").read_text().partition("## Required sessions")[2]
+    script = section.split("```")[1].removeprefix("sh").replace("http://127.0.0.1:9292", server.origin)
+    require(shutil.which("curl"), "curl")
+    assert b"whoami" in subprocess.check_output(["sh", "-c", script], env=server.env | {"no_proxy": "*"})

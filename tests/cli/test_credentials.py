@@ -68,7 +68,10 @@ def test_rotation_overlaps_and_keeps_the_principal(server, kind):
 def test_one_kinds_command_leaves_the_other_alone(server):
     key = new_key(server, "client")
     refused = server.cli("tokens", "revoke", key.id, check=False)
-    assert (refused.returncode, refused.stderr) == (1, "Error: no token has that id; see `mcphost tokens list`\n")
+    assert refused.returncode == 1
+    assert f"use `mcphost clients revoke {key.id}`" in refused.stderr
+    unknown = server.cli("tokens", "revoke", "0" * 16, check=False)
+    assert (unknown.returncode, unknown.stderr) == (1, "Error: no token has that id; see `mcphost tokens list`\n")
     assert principal_of(key) == key.principal
 
 
@@ -77,7 +80,9 @@ def test_one_kinds_command_leaves_the_other_alone(server):
     [
         ([" "], "printable"),
         (["a\x1b[2J"], "printable"),
-        (["a", "--scope", "a,b"], "not a scope"),
+        (["a", "--scope", "a,b"], "repeat --scope"),
+        (["a", "--expires", "30"], "has no unit"),
+        (["a", "--expires", "21310131"], "has no unit"),
         (["a", "--scope", "a:*"], "already covers"),
         (["a", "--scope", ""], "not a scope"),
         (["a", "--expires", "2001-01-01"], "future date"),
@@ -91,7 +96,16 @@ def test_bad_terms_are_refused_by_name(server, arguments, cause):
     assert "Traceback" not in refused.stderr
 
 
+def test_the_expiry_and_own_limits_are_shown(server):
+    made = server.cli("tokens", "create", "shown", "--expires", "2131-01-31", "--tools-per-minute", "7654321").stdout
+    assert "expires: 2131-01-31T00:00:00Z" in made
+    table = server.cli("tokens", "list").stdout
+    assert "tools_per_minute" in table and "7654321" in table
+
+
 def test_durations_and_dates():
+    with pytest.raises(ValueError, match="not a duration"):
+        duration("30")
     assert [duration(text) for text in ("0", "90s", "15M", "2w")] == [0, 90, 900, 14 * 86400]
     assert moment("2131-01-31T02:00+02:00") == moment("2131-01-31") == datetime(2131, 1, 31, tzinfo=UTC).timestamp()
 

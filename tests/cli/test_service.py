@@ -87,6 +87,19 @@ def test_reload_returns_once_the_new_version_serves_and_reports_one_that_fails(s
     assert server.client().text("version") == "2"
 
 
+def test_reload_and_status_show_what_is_held_back_or_matches_nothing(serve):
+    tables = {"alpha": {"exclude": ["absent"]}, "alpah": {"enabled": False}}
+    server = serve({"alpha": version(1), "b": version(2)}, {"plugins": tables})
+    unprovided = "no installed package provides it, and it has no path or command (did you mean alpha?)"
+    server.wait_for_log("plugin_warning", plugin="alpah", message=unprovided)
+    for command in ("reload", "status"):
+        shown = server.cli(command).stdout
+        assert "alpha: exclude: nothing is called absent" in shown
+        assert "b: tool version is held back" in shown
+        assert f"alpah: {unprovided}" in shown
+    assert {"plugin": "alpah", "message": unprovided} in server.cli_json("reload")["warnings"]
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

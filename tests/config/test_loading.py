@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mcphost.access.secrets import new_secret
 from mcphost.config import Config, ConfigError, config_from_mapping, find_config_file, load_config
 from mcphost.config.model import PluginConfig
 from mcphost.config.secrets import SecretReference
@@ -147,3 +148,44 @@ def test_any_value_is_taken_or_refused_on_one_line(values):
         return
     with pytest.raises(ConfigError, match=r"\A[^\n]+\Z"):
         config_from_mapping(data)
+
+
+@pytest.mark.parametrize("secret", [new_secret("token")[:8] + "abc123", "pass-word", "0123abcd"])
+@pytest.mark.parametrize(
+    "text", ['auth.token_env = ["%s"]', 'store.url = { env = "%s" }', 'plugins.a.settings.key = [{ env = "%s" }]']
+)
+def test_a_secret_in_place_of_a_variables_name_is_refused_unquoted(load, text, secret):
+    with pytest.raises(ConfigError, match="must name an environment variable") as refusal:
+        load(text % secret)
+    assert secret not in str(refusal.value).partition("mcphost.toml")[2]
+
+
+def test_the_host_takes_no_port(load):
+    assert load('server.host = "::1"').server.host == "::1"
+    with pytest.raises(ConfigError, match=r"the port goes in server\.port"):
+        load('server.host = "127.0.0.1:9292"')
+
+
+def test_an_unknown_key_of_a_plugin_points_to_its_settings(load):
+    with pytest.raises(ConfigError, match=r"go in \[plugins.files.settings\]"):
+        load("plugins.files.roots = []")
+
+
+def check_in(folder, *arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "MCPHOST_CONFIG"}
+    command = [*MCPHOST, "config", "check", *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_check_loads_the_tls_files(load, tmp_path):
+    load('server = { tls_cert = "absent.pem", tls_key = "absent.key" }')
+    done = check_in(tmp_path, "--config", "mcphost.toml")
+    assert done.returncode == 2
+    assert "absent.pem" in done.stderr
+
+
+def test_only_root_is_told_that_the_local_file_is_ignored(load, tmp_path):
+    load("")
+    done, is_root = check_in(tmp_path), os.geteuid() == 0
+    assert (done.stderr.count("pass --config"), "Not checked" in done.stdout) == (is_root, is_root)
+    assert check_in(tmp_path, "--config", "mcphost.toml").stderr == ""

@@ -258,3 +258,10 @@ def test_on_an_older_kernel_plugins_run_and_the_log_names_what_is_missing(tmp_pa
         }
         for word, code in attempts.items():
             assert run(server, "boxed", code) == ("done" if word in named else "denied")
+
+
+def test_a_plugin_inherits_the_variables_that_name_certificates(serve, tmp_path):
+    names = ["NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]
+    source = "import os\n@plugin.tool\ndef read(name: str) -> str:\n    return os.environ[name]"
+    client = serve({"a": source}, env={name: str(tmp_path / name) for name in names}).client()
+    assert [client.text("read", name=name) for name in names] == [str(tmp_path / name) for name in names]

@@ -28,7 +28,9 @@ def test_readiness_follows_the_store(serve, tmp_path):
         redis.kill()
         server.wait_for_log("store_unavailable")
         assert [server.http.get(server.origin + path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
-        assert "The store does not answer" in server.cli("status").stdout
+        status = server.cli("status", check=False)
+        assert status.returncode == 1
+        assert "is unavailable" in status.stdout and "The store does not answer" in status.stdout
         redis.start()
         server.wait_for_log("store_recovered")
         assert server.http.get(server.origin + "/readyz").status_code == 200

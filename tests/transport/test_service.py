@@ -55,7 +55,8 @@ def test_a_port_in_use_is_refused_before_any_plugin_runs(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         refusal = refused_start(Server(tmp_path, {"a": PLUGIN}), "--port", str(port))
-    assert refusal == (2, f"Error: cannot listen on 127.0.0.1:{port}: Address already in use")
+    cause = "Address already in use; choose another with --port or server.port"
+    assert refusal == (2, f"Error: cannot listen on 127.0.0.1:{port}: {cause}")
 
 
 def test_a_blank_token_is_refused(tmp_path):

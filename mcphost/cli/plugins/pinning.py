@@ -1,5 +1,6 @@
 """`mcphost plugins pin`."""
 
+import contextlib
 from pathlib import Path
 
 import click
@@ -8,9 +9,24 @@ from mcphost.cli.common import asynchronous, config_option, json_option, locate_
 from mcphost.cli.output import print_json
 from mcphost.cli.plugins.printing import print_diffs, say
 from mcphost.cli.plugins.running import reload_if_running, repin_if_running, running_offers
-from mcphost.config import load_config
+from mcphost.config import Config, ConfigError, load_config
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.pinning import pin_writer, propose_pins
+from mcphost.transport.control import NoService, ask_service
+
+
+async def _require_the_services_file(config: Config) -> None:
+    """A service with this configuration file passes whatever its pin file: that setting may await a reload."""
+    with contextlib.suppress(NoService):
+        used = [host["files"] for host in await ask_service(config.state_dir, "status") if "files" in host]
+        if used and not any(_is_same(f["pins"], config.pin_file) or _is_same(f["config"], config.file) for f in used):
+            pins, file = used[0]["pins"], used[0]["config"]
+            remedy = f"pass --config {file}" if file else "it was started with no configuration file"
+            raise ConfigError(f"the running service reads its pins from {pins}, not {config.pin_file}; {remedy}")
+
+
+def _is_same(theirs: str | None, ours: Path | None) -> bool:
+    return theirs is not None and ours is not None and Path(theirs).resolve() == ours.resolve()
 
 
 @click.command()
@@ -22,6 +38,7 @@ async def pin(names: tuple[str, ...], config_file: Path | None, as_json: bool) -
     """Record what the named plugins, or all, tell agents. Later changes are held back until they are pinned."""
     with pin_writer(load_config(locate_config(config_file)).pin_file) as write:
         config = read_config(config_file)
+        await _require_the_services_file(config)
         proposal = await propose_pins(config, names, await running_offers(config))
         if proposal.accepted or (config.server.pin_file and not proposal.pins):  # a host needs it, even empty
             write(proposal.pins)
