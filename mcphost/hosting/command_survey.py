@@ -43,6 +43,7 @@ class Survey:
         self._link = link
         self._upstream = upstream
         self._command = command
+        self._left_out: set[str] = set()  # lists are read again whenever they change
 
     def params(self, **params: Any) -> dict[str, Any]:
         """For a request of the host's own."""
@@ -130,7 +131,9 @@ class Survey:
     def _is_usable(self, item: Any) -> bool:
         match item:
             case {"name": name, "execution": {"taskSupport": "required"}}:
-                self._link.tell_operator("warning", f"tool {name} is left out: it runs only as a task")
+                if (warning := f"tool {name} is left out: it runs only as a task") not in self._left_out:
+                    self._left_out.add(warning)
+                    self._link.tell_operator("warning", warning)
                 return False
         return True
 

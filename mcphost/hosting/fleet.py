@@ -81,7 +81,7 @@ class Fleet:
                 for name, release in releases.items()
             }
             try:
-                failures = await bring_up(releases, supervisors, self._departed, start=start)
+                failures = await bring_up(releases, supervisors, self._departed, self._log, start=start)
             except BaseException:
                 self._give_up(releases, supervisors)
                 raise

@@ -6,14 +6,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.release import Release
 from mcphost.hosting.supervisor import Supervisor
+from mcphost.logs import Log
 
 LOADS_AT_ONCE = 8
+SLOW_SECONDS = 3
 
 
 async def bring_up(
     releases: Mapping[str, Release],
     supervisors: Mapping[str, Supervisor],
     departing: Mapping[asyncio.Task[None], str],
+    log: Log,
     *,
     start: bool,
 ) -> dict[str, PluginFailure]:
@@ -31,10 +34,13 @@ async def bring_up(
         await supervisors[name].hand_over(releases[name])
 
     async def attempt(stage: Callable[[str], Awaitable[None]], name: str) -> None:
+        reminder = asyncio.get_running_loop().call_later(SLOW_SECONDS, lambda: log.info("plugin_awaited", plugin=name))
         try:
             await stage(name)
         except PluginFailure as failure:
             failures[name] = failure
+        finally:
+            reminder.cancel()
 
     for stage in [prepare, hand_over] if start else [prepare]:
         async with asyncio.TaskGroup() as group:

@@ -11,13 +11,12 @@ from mcphost.protocol.questions import usable_capabilities
 from mcphost.serving.exchange import Exchange
 from mcphost.store import Session, Store
 
-INVALID_SESSION = "Invalid or missing session"
 _REMEDY = "Send initialize, then send the MCP-Session-Id header of its reply with each request"
 _ID = re.compile(r"[0-9a-f]{32}")
 
 
 def invalid_session(fault: Fault) -> Refusal:
-    return Refusal(fault, INVALID_SESSION, _REMEDY)
+    return Refusal(fault, "Invalid or missing session", _REMEDY)
 
 
 class Sessions:

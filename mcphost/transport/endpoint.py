@@ -14,7 +14,7 @@ from mcphost.protocol.errors import Fault, Refusal, cancelled, too_large
 from mcphost.protocol.messages import Message, parse_message
 from mcphost.protocol.revisions import Dialect, choose_dialect
 from mcphost.serving.exchange import Exchange
-from mcphost.serving.sessions import INVALID_SESSION
+from mcphost.serving.sessions import invalid_session
 from mcphost.transport import responses
 from mcphost.transport.responses import JSON, ResponseHeaders
 from mcphost.transport.site import Site, lower_case
@@ -157,7 +157,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         if self._verb not in ("GET", "DELETE"):
             raise Refusal(Fault.INVALID_REQUEST, "Invalid request: use POST")
         if session_id is None:
-            raise Refusal(Fault.MISSING_SESSION, INVALID_SESSION)
+            raise invalid_session(Fault.MISSING_SESSION)
         if exchange.dialect is Dialect.STATELESS:
             raise Refusal(Fault.INVALID_REQUEST, "Invalid request: this MCP-Protocol-Version has no sessions")
         await host.dispatcher.sessions.join(exchange, session_id)

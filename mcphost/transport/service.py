@@ -163,12 +163,13 @@ class Service:
         raise ControlError(f"the running service has no command {request['command']}; restart it")
 
     async def _status(self) -> dict[str, Any]:
-        has_started = self._server.started.is_set()
+        has_started, config = self._server.started.is_set(), self.host.config
         return {
             "pid": os.getpid(),
             "version": VERSION,
             "state": "draining" if self._stopping.is_set() else "ready" if has_started else "starting",
             "url": self.url or None,
+            "files": {"config": config.file and str(config.file), "pins": str(config.pin_file)},
             "started": self._began,
             "memory_bytes": resident_bytes([os.getpid()]),
             "connections": len(self._server.connections),

@@ -196,3 +196,12 @@ def test_a_pin_saved_with_crlf_and_a_byte_order_mark_still_matches(tmp_path_fact
     file = tmp_path_factory.getbasetemp() / "saved.json"
     file.write_bytes(codecs.BOM_UTF8 + encode_pins({"p": Pin(items)}).replace(b"\n", b"\r\n"))
     assert changes_between(read_pins(file)["p"].items, items) == []
+
+
+def test_pin_refuses_a_file_that_the_running_service_does_not_read(serve, tmp_path):
+    server = serve({"a": "@plugin.tool\ndef one() -> int: ..."})
+    (other := tmp_path / "other.toml").write_text(f'server.state_dir = "{server.state}"')
+    refused = server.cli("plugins", "pin", "--config", str(other), check=False)
+    assert refused.returncode == 2
+    assert f"pass --config {server.config_file}" in refused.stderr
+    assert not list(tmp_path.rglob("*pins*"))

@@ -118,6 +118,13 @@ def test_server_everything_is_confined_checked_and_offered_no_capabilities(hoste
     assert not {"trigger-sampling-request", "get-roots-list", "simulate-research-query"} & set(client.tool_names())
 
 
+def test_a_tool_that_is_left_out_is_logged_once(hosted):
+    server = hosted("everything")
+    server.client().text("echo", message="hi")
+    server.wait_for_log("call", item="echo")
+    assert sum("runs only as a task" in str(record.get("message")) for record in server.log) == 1
+
+
 def test_a_session_servers_update_reaches_a_stateless_client(hosted):
     client, uri = hosted("everything").client("stateless"), "demo://resource/dynamic/text/1"
     with client.listen(resourceSubscriptions=[uri]) as stream:

@@ -124,3 +124,12 @@ async def life(setup):
     assert "added" in until(lambda: "grown" in (names := client.tool_names()) and names)
     release(server, "faulty", "go")
     assert client.text("added") == "here"
+
+
+def test_the_log_names_a_plugin_that_holds_up_a_load(serve, tmp_path):
+    server, gate = serve(), tmp_path / "gate"
+    server.configure({"slow": f"import os, time\nwhile not os.path.exists('{gate}'): time.sleep(0.05)"})
+    server.process.send_signal(signal.SIGHUP)
+    server.wait_for_log("plugin_awaited", plugin="slow")
+    gate.touch()
+    server.wait_for_log("reloaded", failed=[])

@@ -18,8 +18,8 @@ from mcphost.transport.control import NoService, ask_service
 async def _require_the_services_file(config: Config) -> None:
     """A service with this configuration file passes whatever its pin file: that setting may await a reload."""
     with contextlib.suppress(NoService):
-        used = [host["files"] for host in await ask_service(config.state_dir, "status") if "files" in host]
-        if used and not any(_is_same(f["pins"], config.pin_file) or _is_same(f["config"], config.file) for f in used):
+        used = [host["files"] for host in await ask_service(config.state_dir, "status")]
+        if not any(_is_same(f["pins"], config.pin_file) or _is_same(f["config"], config.file) for f in used):
             pins, file = used[0]["pins"], used[0]["config"]
             remedy = f"pass --config {file}" if file else "it was started with no configuration file"
             raise ConfigError(f"the running service reads its pins from {pins}, not {config.pin_file}; {remedy}")
