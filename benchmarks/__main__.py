@@ -7,13 +7,16 @@ import click
 
 from benchmarks import against_peers as peers
 from benchmarks import variations
+from benchmarks.profile import profile
 from benchmarks.servers import LOAD_CORE, PEERS
 
 TABLES = [
     (
-        ["Work", "mcphost", *PEERS, "Against the best peer"],
-        [peers.small, peers.single, peers.large, peers.sessions, peers.footprint],
+        ["Work", "mcphost", *PEERS, "Against the best in Python", "Against the best"],
+        [peers.small, peers.single, peers.large, peers.sessions],
     ),
+    (["Footprint", "mcphost", *PEERS], [peers.footprint]),
+    (["CPU time for each call", "Host", "Plugin"], [profile]),
     (
         ["Variation", "Calls", "Each", "Against the first of its group"],
         [variations.credentials, variations.kinds, variations.redis, variations.stdio],

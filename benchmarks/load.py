@@ -90,9 +90,9 @@ def run_wrk(server, requests, connections, seconds):
 def compare(contenders, connections, seconds, rounds):
     """`contenders` maps names to a server and its request. They take turns, after a warm-up; figures are medians."""
     runs = {name: [] for name in contenders}
-    for _ in range(1 + rounds):
+    for turn in range(1 + rounds):
         for name, (server, request) in contenders.items():
-            runs[name].append(run_wrk(server, [request], connections, seconds))
+            runs[name].append(run_wrk(server, [request], connections, seconds if turn else server.warm_up_seconds))
             request.send(server)  # waits out what wrk left in its queue
     columns = ("rate", "median_ms", "p99_ms", "requests")
     return {

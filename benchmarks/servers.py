@@ -16,7 +16,8 @@ import tomli_w
 ROOT = Path(__file__).parents[1]
 MCPHOST = str(Path(sys.executable).with_name("mcphost"))
 PEER_PYTHON = str(ROOT / ".cache/peers/bin/python")
-PEERS = ("Python SDK", "FastMCP", "TypeScript SDK")
+PYTHON_PEERS = ("Python SDK", "FastMCP")
+PEERS = (*PYTHON_PEERS, "TypeScript SDK")
 SERVER_CORE, *_, LOAD_CORE = sorted(os.sched_getaffinity(0))
 HIGH_LIMIT = 10**9
 
@@ -31,14 +32,17 @@ def free_port():
 
 
 class Running:
-    """A server that is listening."""
+    """A server that answers."""
 
     def __init__(self, command, port, log, headers=None):
         self.port, self.url, self.headers = port, f"http://127.0.0.1:{port}/mcp", headers or {}
+        self.warm_up_seconds = 6 if command[0] == "node" else 1  # for its compiler
         began = time.perf_counter()
         self.process = subprocess.Popen(on_server_core(command), cwd=ROOT, stdout=log, stderr=log)
         while self.process.poll() is None:
-            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)) as probe:
+                probe.sendall(b"POST /mcp HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 2\r\n\r\n{}")
+                probe.recv(1)  # mcphost listens early, and answers once its plugins are up
                 self.start_seconds = time.perf_counter() - began
                 return
             time.sleep(0.005)

@@ -1,0 +1,38 @@
+"""Tornado's HTTP code answering with a fixed body: what a request costs before any MCP."""
+
+import asyncio
+import socket
+import sys
+
+import uvloop
+from tornado import httputil
+from tornado.http1connection import HTTP1ConnectionParameters, HTTP1ServerConnection
+
+from mcphost.transport.responses import JSON, ResponseHeaders, write_head
+from mcphost.transport.socket_stream import SocketStream
+
+BODY = b'{"text":"42042"}'
+
+
+class Fixed(httputil.HTTPMessageDelegate, httputil.HTTPServerConnectionDelegate):
+    def start_request(self, server_conn, request_conn):
+        self.connection = request_conn
+        return self
+
+    def finish(self):
+        write_head(
+            self.connection, 200, ResponseHeaders({"Content-Type": JSON, "Content-Length": str(len(BODY))}), BODY
+        )
+        self.connection.finish()
+
+
+async def main(port):
+    listener = socket.create_server(("127.0.0.1", port))
+    listener.setblocking(False)
+    while True:
+        stream = SocketStream((await asyncio.get_running_loop().sock_accept(listener))[0])
+        stream.connect(None)
+        HTTP1ServerConnection(stream, HTTP1ConnectionParameters(max_body_size=2**20)).start_serving(Fixed())
+
+
+uvloop.run(main(int(sys.argv[1])))
