@@ -55,16 +55,8 @@ class _Backlog:
         self._thread = threading.Thread(target=self._run, name="log", daemon=True)
         self._thread.start()
 
-    def msg(self, line: bytes) -> None:
-        # Routine lines stop at half the limit, which leaves room for incidents.
-        self._add(line, MAX_BACKLOG_BYTES // 2)
-
-    def error(self, line: bytes) -> None:
-        self._add(line, MAX_BACKLOG_BYTES)
-
-    debug = info = warning = msg
-
-    def _add(self, line: bytes, limit: int) -> None:
+    def add(self, line: bytes, limit: int = MAX_BACKLOG_BYTES // 2) -> None:
+        """Routine lines stop at half the limit, which leaves room for incidents."""
         if self._added_bytes - self._taken_bytes > limit:
             self._dropped += 1
             return
@@ -107,12 +99,23 @@ def _render(_: Any, level: str, record: EventDict) -> bytes:
         return msgspec.json.encode({key: str(value).encode(errors="replace").decode() for key, value in record.items()})
 
 
-class Log:
+class Log(structlog.BoundLoggerBase):
     def __init__(self, write: Callable[[bytes], None] = write_to_stderr) -> None:
         """`write` is called on the log's thread, with whole JSON lines."""
         self._backlog = _Backlog(write)
-        logger = structlog.make_filtering_bound_logger(logging.DEBUG)(self._backlog, [_render], {})  # type: ignore[call-arg]
-        self.debug, self.info, self.warning, self.error = logger.debug, logger.info, logger.warning, logger.error
+        super().__init__(self._backlog, [_render], {})
+
+    def debug(self, event: str, **fields: Any) -> None:
+        self._backlog.add(*self._process_event("debug", event, fields)[0])
+
+    def info(self, event: str, **fields: Any) -> None:
+        self._backlog.add(*self._process_event("info", event, fields)[0])
+
+    def warning(self, event: str, **fields: Any) -> None:
+        self._backlog.add(*self._process_event("warning", event, fields)[0])
+
+    def error(self, event: str, **fields: Any) -> None:
+        self._backlog.add(*self._process_event("error", event, fields)[0], limit=MAX_BACKLOG_BYTES)
 
     def incident(self, **fields: Any) -> str:
         """Record a failure whole, and return the id that is all a client learns of it."""

@@ -54,6 +54,7 @@ class CommandLink(ForgivingLink):
         """The end of its input is how a server is told to clean up and exit."""
         self._has_closed_input = True
         if not self.transport.is_closing():
+            self.flush()
             self.transport.write_eof()
             await asyncio.wait([self.closed], timeout=min(timeout, EXIT_SECONDS))
 

@@ -17,6 +17,8 @@ from mcphost.protocol.messages import is_too_deep, notification
 TICK_SECONDS = 0.1
 CANCEL_SECONDS = 1  # for a handler to stop once its time is up
 ENDLESS_BYTES = 256 * 2**20  # past max_result_bytes, in one line
+_LONG_LINE_BYTES = 4096
+_RESULT = re.compile(rb'\{"jsonrpc":"2.0","id":([0-9]{1,18}),"result":')
 
 # Hears the progress and log messages of one call.
 Observer = Callable[[str, dict[str, Any]], None]
@@ -56,6 +58,7 @@ class Link(PacedChannel):
     """Subclasses say how a kind of plugin is described, started and stopped."""
 
     answers_cancelled_calls = True
+    ends_with_result = False  # whether nothing ever follows a reply's result
     quiet_seconds: float = 1  # of silence before a heartbeat
     unresponsive_seconds: float = 5
 
@@ -144,7 +147,12 @@ class Link(PacedChannel):
         if self.transport.is_closing():
             return
         try:
-            message = self._decoder.decode(line)
+            # A long result is checked when its caller decodes it; finding its end here would double that cost.
+            found = len(line) > _LONG_LINE_BYTES and self.ends_with_result and _RESULT.match(line)
+            if found and line.endswith(b"}"):
+                message = PluginMessage(int(found[1]), result=msgspec.Raw(memoryview(line)[found.end() : -1]))
+            else:
+                message = self._decoder.decode(line)
         except (ValueError, RecursionError):
             self.garbage_received(line)
             return

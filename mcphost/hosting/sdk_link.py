@@ -9,6 +9,8 @@ from mcphost.protocol.errors import Fault, Refusal, shorten
 
 
 class SdkLink(Link):
+    ends_with_result = True
+
     async def describe(self, timeout: float) -> bytes:
         return await self._manage(channel.DESCRIBE, {}, timeout)
 

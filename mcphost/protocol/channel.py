@@ -29,6 +29,8 @@ REQUEST_KEY = "mcphost/request"
 # In an error's `data`: the label of the Fault that the plugin chose. Without it an error is a failure, and is masked.
 FAULT_KEY = "mcphost/fault"
 
+_GATHERED_LINE_BYTES = 16 * 2**10  # a longer line is worth a system call of its own
+
 
 class Call(Struct, omit_defaults=True):
     """What the host established about a request. `item` names the handler, so the plugin does no routing."""
@@ -75,7 +77,7 @@ def filterable_machine() -> str | None:
 
 
 class LineChannel(asyncio.Protocol):
-    """Splits what arrives into lines. uvloop gathers the writes of one loop turn into one system call."""
+    """Splits what arrives into lines. What one turn of the loop sends goes in one write, and wakes the peer once."""
 
     transport: asyncio.Transport
 
@@ -84,6 +86,7 @@ class LineChannel(asyncio.Protocol):
         self._partial: list[bytes] = []
         self._partial_bytes = 0
         self._encoder = msgspec.json.Encoder()
+        self._unsent: list[bytes] = []
 
     def line_received(self, line: bytes) -> None:
         raise NotImplementedError
@@ -119,5 +122,13 @@ class LineChannel(asyncio.Protocol):
 
     def send(self, message: Any) -> None:
         line = self._encoder.encode_lines((message,))
-        if not self.transport.is_closing():
-            self.transport.write(line)
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._unsent.append(line)
+        if len(line) > _GATHERED_LINE_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unsent and not self.transport.is_closing():
+            self.transport.write(b"".join(self._unsent))
+        self._unsent.clear()

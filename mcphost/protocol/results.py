@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
 
+_NO_TEXT = msgspec.Raw()
+
 
 class Annotations(Struct, rename="camel", omit_defaults=True):
     audience: list[Literal["user", "assistant"]] | None = None
@@ -19,12 +21,17 @@ class WithMeta(Struct, kw_only=True, rename="camel", omit_defaults=True):
 class ResourceContents(WithMeta):
     uri: str
     mime_type: str | None = None
-    text: str | None = None
+    text: msgspec.Raw = _NO_TEXT  # a JSON string, passed on as it came: it may be megabytes
     blob: bytes | None = None
 
     def __post_init__(self) -> None:
-        if (self.text is None) == (self.blob is None):
+        text = memoryview(self.text)
+        if text == b"null":
+            self.text = _NO_TEXT
+        if (self.text is _NO_TEXT) == (self.blob is None):
             raise ValueError("a resource holds either text or blob")
+        if self.blob is None and not str(text, "utf-8").startswith('"'):
+            raise ValueError("a resource's text must be a string")
 
 
 class Block(WithMeta, kw_only=True):

@@ -67,7 +67,8 @@ def _text_copy(data: bytes) -> results.TextBlock:
 
 def _contents(uri: str, content: str | bytes | bytearray, mime_type: str | None) -> results.ResourceContents:
     if isinstance(content, str):
-        return results.ResourceContents(canonical(uri), mime_type or "text/plain", text=content)
+        text = msgspec.Raw(msgspec.json.encode(str.__str__(content)))
+        return results.ResourceContents(canonical(uri), mime_type or "text/plain", text=text)
     return results.ResourceContents(canonical(uri), mime_type or "application/octet-stream", blob=bytes(content))
 
 

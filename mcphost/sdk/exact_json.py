@@ -20,6 +20,7 @@ from mcphost.sdk.content import MEDIA, Message
 
 _ANY = pydantic_core.SchemaSerializer(pydantic_core.core_schema.any_schema())
 _ALWAYS_EXACT = frozenset([str, int, bool, type(None)])
+_SCALARS = (str, int, float, bool, str | None, int | None, float | None, bool | None)
 _MAX_DEPTH = 255  # pydantic goes no deeper
 _KEYS_WITH_ONE_SPELLING = (str, int, float, Decimal, Enum, UUID, date, time, PurePath)
 
@@ -66,6 +67,8 @@ def _members(kind: type, values: list[Any]) -> Iterable[Any]:
         raise TypeError(f"the value holds an iterator ({kind.__name__}): return a list")
     if issubclass(kind, (*MEDIA, Message)):
         raise TypeError(f"{kind.__name__} is content, not data: return it alone or in a list of content")
+    if issubclass(kind, BaseModel) and _is_written_as_stored(kind):
+        return chain.from_iterable(map(dict.values, map(vars, values)))
     if issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind):
         try:
             dumped: list[Any] = _ANY.to_python(values, warnings=False)  # with computed fields, without excluded ones
@@ -75,6 +78,16 @@ def _members(kind: type, values: list[Any]) -> Iterable[Any]:
     if issubclass(kind, Enum):
         return [each.value for each in values]
     return map(_as_dict, values) if issubclass(kind, Mapping | msgspec.Struct) else ()
+
+
+def _is_written_as_stored(model: type[BaseModel]) -> bool:
+    """True of a typical row, which then needs no dump to be checked."""
+    hooks, fields = model.__pydantic_decorators__, model.__pydantic_fields__.values()
+    return (
+        all(each.annotation in _SCALARS and not (each.metadata or each.exclude or each.exclude_if) for each in fields)
+        and not (hooks.computed_fields or hooks.field_serializers or hooks.model_serializers)
+        and model.model_config.get("extra") != "allow"
+    )
 
 
 def _check_keys(mapping: dict[Any, Any]) -> None:

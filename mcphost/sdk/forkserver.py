@@ -3,7 +3,7 @@
 It is handed file descriptors and nothing else: one plugin's secrets are never in the memory that the next inherits.
 """
 
-import gc
+import contextlib
 import os
 import signal
 import socket
@@ -14,6 +14,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from mcphost.sdk import api, keeper  # noqa: F401
 from mcphost.sdk.schemas import schema_of
+from mcphost.tuning import tune_memory
 
 
 def main() -> None:
@@ -21,7 +22,7 @@ def main() -> None:
         field: int
 
     schema_of(TypeAdapter(Warm), "validation")  # pydantic loads most of itself on first use
-    gc.freeze()  # or each child's collector would write to, and so copy, the pages that they share
+    tune_memory()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=int(sys.argv[1]))
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
@@ -35,6 +36,9 @@ def main() -> None:
                 os._exit(0)
         for descriptor in descriptors:
             os.close(descriptor)
+    requests.close()
+    with contextlib.suppress(ChildProcessError):
+        os.wait()  # for all its keepers, so that they stay in the host's process tree
 
 
 if __name__ == "__main__":

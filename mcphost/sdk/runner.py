@@ -125,6 +125,7 @@ class Runner(LineChannel):
         message = msgspec.Raw(msgspec.json.encode(notification(method, params)))
         if threading.get_ident() == self._loop_thread:
             self.send(message)
+            self.flush()  # the handler may now block, or exit
         else:
             self._loop.call_soon_threadsafe(self.send, message)
 

@@ -34,8 +34,10 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
     _task: asyncio.Task[None]
     _exchange: Exchange
 
-    def __init__(self, site: Site, connection: HTTP1Connection, on_unread: Callable[[int], None] | None = None) -> None:
-        """`on_unread` is told the size of a reply that the client has not taken at once."""
+    def __init__(
+        self, site: Site, connection: HTTP1Connection, on_unread: Callable[[Any, int], None] | None = None
+    ) -> None:
+        """`on_unread` is told the stream and size of a reply that the client has not taken at once."""
         self._on_unread = on_unread
         self._site = site
         self._connection = connection
@@ -113,7 +115,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
                 connection.write(body := event(reply) if reply and self._verb == "POST" else b"")
             connection.finish()
             if self._on_unread and connection.stream.writing():
-                self._on_unread(len(body))
+                self._on_unread(connection.stream, len(body))
         except asyncio.CancelledError:
             connection.close()
         except Exception:

@@ -93,6 +93,10 @@ class Server(httputil.HTTPServerConnectionDelegate):
     def _last_wait_for(self, stream: SocketStream) -> float:
         return _FIRST_REQUEST_SECONDS if stream in self.unused else _NEXT_REQUEST_SECONDS
 
+    def await_reader(self, stream: SocketStream, unread_bytes: int) -> None:
+        self.connections.await_client(stream, self.site.host.config.server.idle_seconds)
+        self.connections.hold(stream, unread_bytes)
+
     def _count_drop(self, reason: str) -> None:
         if self.started.is_set():
             self.site.host.dispatcher.outcomes.metrics.dropped_connections[reason] += 1
@@ -144,7 +148,7 @@ class _Request(httputil.HTTPMessageDelegate):
         server.connections.await_client(stream, server.site.host.config.server.read_seconds)
         server.connections.hold(stream, 0)  # a drain waits for its body
         if path in server.site.endpoint_paths:
-            self._handler = EndpointRequest(server.site, self._connection, self._reply_is_unread)
+            self._handler = EndpointRequest(server.site, self._connection, server.await_reader)
         else:
             self._handler = server.application.start_request(self._server_conn, self._connection)
         return self._handler.headers_received(start_line, headers)
@@ -166,8 +170,3 @@ class _Request(httputil.HTTPMessageDelegate):
     def on_connection_close(self) -> None:
         if hasattr(self, "_handler"):
             self._handler.on_connection_close()
-
-    def _reply_is_unread(self, size: int) -> None:
-        stream, server = self._stream, self._server
-        server.connections.await_client(stream, server.site.host.config.server.idle_seconds)
-        server.connections.hold(stream, size)

@@ -25,6 +25,7 @@ from mcphost.transport.operator import call_as_operator
 from mcphost.transport.server import Server
 from mcphost.transport.site import Site
 from mcphost.transport.status import plugin_states, resident_bytes
+from mcphost.tuning import tune_memory
 from mcphost.version import VERSION
 
 _OPEN_MAX = 10_240  # macOS reports no limit on open files, but has this one
@@ -65,6 +66,7 @@ class Service:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stopping.set)
         loop.add_signal_handler(signal.SIGHUP, self.reload)
+        tune_memory()
         logging.getLogger().addHandler(LibraryLogHandler(self.host.log))
         with contextlib.suppress(ValueError, OSError):
             most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -129,5 +129,6 @@ async def serve_stdio(host: Host, stop: asyncio.Event) -> None:
     await asyncio.wait(endings, timeout=host.begin_drain(), return_when=asyncio.FIRST_COMPLETED)
     for ending in endings:
         ending.cancel()
+    connection.flush()
     connection.transport.close()
     await asyncio.to_thread(writer.join, host.config.server.drain_seconds)

@@ -128,7 +128,8 @@ def test_a_hundred_faults_fail_no_call_of_a_healthy_plugin_and_leak_nothing(tmp_
         assert len(answers) > len(faults) == 100
         assert set(answers) == {"fine"}
         assert not [record for record in server.log if record["event"] in ("library", "raw")]
-        until(lambda: not host.children() and len(list((server.state / "tmp").iterdir())) == 2)
+        # A fork server, a keeper and a process for each of the two plugins.
+        until(lambda: len(host.children(recursive=True)) == 6 and len(list((server.state / "tmp").iterdir())) == 2)
         assert host.num_fds() - len(host.net_connections()) <= descriptors
 
 
