@@ -6,7 +6,7 @@ import subprocess
 import time
 
 from benchmarks import servers
-from benchmarks.load import HELLO, Request, compare, small_call, tool_call
+from benchmarks.load import HELLO, Request, compare, run_wrk, small_call, tool_call
 from benchmarks.servers import PEERS, PYTHON_PEERS, Deployment, plugin_for
 
 ROWS = [{"id": index, "name": f"row {index}", "price": index / 4, "active": index % 2 == 0} for index in range(1000)]
@@ -17,11 +17,16 @@ LARGE_REQUESTS = {
 }
 
 
+def _start(name, workload, mode):
+    if name == "mcphost":
+        return servers.mcphost({"bench": {"source": plugin_for(workload)}})
+    return servers.peer(name, workload, mode)
+
+
 @contextlib.contextmanager
 def _all_servers(workload, mode):
     with contextlib.ExitStack() as stack:
-        ours = stack.enter_context(servers.mcphost({"bench": {"source": plugin_for(workload)}}))
-        yield {"mcphost": ours} | {name: stack.enter_context(servers.peer(name, workload, mode)) for name in PEERS}
+        yield {name: stack.enter_context(_start(name, workload, mode)) for name in ("mcphost", *PEERS)}
 
 
 def _row(title, running, request, connections, options):
@@ -88,9 +93,9 @@ def footprint(options):
     yield ["Start to first answer (mcphost: 5 plugins)", *(medians[name] for name in ("start", *PEERS))]
     yield ["`plugins list`, 5 plugins", medians["list"], "", "", ""]
     yield ["`--help`", medians["help"], "", "", ""]
-    with _all_servers("small", "stateless") as running:
-        compare({name: (server, small_call()) for name, server in running.items()}, 32, options["seconds"], 1)
-        yield [
-            "Memory after load (PSS; mcphost: 1 plugin)",
-            *(f"{each.megabytes():.0f} MB" for each in running.values()),
-        ]
+    sizes = []
+    for name in ("mcphost", *PEERS):  # one at a time, or they would share their libraries' pages
+        with _start(name, "small", "stateless") as running:
+            run_wrk(running, [small_call()], 32, 2 * options["seconds"])
+            sizes.append(f"{running.megabytes():.0f} MB")
+    yield ["Memory after load (PSS; mcphost: 1 plugin)", *sizes]

@@ -106,16 +106,16 @@ class Log(structlog.BoundLoggerBase):
         super().__init__(self._backlog, [_render], {})
 
     def debug(self, event: str, **fields: Any) -> None:
-        self._backlog.add(*self._process_event("debug", event, fields)[0])
+        self._backlog.add(self._process_event("debug", event, fields)[0][0])
 
     def info(self, event: str, **fields: Any) -> None:
-        self._backlog.add(*self._process_event("info", event, fields)[0])
+        self._backlog.add(self._process_event("info", event, fields)[0][0])
 
     def warning(self, event: str, **fields: Any) -> None:
-        self._backlog.add(*self._process_event("warning", event, fields)[0])
+        self._backlog.add(self._process_event("warning", event, fields)[0][0])
 
     def error(self, event: str, **fields: Any) -> None:
-        self._backlog.add(*self._process_event("error", event, fields)[0], limit=MAX_BACKLOG_BYTES)
+        self._backlog.add(self._process_event("error", event, fields)[0][0], MAX_BACKLOG_BYTES)
 
     def incident(self, **fields: Any) -> str:
         """Record a failure whole, and return the id that is all a client learns of it."""

@@ -7,9 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-SDK_LIBRARIES = frozenset(
-    {"jsonschema-rs", "landlockpy", "msgspec", "psutil", "pydantic", "stevedore", "typing-extensions", "uvloop"}
-)
+SDK_LIBRARIES = frozenset({"landlockpy", "msgspec", "psutil", "pydantic", "stevedore", "typing-extensions", "uvloop"})
 _OWN_PACKAGE = Path(__file__).resolve().parents[1]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
 
-_NO_TEXT = msgspec.Raw()
+_NO_TEXT, _NULL = msgspec.Raw(), msgspec.Raw(b"null")
 
 
 class Annotations(Struct, rename="camel", omit_defaults=True):
@@ -25,12 +25,11 @@ class ResourceContents(WithMeta):
     blob: bytes | None = None
 
     def __post_init__(self) -> None:
-        text = memoryview(self.text)
-        if text == b"null":
+        if self.text == _NULL:
             self.text = _NO_TEXT
         if (self.text is _NO_TEXT) == (self.blob is None):
             raise ValueError("a resource holds either text or blob")
-        if self.blob is None and not str(text, "utf-8").startswith('"'):
+        if self.blob is None and not str(self.text, "utf-8").startswith('"'):
             raise ValueError("a resource's text must be a string")
 
 

@@ -68,7 +68,7 @@ def _members(kind: type, values: list[Any]) -> Iterable[Any]:
     if issubclass(kind, (*MEDIA, Message)):
         raise TypeError(f"{kind.__name__} is content, not data: return it alone or in a list of content")
     if issubclass(kind, BaseModel) and _is_written_as_stored(kind):
-        return chain.from_iterable(map(dict.values, map(vars, values)))
+        return chain.from_iterable([each.__dict__.values() for each in values])
     if issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind):
         try:
             dumped: list[Any] = _ANY.to_python(values, warnings=False)  # with computed fields, without excluded ones

@@ -15,7 +15,6 @@ import uvloop
 from mcphost.protocol import channel
 from mcphost.protocol.channel import Launch, LineChannel
 from mcphost.protocol.errors import Fault
-from mcphost.protocol.messages import notification
 from mcphost.sdk.context import Context, OperatorLog, Runtime, Setup
 from mcphost.sdk.encoding import error_result
 from mcphost.sdk.errors import ArgumentError, DeclarationError, NotFound, ToolError, printable
@@ -122,7 +121,7 @@ class Runner(LineChannel):
 
     def _notify(self, method: str, params: dict[str, Any]) -> None:
         # Encoded here, so that a value that JSON cannot hold raises in the handler that gave it.
-        message = msgspec.Raw(msgspec.json.encode(notification(method, params)))
+        message = msgspec.Raw(msgspec.json.encode({"jsonrpc": "2.0", "method": method, "params": params}))
         if threading.get_ident() == self._loop_thread:
             self.send(message)
             self.flush()  # the handler may now block, or exit
@@ -155,6 +154,7 @@ def _die_with(task: asyncio.Task[None]) -> None:
 def run(launch: Launch, connection: socket.socket) -> None:
     """Serve the plugin until the host closes the channel."""
     sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)  # so that a large result goes in one write
     plugin: Plugin | BaseException
     try:
         plugin = load_plugin(launch.name, launch.path)  # with no loop running: a module may call asyncio.run
