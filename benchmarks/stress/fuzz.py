@@ -111,8 +111,10 @@ def _against(host):
     puppetry = [call.encode(host) for call in calls]
 
     def channel(random):
-        headers, body = random.choice(puppetry)
-        told = damage_json(random, {"jsonrpc": "2.0", **random.choice(PLUGIN_MESSAGES)})
+        message = random.choice(PLUGIN_MESSAGES)
+        # For any other client the host itself would ask again, for ten seconds.
+        headers, body = puppetry[0] if "inputRequests" in str(message) else random.choice(puppetry)
+        told = damage_json(random, {"jsonrpc": "2.0", **message})
         return connection, headers, body.replace("HEX", told.hex()).encode(), {200, 400, 500, 503}
 
     for title, make_case in (("the envelope", envelope), ("headers", header), ("the plugin channel", channel)):

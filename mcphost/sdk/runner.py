@@ -45,6 +45,8 @@ class Runner(LineChannel):
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self.closed = asyncio.Event()
+        self._host_keeps_up = asyncio.Event()
+        self._host_keeps_up.set()
         self._loaded = plugin
         self._runtime = Runtime(Setup(None, data_dir, OperatorLog(self._notify)), self._notify)
         self._lifespan: Lifespan | None = None
@@ -62,6 +64,12 @@ class Runner(LineChannel):
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
 
+    def pause_writing(self) -> None:
+        self._host_keeps_up.clear()
+
+    def resume_writing(self) -> None:
+        self._host_keeps_up.set()
+
     def line_received(self, line: bytes) -> None:
         request = self._decoder.decode(line)
         if request.method == "notifications/cancelled":
@@ -76,6 +84,8 @@ class Runner(LineChannel):
     async def _answer(self, request: _Request) -> None:
         try:
             if invocation := self._invocations.get(request.id):
+                while not self._host_keeps_up.is_set():  # or a burst of large results would all be held at once
+                    await self._host_keeps_up.wait()
                 result = await self._invoke(invocation, request.method, request.params)
             else:
                 result = await self._manage(request.method, request.params)
