@@ -161,6 +161,7 @@ def test_at_the_cap_an_idle_connection_makes_room_and_a_busy_one_does_not(serve)
         assert read_to_end(held.enter_context(connect(server.port))) == b""
         release(server)
         assert all(b"released" in each.recv(1000) for each in busy)
+    until(lambda: server.cli_json("status")["hosts"][0]["connections"] == 0)
     assert dropped(server, "max_connections") >= 2
 
 
