@@ -16,10 +16,8 @@ from mcphost.hosting.environments import Installation
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.inspection import adjusted, inspecting, report_named
-from mcphost.hosting.items import Kind
 from mcphost.hosting.pins import Change
 from mcphost.hosting.report import PluginReport
-from mcphost.protocol.uris import plain_spelling
 
 
 class Finding(msgspec.Struct):
@@ -43,8 +41,7 @@ def _checked(name: str, fleet: Fleet) -> Finding:
     if supervisor and isinstance(supervisor.failure, NeedsSettings) and (manifest := supervisor.release.manifest):
         finding.report.warnings = list(manifest.warnings)
         for item in manifest.items:
-            is_uri = item.kind in (Kind.RESOURCE, Kind.TEMPLATE)
-            getattr(finding.report, item.kind.group).append(plain_spelling(item.own_key) if is_uri else item.key)
+            finding.report.add(item)
     return finding
 
 

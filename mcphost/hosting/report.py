@@ -7,7 +7,7 @@ from msgspec import Struct
 from mcphost.hosting.catalog import Catalog
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NeedsSettings
-from mcphost.hosting.items import Kind
+from mcphost.hosting.items import Item, Kind
 from mcphost.hosting.supervisor import Supervisor
 from mcphost.protocol.uris import plain_spelling
 
@@ -26,6 +26,10 @@ class PluginReport(Struct, kw_only=True):
     calls: int = 0
     restarts: int = 0
     last_incident: dict[str, Any] | None = None
+
+    def add(self, item: Item) -> None:
+        is_uri = item.kind in (Kind.RESOURCE, Kind.TEMPLATE)
+        getattr(self, item.kind.group).append(plain_spelling(item.own_key) if is_uri else item.key)
 
 
 def report_on(spec: PluginSpec, supervisor: Supervisor | None, catalog: Catalog) -> PluginReport:
@@ -47,6 +51,5 @@ def report_on(spec: PluginSpec, supervisor: Supervisor | None, catalog: Catalog)
         report.warnings = manifest.warnings + catalog.held_back.get(spec.name, [])
         for item in manifest.items:
             if catalog.items[item.kind].get(item.key) is item:
-                is_uri = item.kind in (Kind.RESOURCE, Kind.TEMPLATE)
-                getattr(report, item.kind.group).append(plain_spelling(item.own_key) if is_uri else item.key)
+                report.add(item)
     return report
