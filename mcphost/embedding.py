@@ -4,6 +4,6 @@ from mcphost.config import Config, ConfigError, config_from_mapping, load_config
 from mcphost.host import Host
 from mcphost.logs import Log
 from mcphost.store import StoreError
-from mcphost.transport.embedding import mount
+from mcphost.transport.http.mount import mount
 
 __all__ = ["Config", "ConfigError", "Host", "Log", "StoreError", "config_from_mapping", "load_config", "mount"]

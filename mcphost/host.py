@@ -11,9 +11,9 @@ from mcphost.access.authenticator import Authenticator
 from mcphost.access.gate import Gate
 from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
-from mcphost.hosting.confinement import missing_protections
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.process.sandbox_plan import missing_protections
 from mcphost.logs import Log
 from mcphost.serving.dispatcher import Dispatcher
 from mcphost.store import Store, open_store

@@ -16,3 +16,9 @@ def serve(tmp_path):
     numbers = itertools.count()
     with contextlib.ExitStack() as running:
         yield lambda *given, **named: running.enter_context(Server(tmp_path / str(next(numbers)), *given, **named))
+
+
+@pytest.fixture
+def idle(tmp_path):
+    """A configuration and a state folder that no host serves yet."""
+    return Server(tmp_path / "host")

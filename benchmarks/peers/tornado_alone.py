@@ -8,8 +8,8 @@ import uvloop
 from tornado import httputil
 from tornado.http1connection import HTTP1ConnectionParameters, HTTP1ServerConnection
 
-from mcphost.transport.responses import JSON, ResponseHeaders, write_head
-from mcphost.transport.socket_stream import SocketStream
+from mcphost.transport.http.responses import JSON, ResponseHeaders, write_head
+from mcphost.transport.http.server.socket_stream import SocketStream
 
 BODY = b'{"text":"42042"}'
 

@@ -13,7 +13,7 @@ from mcphost.protocol.principal import ALL_SCOPES, Principal
 from mcphost.store import Store
 
 if TYPE_CHECKING:
-    from mcphost.access.issuers import Issuers
+    from mcphost.access.oauth.issuers import Issuers
 
 POLL_SECONDS = 0.25
 MAX_CACHED = 100_000
@@ -58,7 +58,7 @@ class Authenticator:
         self._configured, self._cache = tokens, {}
         self._accepts_access_tokens = config.oauth.enabled
         if config.oauth.issuers and self._issuers is None:
-            from mcphost.access.issuers import Issuers
+            from mcphost.access.oauth.issuers import Issuers
 
             self._issuers = Issuers(self._log, self._verified.clear)
         if self._issuers is not None:

@@ -11,7 +11,7 @@ import msgspec
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_json, printable
 from mcphost.config import Config
-from mcphost.transport.control import NoService, ask_service
+from mcphost.service.control import NoService, ask_service
 
 
 @click.command()
@@ -47,7 +47,7 @@ async def _call(config: Config, params: dict[str, Any]) -> Any:
 
     from mcphost.host import Host
     from mcphost.logs import Log
-    from mcphost.transport.operator import call_as_operator
+    from mcphost.service.operations import call_as_operator
 
     with contextlib.closing(Log(lambda lines: None)) as log:
         async with Host(config, log, is_private=True) as host:

@@ -6,7 +6,7 @@ import click
 
 from mcphost.cli.common import asynchronous, config_option, ignored_config, json_option, read_config
 from mcphost.cli.output import print_json
-from mcphost.transport.listening import tls_context
+from mcphost.transport.http.server.sockets import tls_context
 
 
 @click.group()

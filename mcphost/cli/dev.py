@@ -20,11 +20,11 @@ from mcphost.config import ConfigError, load_config
 from mcphost.config.fields import is_loopback
 from mcphost.host import Host
 from mcphost.hosting.discovery import name_for_file
-from mcphost.hosting.environments import Environments
+from mcphost.hosting.environments.installations import Environments
 from mcphost.logs import Log, write_to_stderr
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
-from mcphost.transport.service import Service
-from mcphost.transport.watching import reloading_on_changes
+from mcphost.service.autoreload import reloading_on_changes
+from mcphost.service.lifecycle import Service
 
 
 @click.command()

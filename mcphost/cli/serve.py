@@ -27,7 +27,7 @@ def address_overrides(host: str | None, port: int | None) -> dict[str, object]:
 @asynchronous
 async def serve(config_file: Path | None, host: str | None, port: int | None) -> None:
     """Serve the installed plugins over HTTP. SIGHUP reloads; SIGTERM drains."""
-    from mcphost.transport.service import Service
+    from mcphost.service.lifecycle import Service
 
     overrides = {"server": address_overrides(host, port)}
     config = read_config(config_file, overrides)

@@ -8,7 +8,7 @@ import click
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_json, print_table, printable, timestamp
 from mcphost.config import Config
-from mcphost.transport.control import ask_service
+from mcphost.service.control import ask_service
 
 
 @click.command()

@@ -13,8 +13,8 @@ from packaging.utils import canonicalize_name
 
 from mcphost.config import Config, PluginConfig
 from mcphost.config.model import PLUGIN_NAME
-from mcphost.hosting.environments import Environments, Installation
-from mcphost.hosting.sdk_supply import python_of, supply_sdk
+from mcphost.hosting.environments.installations import Environments, Installation
+from mcphost.hosting.environments.sdk_supply import python_of, supply_sdk
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
 
 

@@ -6,21 +6,22 @@ from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any
 
 from mcphost.config import Config
-from mcphost.hosting.catalog import Catalog
+from mcphost.hosting.catalog.catalog import Catalog
+from mcphost.hosting.catalog.items import Manifest
+from mcphost.hosting.catalog.pins import Offer, Pin, PinGuard, read_pins, snapshot_of
 from mcphost.hosting.discovery import PluginSpec, discover
-from mcphost.hosting.environments import Environments, Installation
+from mcphost.hosting.environments.installations import Environments, Installation
+from mcphost.hosting.environments.leases import Tenancy
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
-from mcphost.hosting.items import Manifest
-from mcphost.hosting.launcher import Launcher
-from mcphost.hosting.pins import Offer, Pin, PinGuard, read_pins, snapshot_of
-from mcphost.hosting.release import Release
+from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.report import PluginReport, report_on
-from mcphost.hosting.rollout import bring_up
-from mcphost.hosting.supervisor import Supervisor
-from mcphost.hosting.tenancy import Tenancy
+from mcphost.hosting.supervision.release import Release
+from mcphost.hosting.supervision.rollout import bring_up
+from mcphost.hosting.supervision.supervisor import Supervisor
 from mcphost.logs import Log
 from mcphost.protocol.uris import canonical
 from mcphost.store import Notice, Store, StoreError
+from mcphost.store.notices import ListsChanged, ResourceUpdated
 
 MAX_LOGGED_DIFF = 16_000
 
@@ -170,7 +171,7 @@ class Fleet:
         if moved := {label: self._holders.get(label) for label, _ in before.items() ^ self._holders.items()}:
             self._in_background(lambda: self._store.record_holders(moved))
         if changes := self.catalog.changes_since(earlier):
-            self._announce({"kind": "lists_changed", "changes": changes})
+            self._announce(ListsChanged(changes))
 
     def _listed(self) -> dict[str, Manifest]:
         return {
@@ -187,8 +188,7 @@ class Fleet:
     def resource_updated(self, plugin: str, uri: str, principal_id: str | None) -> None:
         found = self.catalog.find_resource(uri)
         if found and found[0].plugin == plugin:
-            notice = {"uri": canonical(uri), "scopes": found[0].scopes, "principal": principal_id}
-            self._announce({"kind": "resource_updated", **notice})
+            self._announce(ResourceUpdated(canonical(uri), found[0].scopes, principal_id))
 
     def _announce(self, notice: Notice) -> None:
         self._in_background(lambda: self._store.publish(notice))

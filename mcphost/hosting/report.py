@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from mcphost.hosting.catalog import Catalog
+from mcphost.hosting.catalog.catalog import Catalog
+from mcphost.hosting.catalog.items import Item, Kind
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NeedsSettings
-from mcphost.hosting.items import Item, Kind
-from mcphost.hosting.supervisor import Supervisor
+from mcphost.hosting.supervision.supervisor import Supervisor
 from mcphost.protocol.uris import plain_spelling
 
 

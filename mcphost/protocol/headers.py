@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.subschemas import Schema, subschemas
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _ANNOTATION = "x-mcp-header"
-_DATA_KEYWORDS = ("const", "default", "enum", "examples")
 
 # A header's lower-case name, and the path to the argument that it repeats.
 ParamHeader = tuple[str, tuple[str, ...]]
@@ -77,17 +77,10 @@ def declared_param_headers(input_schema: dict[str, Any]) -> list[ParamHeader]:
     return list(declared.items())
 
 
-def _annotated(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[dict[str, Any], tuple[str, ...] | None]]:
+def _annotated(schema: Schema, path: tuple[str, ...] | None) -> Iterator[tuple[Schema, tuple[str, ...] | None]]:
     """Each annotated schema, with its path if `properties` alone lead to it."""
-    if isinstance(node, list):
-        for member in node:
-            yield from _annotated(member, None)
-    elif isinstance(node, dict):
-        if _ANNOTATION in node:
-            yield node, path
-        for keyword, value in node.items():
-            if keyword == "properties" and isinstance(value, dict):
-                for name, member in value.items():
-                    yield from _annotated(member, None if path is None else (*path, name))
-            elif keyword not in _DATA_KEYWORDS:
-                yield from _annotated(value, None)
+    if _ANNOTATION in schema:
+        yield schema, path
+    for inner, steps in subschemas(schema):
+        is_property = steps[0] == "properties" and len(steps) == 2
+        yield from _annotated(inner, (*path, str(steps[1])) if is_property and path is not None else None)

@@ -1,16 +1,14 @@
 """JSON-RPC envelopes from and to clients."""
 
 import codecs
-import gc
 from typing import Any
 
 import jsonschema_rs
 import msgspec
 
 from mcphost.protocol.errors import Fault, Refusal, shorten
+from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
 from mcphost.protocol.revisions import VERSION_KEY
-
-MAX_DEPTH = 100
 
 RequestId = str | int
 
@@ -71,12 +69,6 @@ def parse_message(body: bytes, check_envelope: bool = True) -> Message:
     elif message.method is None:
         message.response = document
     return message
-
-
-def is_too_deep(document: Any) -> bool:
-    level = [document]
-    # The members of a whole level of lists and dicts in one C call: a Python walk costs more than the parse.
-    return all(level := gc.get_referents(*level) for _ in range(MAX_DEPTH))
 
 
 def _defective(fault: Fault, cause: str) -> Message:

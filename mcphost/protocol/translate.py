@@ -19,6 +19,7 @@ from mcphost.protocol.results import (
     WithMeta,
 )
 from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION
+from mcphost.protocol.subschemas import Schema, map_subschemas
 
 _ALWAYS, _AUDIO, _STRUCTURE, _ICONS = "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"
 
@@ -70,14 +71,10 @@ def _wrapped_schema(schema: dict[str, Any]) -> dict[str, Any]:
     return dialect | {"type": "object", "properties": {"result": inner}, "required": ["result"]}
 
 
-def _repointed(node: Any) -> Any:
-    """`node` with its local references following it under the wrapper."""
-    if isinstance(node, list):
-        return [_repointed(member) for member in node]
-    if not isinstance(node, dict):
-        return node
-    moved = {key: _repointed(value) for key, value in node.items()}
-    if isinstance(target := node.get("$ref"), str) and (target == "#" or target.startswith("#/")):
+def _repointed(schema: Schema) -> Schema:
+    """`schema` with its local references changed to point below the wrapper."""
+    moved = map_subschemas(schema, lambda inner, _: _repointed(inner))
+    if isinstance(target := schema.get("$ref"), str) and (target == "#" or target.startswith("#/")):
         moved["$ref"] = f"#/properties/result{target[1:]}"
     return moved
 

@@ -16,7 +16,7 @@ from mcphost.protocol.channel import OPERATOR_LOG, REQUEST_KEY, Call, CallMeta
 from mcphost.protocol.params import LOG_LEVELS, LogLevel
 from mcphost.protocol.principal import Principal
 from mcphost.sdk.errors import printable
-from mcphost.sdk.exact_json import to_json
+from mcphost.sdk.handlers.exact_json import to_json
 
 Notify = Callable[[str, dict[str, Any]], None]
 

@@ -8,8 +8,8 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from mcphost.protocol.uris import plain_spelling
 from mcphost.sdk.context import Notify
 from mcphost.sdk.errors import DeclarationError, naming
-from mcphost.sdk.items import Annotations, Completer, Item, Prompt, Resource, Tool
-from mcphost.sdk.signatures import underlying
+from mcphost.sdk.handlers.items import Annotations, Completer, Item, Prompt, Resource, Tool
+from mcphost.sdk.handlers.signatures import underlying
 
 F = TypeVar("F", bound=Callable[..., Any])
 

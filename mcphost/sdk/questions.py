@@ -14,7 +14,7 @@ import msgspec
 from pydantic import TypeAdapter
 
 from mcphost.sdk.errors import DeclarationError, ToolError
-from mcphost.sdk.schemas import alternatives, schema_of, unannotated, without
+from mcphost.sdk.handlers.schemas import alternatives, schema_of, unannotated, without
 
 Wording = str | Callable[..., str]
 

@@ -9,7 +9,8 @@ from mcphost.protocol.messages import notification
 from mcphost.protocol.questions import translate_input_request
 from mcphost.protocol.results import InputRequest
 from mcphost.serving.exchange import Exchange
-from mcphost.store import Notice, Store
+from mcphost.store import Store
+from mcphost.store.notices import ClientAnswered
 
 
 class Asker:
@@ -52,11 +53,9 @@ class Asker:
 
     async def pass_on(self, exchange: Exchange) -> None:
         if exchange.session and isinstance(exchange.message.id, str):
-            await self._store.publish(
-                {"kind": "response", "session": exchange.session.id, "response": exchange.message.response}
-            )
+            await self._store.publish(ClientAnswered(exchange.session.id, exchange.message.response or {}))
 
-    def hear(self, notice: Notice) -> None:
-        answer = self._awaited.get((notice["session"], notice["response"]["id"]))
+    def hear(self, notice: ClientAnswered) -> None:
+        answer = self._awaited.get((notice.session, notice.response["id"]))
         if answer and not answer.done():
-            answer.set_result(notice["response"])
+            answer.set_result(notice.response)

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import UNSET
 
+from mcphost.hosting.catalog.items import Item, Kind
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
-from mcphost.hosting.items import Item, Kind
 from mcphost.protocol import params as shapes
 from mcphost.protocol import uris
 from mcphost.protocol.errors import Fault, Refusal, shorten

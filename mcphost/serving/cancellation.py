@@ -6,7 +6,8 @@ from typing import Any
 
 from mcphost.protocol.errors import cancelled
 from mcphost.serving.exchange import Exchange
-from mcphost.store import Notice, Store
+from mcphost.store import Store
+from mcphost.store.notices import RequestCancelled, SessionEnded
 
 
 class Cancellations:
@@ -32,12 +33,12 @@ class Cancellations:
 
     async def pass_on(self, exchange: Exchange) -> None:
         request = exchange.message.params.get("requestId")
-        if exchange.session and type(request) in (str, int):
-            await self._store.publish({"kind": "cancelled", "session": exchange.session.id, "request": request})
+        if exchange.session and (type(request) is str or type(request) is int):
+            await self._store.publish(RequestCancelled(exchange.session.id, request))
 
-    def hear(self, notice: Notice) -> None:
+    def hear(self, notice: RequestCancelled | SessionEnded) -> None:
         """One request is cancelled, or the session has ended and all are."""
-        calls = self._running.get(notice["session"], {})
+        calls = self._running.get(notice.session, {})
         for exchange in list(calls):
-            if notice["kind"] == "session_ended" or exchange.message.id == notice["request"]:
+            if isinstance(notice, SessionEnded) or exchange.message.id == notice.request:
                 calls.pop(exchange).cancel()

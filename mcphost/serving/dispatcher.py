@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from mcphost.config import Config
+from mcphost.hosting.catalog.items import Kind
 from mcphost.hosting.fleet import Fleet
-from mcphost.hosting.items import Kind
 from mcphost.logs import Log
 from mcphost.protocol import params as shapes
 from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten
@@ -32,6 +32,7 @@ from mcphost.serving.relay import Relay
 from mcphost.serving.sessions import Sessions
 from mcphost.serving.subscriptions import Subscriptions
 from mcphost.store import Notice, Store
+from mcphost.store.notices import ClientAnswered, RequestCancelled, SessionEnded
 
 _Method = tuple[type[shapes.Params], Callable[[Exchange, Any], Awaitable[Any]]]
 
@@ -128,10 +129,10 @@ class Dispatcher:
 
     def hear(self, notice: Notice) -> None:
         """A notice from this host or another."""
-        if notice["kind"] == "response":
+        if isinstance(notice, ClientAnswered):
             self._relay.asker.hear(notice)
             return
-        if notice["kind"] in ("cancelled", "session_ended"):
+        if isinstance(notice, RequestCancelled | SessionEnded):
             self._cancellations.hear(notice)
         self.subscriptions.listeners.hear(notice)
 

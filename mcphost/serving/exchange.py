@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.items import Item
 from mcphost.protocol.errors import Refusal, insufficient_scope, unauthorized
 from mcphost.protocol.messages import Message
 from mcphost.protocol.principal import Principal

@@ -9,7 +9,7 @@ from mcphost.protocol.messages import notification
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.uris import canonical
 from mcphost.serving.exchange import Outlet
-from mcphost.store import Notice
+from mcphost.store import Notice, notices
 
 
 @dataclass(eq=False)
@@ -29,20 +29,20 @@ class Listener:
     def hear(self, notice: Notice) -> None:
         """Nobody hears of an item beyond their scopes."""
         match notice:
-            case {"kind": "lists_changed", "changes": changes}:
+            case notices.ListsChanged(changes):
                 for group in sorted(self.lists.intersection(changes)):
                     if any(map(self.principal.has_scopes, changes[group])):
                         self.tell(f"notifications/{group}/list_changed")
-            case {"kind": "resource_updated", "uri": uri} if uri in self.uris:
-                if notice["principal"] in (None, self.principal.id) and self.principal.has_scopes(notice["scopes"]):
+            case notices.ResourceUpdated(uri) if uri in self.uris:
+                if notice.principal in (None, self.principal.id) and self.principal.has_scopes(notice.scopes):
                     self.tell("notifications/resources/updated", uri=self.uris[uri])
-            case {"kind": "subscription", "uri": uri, "subscribed": True}:
+            case notices.SubscriptionChanged(uri=uri, subscribed=True):
                 self.uris[canonical(uri)] = uri
-            case {"kind": "subscription", "uri": uri}:
+            case notices.SubscriptionChanged(uri=uri):
                 self.uris.pop(canonical(uri), None)
-            case {"kind": "session_ended"}:
+            case notices.SessionEnded():
                 self.ended.set()
-            case {"kind": "stream_opened", "stream": stream} if stream != self.id:
+            case notices.StreamOpened(stream=stream) if stream != self.id:
                 self.ended.set()  # a message goes out on one stream only: the newest
 
 
@@ -63,8 +63,8 @@ class Listeners:
             del self._by_session[listener.session_id]
 
     def hear(self, notice: Notice) -> None:
-        groups = [self._by_session.get(notice["session"], set())] if "session" in notice else self._by_session.values()
-        for listener in [listener for group in groups for listener in group]:
+        sessions = [notice.session] if isinstance(notice, notices.SessionNotice) else list(self._by_session)
+        for listener in [listener for session in sessions for listener in self._by_session.get(session, ())]:
             listener.hear(notice)
 
     def end_all(self) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from mcphost.hosting.catalog import Catalog
-from mcphost.hosting.items import Kind
+from mcphost.hosting.catalog.catalog import Catalog
+from mcphost.hosting.catalog.items import Kind
 from mcphost.protocol import uris
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.params import Page

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
-from mcphost.hosting.items import Item
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -68,6 +68,6 @@ class Metrics:
         processes = GaugeMetricFamily("mcphost_plugin_processes", "Processes taking calls", labels=["plugin"])
         for name, supervisor in self._fleet.supervisors.items():
             restarts.add_metric([name], supervisor.restarts)
-            processes.add_metric([name], len(supervisor.release.processes))
+            processes.add_metric([name], len(supervisor.pids))
         yield from (calls, latency, refusals, dropped, restarts, processes)
         yield from ProcessCollector(registry=None).collect()

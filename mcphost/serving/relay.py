@@ -8,10 +8,10 @@ import msgspec
 
 from mcphost.access.sealing import seal, unseal
 from mcphost.config.model import ServerConfig
+from mcphost.hosting.catalog.items import Item
+from mcphost.hosting.catalog.validation import SchemaMismatch
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
-from mcphost.hosting.items import Item
-from mcphost.hosting.validation import SchemaMismatch
 from mcphost.protocol.channel import Call, CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.messages import notification
@@ -51,7 +51,7 @@ class Relay:
     async def send(self, exchange: Exchange, item: Item, params: Params, body: dict[str, Any], shape: type[R]) -> R:
         """One request to the plugin. Raises Refusal or PluginFailure."""
         supervisor = self._fleet.supervisors.get(item.plugin)
-        if supervisor is not None and not supervisor.release.processes:
+        if supervisor is not None and not supervisor.has_process:
             await supervisor.wait_for_process()
         current = self._fleet.catalog.items[item.kind].get(item.key)
         if supervisor is None or current is None or current.plugin != item.plugin:

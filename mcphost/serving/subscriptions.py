@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from mcphost.hosting.catalog.items import Kind
 from mcphost.hosting.fleet import Fleet
-from mcphost.hosting.items import Kind
 from mcphost.protocol import params as shapes
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.revisions import SUBSCRIPTION_KEY
@@ -17,6 +17,7 @@ from mcphost.serving.exchange import Exchange
 from mcphost.serving.listeners import Listener, Listeners
 from mcphost.serving.sessions import Sessions, invalid_session
 from mcphost.store import Store
+from mcphost.store.notices import StreamOpened, SubscriptionChanged
 
 _LISTS = ("tools", "resources", "prompts")
 
@@ -52,7 +53,7 @@ class Subscriptions:
         uris = {canonical(uri): uri for uri in session.subscriptions}
         listener = Listener(exchange.caller, outlet, set(_LISTS), uris, session.id)
         with self._listening(listener):
-            await self._store.publish({"kind": "stream_opened", "session": session.id, "stream": listener.id})
+            await self._store.publish(StreamOpened(session.id, listener.id))
             while not listener.ended.is_set() and await self._sessions.keep_alive(session.id):
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(listener.ended.wait(), min(self._sessions.config.idle_seconds / 3, 30))
@@ -76,9 +77,7 @@ class Subscriptions:
         if exchange.session is None:
             raise invalid_session(Fault.MISSING_SESSION)
         await self._store.set_subscription(exchange.session.id, uri, subscribed)
-        await self._store.publish(
-            {"kind": "subscription", "session": exchange.session.id, "uri": uri, "subscribed": subscribed}
-        )
+        await self._store.publish(SubscriptionChanged(exchange.session.id, uri, subscribed))
 
     def _claim(self, exchange: Exchange, uri: str) -> bool:
         if found := self._fleet.catalog.find_resource(uri):
@@ -90,7 +89,7 @@ class Subscriptions:
         """A command plugin's server sends only the updates that it is asked for."""
         found = self._fleet.catalog.find_resource(uri)
         if found and (supervisor := self._fleet.supervisors.get(found[0].plugin)):
-            supervisor.upstream.watch(found[0].own_key if found[0].kind is Kind.RESOURCE else uri)
+            supervisor.watch_resource(found[0].own_key if found[0].kind is Kind.RESOURCE else uri)
 
     @contextlib.contextmanager
     def _listening(self, listener: Listener) -> Iterator[None]:

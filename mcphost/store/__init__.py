@@ -1,6 +1,7 @@
 """Stored and shared state: SQLite by default, Redis for several hosts."""
 
-from mcphost.store.interface import Notice, RefusedError, Store, StoreError
+from mcphost.store.interface import RefusedError, Store, StoreError
+from mcphost.store.notices import Notice
 from mcphost.store.opening import open_store
 from mcphost.store.records import Credential, CredentialKind, Secret, Session, Window
 

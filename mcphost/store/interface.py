@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Self
 
 from msgspec import json
 
+from mcphost.store.notices import Notice
 from mcphost.store.records import Contents, Credential, CredentialKind, Secret, Session, Window
-
-Notice = dict[str, Any]
 
 
 class StoreError(Exception):
@@ -128,7 +127,7 @@ class Store(ABC):
 
     @abstractmethod
     async def end_session(self, session_id: str) -> None:
-        """Remove it, and publish `{"kind": "session_ended", "session": session_id}`."""
+        """Remove it, and publish SessionEnded."""
 
     # What hosts agree on.
 

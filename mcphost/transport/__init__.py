@@ -1,1 +1,1 @@
-"""How requests arrive: HTTP, stdio and the control socket."""
+"""How requests arrive: over HTTP, on standard input, or from code in the same process."""

@@ -13,13 +13,13 @@ from tornado.netutil import bind_sockets
 from tornado.web import Application, RequestHandler
 
 from mcphost.access.credentials import create_credential
-from mcphost.access.grants import find_client, issue_token
-from mcphost.access.oauth_requests import OAuthError, OAuthRequest
+from mcphost.access.oauth.grants import find_client, issue_token
+from mcphost.access.oauth.requests import OAuthError, OAuthRequest
 from mcphost.config import config_from_mapping
 from mcphost.host import Host
 from mcphost.logs import Log
 from mcphost.protocol.errors import Refusal
-from mcphost.transport.embedding import mount
+from mcphost.transport.http.mount import mount
 from tests.support.credentials import OAUTH, WHOAMI
 
 

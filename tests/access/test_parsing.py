@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from mcphost.access.addresses import Proxies, limit_group
 from mcphost.access.gate import token_in
-from mcphost.access.grants import granted_scopes
-from mcphost.access.issuers import Issuers
-from mcphost.access.oauth_requests import FORM, OAuthError, OAuthRequest, read_request
+from mcphost.access.oauth.grants import granted_scopes
+from mcphost.access.oauth.issuers import Issuers
+from mcphost.access.oauth.requests import FORM, OAuthError, OAuthRequest, read_request
 from mcphost.access.origins import OriginPolicy
 from mcphost.access.sealing import seal, unseal
 from mcphost.access.secrets import digest_of

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mcphost.hosting.scaffold import write_package
+from mcphost.manage.scaffold import write_package
 from tests.support.operating import until
 from tests.support.programs import require
 from tests.support.server import MCPHOST, Server

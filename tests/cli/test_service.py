@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from mcphost.cli.service import _print_host
-from mcphost.hosting.confinement import missing_protections
+from mcphost.hosting.process.sandbox_plan import missing_protections
 from tests.support.operating import PLUGIN
 from tests.support.programs import require
 from tests.support.redis import RedisServer

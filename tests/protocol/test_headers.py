@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mcphost.protocol.errors import Refusal
 from mcphost.protocol.headers import check_param_headers, declared_param_headers
-from mcphost.transport.responses import accepted_forms
+from mcphost.transport.http.responses import accepted_forms
 
 DECLARED = [("mcp-param-v", ("outer", "v"))]
 values = st.text(st.characters(codec="utf-8")) | st.integers(-(2**53), 2**53) | st.booleans()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mcphost.hosting.confinement import missing_protections
+from mcphost.hosting.process.sandbox_plan import missing_protections
 from tests.support.cluster import DURABLE, readiness, running
 from tests.support.operating import until
 from tests.support.programs import require

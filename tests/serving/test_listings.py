@@ -2,8 +2,8 @@
 
 import tracemalloc
 
-from mcphost.hosting.catalog import Catalog
-from mcphost.hosting.items import Kind
+from mcphost.hosting.catalog.catalog import Catalog
+from mcphost.hosting.catalog.items import Kind
 from mcphost.protocol.messages import Message
 from mcphost.protocol.params import Page
 from mcphost.protocol.principal import Principal

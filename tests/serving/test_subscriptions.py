@@ -126,7 +126,7 @@ def test_shutdown_closes_streams_gracefully(serve):
 
 
 def test_a_refused_subscription_does_not_reach_a_command_plugin(serve):
-    odd_server = ROOT / "tests/hosting/servers/odd_server.py"
+    odd_server = ROOT / "tests/hosting/links/servers/odd_server.py"
     server = serve(config={"plugins": {"odd": {"command": [sys.executable, str(odd_server), "session", "templates"]}}})
     assert outcome(server.client().post("resources/subscribe", {"uri": "odd://refused"})) == (400, -32000)
     server.client("session").result("resources/subscribe", {"uri": "odd://granted"})

@@ -7,6 +7,7 @@ import traceback
 import pytest
 
 from mcphost.store import StoreError
+from mcphost.store.notices import SessionEnded
 from tests.store.samples import notices_of, token
 from tests.support.redis import PASSWORD, RedisServer, free_port
 
@@ -108,5 +109,5 @@ async def test_tls_works_and_checks_the_certificate(opened, tmp_path):
         assert "certificate verify failed" in await refusal(opened, url)
         store = await opened(f"{url}?ssl_ca_certs={cert}")
         notices = await notices_of(store)
-        await store.publish({"kind": "hello"})
-        assert await notices.get() == {"kind": "hello"}
+        await store.publish(SessionEnded("hello"))
+        assert await notices.get() == SessionEnded("hello")

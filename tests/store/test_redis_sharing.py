@@ -6,8 +6,9 @@ import time
 import pytest
 
 from mcphost.store import StoreError, records
-from mcphost.store.redis import notices as notices_module
+from mcphost.store.notices import SessionEnded
 from mcphost.store.redis import store as redis_store
+from mcphost.store.redis import subscription
 from tests.store.samples import notices_of, secret, session, token, until, working
 from tests.support.redis import RedisServer
 
@@ -44,9 +45,9 @@ async def test_notices_reach_every_host_of_a_database_and_no_other(opened, empty
     stranger = await opened(empty_redis.url.removesuffix("0") + "1")
     queues = [await notices_of(store) for store in (first, second, stranger)]
     empty_redis.command("PUBLISH", "mcphost:notices:0", "not JSON")
-    await first.publish({"kind": "ours"})
-    await stranger.publish({"kind": "theirs"})
-    assert [(await queue.get())["kind"] for queue in queues] == ["ours", "ours", "theirs"]
+    await first.publish(SessionEnded("ours"))
+    await stranger.publish(SessionEnded("theirs"))
+    assert [(await queue.get()).session for queue in queues] == ["ours", "ours", "theirs"]
 
 
 async def test_a_cancelled_call_does_not_shift_the_replies_of_others(opened, empty_redis):
@@ -74,13 +75,13 @@ async def test_calls_fail_while_redis_is_down_and_everything_recovers(opened, se
             await call
     server.start()
     await until(store.revocation_mark)
-    await store.publish({"kind": "back"})
-    assert await notices.get() == {"kind": "back"}
+    await store.publish(SessionEnded("back"))
+    assert await notices.get() == SessionEnded("back")
     assert await store.admit([("key", 1)]) == 0
 
 
 async def test_every_caller_of_a_stalled_redis_gets_an_error_and_everything_recovers(opened, server, monkeypatch):
-    monkeypatch.setattr(notices_module, "QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(subscription, "QUIET_SECONDS", 0.05)
     store = await opened(server.url)
     notices = await notices_of(store)
     with server.frozen():
@@ -90,8 +91,8 @@ async def test_every_caller_of_a_stalled_redis_gets_an_error_and_everything_reco
             await store.session("s")
     assert all(isinstance(each, StoreError) and "did not answer" in str(each) for each in outcomes)
     await until(store.revocation_mark)
-    await store.publish({"kind": "back"})
-    assert await notices.get() == {"kind": "back"}
+    await store.publish(SessionEnded("back"))
+    assert await notices.get() == SessionEnded("back")
 
 
 async def test_a_full_redis_refuses_additions_and_still_revokes(opened, server):

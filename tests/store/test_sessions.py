@@ -6,6 +6,7 @@ import random
 import pytest
 
 from mcphost.store import RefusedError
+from mcphost.store.notices import ClientAnswered, SessionEnded
 from tests.store.samples import notices_of, open_sessions, session, until
 
 pytestmark = pytest.mark.anyio
@@ -66,7 +67,7 @@ async def test_at_the_cap_the_greediest_holder_loses_its_longest_idle_session(st
     await store.touch_session("b1", 60)
     await store.add_session(session("c1", "c"), 60, 4)
     assert await open_sessions(store, "a1", "b1", "b2", "b3", "c1") == ["a1", "b1", "b3", "c1"]
-    assert await notices.get() == {"kind": "session_ended", "session": "b2"}
+    assert await notices.get() == SessionEnded("b2")
 
 
 async def test_a_flood_of_addresses_does_not_evict_a_session_in_use(store):
@@ -115,11 +116,11 @@ async def test_outsize_capabilities_are_refused(store, depth, text):
 
 async def test_a_host_hears_its_own_notices_once_and_in_order(store):
     notices = await notices_of(store)
-    await store.publish({"kind": "first", "value": [2**70, None]})
+    await store.publish(ClientAnswered("first", {"value": [2**70, None]}))
     await store.end_session("s")
-    await store.publish({"kind": "last"})
+    await store.publish(SessionEnded("last"))
     assert [await notices.get() for _ in range(3)] == [
-        {"kind": "first", "value": [2**70, None]},
-        {"kind": "session_ended", "session": "s"},
-        {"kind": "last"},
+        ClientAnswered("first", {"value": [2**70, None]}),
+        SessionEnded("s"),
+        SessionEnded("last"),
     ]

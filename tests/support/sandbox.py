@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcphost.hosting.confinement import missing_protections
+from mcphost.hosting.process.sandbox_plan import missing_protections
 
 PROBE = """
 import asyncio, ctypes, multiprocessing, os, resource, signal, socket, sqlite3, ssl, subprocess, sys, tempfile

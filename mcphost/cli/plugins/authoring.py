@@ -11,9 +11,9 @@ from mcphost.cli.plugins.installing import installer_for
 from mcphost.cli.plugins.printing import print_heading, print_notes, say, summary
 from mcphost.cli.plugins.running import interruptible
 from mcphost.config import Config
-from mcphost.hosting.checking import Finding, check_file, check_named
-from mcphost.hosting.scaffold import write_package
-from mcphost.hosting.sources import is_package_path, to_remember
+from mcphost.manage.checks import Finding, check_file, check_named
+from mcphost.manage.scaffold import write_package
+from mcphost.manage.sources import is_package_path, to_remember
 
 
 @click.command()

@@ -8,12 +8,12 @@ from mcphost.cli.common import asynchronous, config_option, read_config
 from mcphost.cli.plugins.printing import print_notes, say, show_progress
 from mcphost.cli.plugins.running import interruptible, reload_if_running
 from mcphost.config import Config
-from mcphost.hosting.checking import Finding
 from mcphost.hosting.discovery import config_of
-from mcphost.hosting.environments import Installation
+from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.installer import Installer
-from mcphost.hosting.sources import to_remember
+from mcphost.manage.checks import Finding
+from mcphost.manage.installer import Installer
+from mcphost.manage.sources import to_remember
 
 
 def installer_for(config: Config) -> Installer:

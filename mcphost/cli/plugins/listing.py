@@ -9,8 +9,8 @@ from mcphost.cli.common import asynchronous, config_option, json_option, read_co
 from mcphost.cli.output import print_json, print_table
 from mcphost.cli.plugins.printing import print_heading, print_notes, say, summary
 from mcphost.cli.plugins.running import running_offers
-from mcphost.hosting.checking import finding_on
-from mcphost.hosting.inspection import inspecting
+from mcphost.manage.checks import finding_on
+from mcphost.manage.offline_fleet import inspecting
 
 
 @click.command("list")

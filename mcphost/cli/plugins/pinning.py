@@ -11,8 +11,8 @@ from mcphost.cli.plugins.printing import print_diffs, say
 from mcphost.cli.plugins.running import reload_if_running, repin_if_running, running_offers
 from mcphost.config import Config, ConfigError, load_config
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.pinning import pin_writer, propose_pins
-from mcphost.transport.control import NoService, ask_service
+from mcphost.manage.pin_proposal import pin_writer, propose_pins
+from mcphost.service.control import NoService, ask_service
 
 
 async def _require_the_services_file(config: Config) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from mcphost.cli.output import printable
-from mcphost.hosting.checking import Finding
-from mcphost.hosting.pins import Change
+from mcphost.hosting.catalog.pins import Change
+from mcphost.manage.checks import Finding
 
 _LISTED = ("name", "distribution", "version", "status", "error", "tools", "resources", "prompts", "warnings")
 

@@ -10,8 +10,8 @@ import msgspec
 
 from mcphost.cli.service import reload_service
 from mcphost.config import Config
-from mcphost.hosting.pins import Offer
-from mcphost.transport.control import NoService, ask_service
+from mcphost.hosting.catalog.pins import Offer
+from mcphost.service.control import NoService, ask_service
 
 
 async def running_offers(config: Config) -> dict[str, Offer]:

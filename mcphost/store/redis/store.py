@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from mcphost.store import records
-from mcphost.store.interface import Notice, RefusedError, Store, require_modest
+from mcphost.store.interface import RefusedError, Store, require_modest
+from mcphost.store.notices import Notice
 from mcphost.store.records import Contents, Credential, CredentialKind, SavedSession, Secret, Session, Window, deadline
 from mcphost.store.redis import revocations, rows
 from mcphost.store.redis.link import Argument, Link, encode
-from mcphost.store.redis.notices import Subscription
 from mcphost.store.redis.own_files import hide_own_files
 from mcphost.store.redis.server import PREFIX, Server
 from mcphost.store.redis.settings import durability_warnings, read_settings
+from mcphost.store.redis.subscription import Subscription
 from mcphost.store.sqlite.database import Database
 
 SERVING_PATIENCE_SECONDS = 1.0

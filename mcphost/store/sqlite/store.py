@@ -12,7 +12,8 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from mcphost.store.folder import claim
-from mcphost.store.interface import Notice, Store, StoreError, require_modest
+from mcphost.store.interface import Store, StoreError, require_modest
+from mcphost.store.notices import Notice, SessionEnded
 from mcphost.store.records import (
     Contents,
     Credential,
@@ -159,7 +160,7 @@ class SqliteStore(Store):
     async def _remove_session(self, session_id: str) -> None:
         self._sessions.remove(session_id)
         self._session_writer.note(session_id)
-        await self.publish({"kind": "session_ended", "session": session_id})
+        await self.publish(SessionEnded(session_id))
 
     def _drop_expired_sessions(self, now: float) -> None:
         for session_id in self._sessions.drop_expired(now):

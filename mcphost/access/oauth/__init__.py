@@ -1,0 +1,1 @@
+"""OAuth: the tokens that this host issues, and the JWTs of outside issuers."""

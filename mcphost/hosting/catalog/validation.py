@@ -1,0 +1,138 @@
+"""Checking values against a plugin's schemas, on every call."""
+
+import contextlib
+import copy
+from functools import cached_property
+from typing import Any
+
+import jsonschema_rs
+import msgspec
+from jsonschema_rs import ValidationError
+
+from mcphost.hosting.catalog.diagnostic_schema import explaining_schema
+from mcphost.protocol.errors import shorten
+from mcphost.protocol.json_size import has_more_members_than, is_too_deep
+
+MAX_PROBLEMS = 20
+_BACKTRACK_LIMIT = 100_000
+# In a value with more members, problems are looked for one at a time, and few: listing all would stall the host.
+_SMALL_MEMBERS = 1000
+_REPAIRS_WHEN_LARGE = 8
+_NO_DETAIL = "the value does not fit the schema"
+
+_Path = tuple[str | int, ...]
+
+
+class SchemaMismatch(Exception):
+    """The text names each field and its cause, and quotes no value."""
+
+
+class Checker:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        """Raises ValueError for a schema that cannot be used, such as one with a remote `$ref`."""
+        self.schema = schema
+        self.is_valid = _compile(schema).is_valid
+
+    def keywords_failed(self, value: Any) -> str:
+        """For the log: where `value` fails, and on which keyword."""
+        errors = self._errors(value)[:MAX_PROBLEMS]
+        places = (f"{_path(error) or 'the root'}: {_keyword(error)}{_expected(error)}" for error in errors)
+        return "; ".join(places) or "the root"
+
+    def accept(self, value: dict[str, Any]) -> dict[str, Any]:
+        """`value` if it is valid, else its one other reading if that is valid. Raises SchemaMismatch."""
+        if self.is_valid(value):
+            return value
+        reading, converted = copy.copy(value), set[_Path]()
+        errors = self._errors(reading)
+        for _ in range(_REPAIRS_WHEN_LARGE):
+            if not [error for error in errors if _reread(reading, error, converted)]:
+                break
+            if self.is_valid(reading):
+                return reading
+            errors = self._errors(reading)
+        raise SchemaMismatch("; ".join(dict.fromkeys(map(_describe, errors[:MAX_PROBLEMS]))) or _NO_DETAIL)
+
+    @cached_property
+    def _explainer(self) -> jsonschema_rs.Validator:
+        try:
+            return _compile(explaining_schema(self.schema))
+        except (ValueError, AttributeError, TypeError, jsonschema_rs.ReferencingError):
+            return _compile({})  # odd references or unknown keywords: the value is still refused, with no detail
+
+    def _errors(self, value: Any) -> list[ValidationError]:
+        if not has_more_members_than(_SMALL_MEMBERS, value):
+            return list(self._explainer.iter_errors(value))
+        try:
+            self._explainer.validate(value)
+        except ValidationError as error:
+            return [error.with_traceback(None)]
+        return []
+
+
+def _compile(schema: dict[str, Any]) -> jsonschema_rs.Validator:
+    patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT)
+    return jsonschema_rs.validator_for(schema, offline=True, mask="the value", pattern_options=patterns)
+
+
+def _reread(root: dict[str, Any], error: ValidationError, converted: set[_Path]) -> bool:
+    """Undo what clients do: JSON sent inside a string, and null for an argument left out. Each place changes once."""
+    path = tuple(error.instance_path)
+    is_converted = any(path[: end + 1] in converted for end in range(len(path)))
+    if not path or is_converted or error.kind.name not in ("type", "enum", "const"):
+        return False
+    with contextlib.suppress(ValueError, RecursionError, LookupError, TypeError):
+        parent: Any = root
+        for step in path[:-1]:
+            step = str(step) if isinstance(parent, dict) else step
+            parent[step] = parent = copy.copy(parent[step])
+        key = str(path[-1]) if isinstance(parent, dict) else path[-1]
+        if parent[key] is None and _is_named_property(error):
+            del parent[key]
+        elif isinstance(parent[key], str) and _may_stand(inner := msgspec.json.decode(parent[key]), error):
+            parent[key] = inner
+        else:
+            return False
+        converted.add(path)
+        return True
+    return False
+
+
+def _may_stand(inner: Any, error: ValidationError) -> bool:
+    if isinstance(inner, str) or is_too_deep(inner):
+        return False
+    allowed = error.kind.value
+    return error.kind.name == "type" or inner in (allowed if error.kind.name == "enum" else [allowed])
+
+
+def _is_named_property(error: ValidationError) -> bool:
+    """Null in a map or an array is data, not an argument left out."""
+    steps, is_named = iter(error.evaluation_path), False
+    for step in steps:
+        if step in ("properties", "patternProperties"):
+            next(steps, None)
+        if str(step).lower().endswith(("properties", "items")):
+            is_named = step == "properties"
+    return is_named
+
+
+def _path(error: ValidationError) -> str:
+    return shorten(".".join(map(str, error.instance_path)))
+
+
+def _keyword(error: ValidationError) -> str:
+    inner = error.kind.value.get("not") if error.kind.name == "not" and isinstance(error.kind.value, dict) else None
+    return next((union for union in ("anyOf", "oneOf") if isinstance(inner, dict) and union in inner), error.kind.name)
+
+
+def _expected(error: ValidationError) -> str:
+    kind = error.kind
+    return f" (expected {' or '.join(kind.types)})" if isinstance(kind, jsonschema_rs.ValidationErrorKind.Type) else ""
+
+
+def _describe(error: ValidationError) -> str:
+    unions = {
+        "anyOf": "the value fits none of its alternatives",
+        "oneOf": "the value must fit exactly one of its alternatives",
+    }
+    return f"{_path(error)}: {shorten(unions.get(_keyword(error)) or error.message, 500)}".removeprefix(": ")

@@ -1,0 +1,49 @@
+"""The SDK in a plugin's environment: a link to the running host's package, so never stale, and its libraries."""
+
+import importlib.metadata
+import secrets
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+SDK_LIBRARIES = frozenset({"landlockpy", "msgspec", "psutil", "pydantic", "stevedore", "typing-extensions", "uvloop"})
+_OWN_PACKAGE = Path(__file__).resolve().parents[2]
+
+
+def sdk_requirements() -> list[Requirement]:
+    """Those of the host's requirements that a plugin process imports."""
+    declared = map(Requirement, importlib.metadata.requires("mcphost") or [])
+    return [
+        each
+        for each in declared
+        if canonicalize_name(each.name) in SDK_LIBRARIES and (each.marker is None or each.marker.evaluate())
+    ]
+
+
+def python_of(environment: Path) -> Path:
+    return environment / "bin" / "python"
+
+
+def site_packages(environment: Path) -> Path | None:
+    return next(environment.glob("lib/*/site-packages"), None)
+
+
+def link_sdk(environment: Path) -> None:
+    if (packages := site_packages(environment)) and (packages / "mcphost").resolve() != _OWN_PACKAGE:
+        (fresh := packages / f".{secrets.token_hex(4)}").symlink_to(_OWN_PACKAGE)
+        fresh.replace(packages / "mcphost")
+
+
+def supply_sdk(environment: Path) -> str | None:
+    """Point the environment at this host's SDK. Returns why it cannot run that SDK, if it cannot."""
+    if not (packages := site_packages(environment)) or not python_of(environment).exists():
+        return "its environment, or the Python that it was made with, is gone"
+    if (link := packages / "mcphost").exists() and not link.is_symlink():
+        return "it brings a package called mcphost of its own"
+    link_sdk(environment)
+    for needed in sdk_requirements():
+        found = next(iter(importlib.metadata.distributions(name=needed.name, path=[str(packages)])), None)
+        if not (found and needed.specifier.contains(found.version, prereleases=True)):
+            return f"this version of mcphost needs {needed.name}{needed.specifier} in its environment"
+    return None

@@ -1,0 +1,1 @@
+"""One plugin process: its launch, its sandbox and its output."""

@@ -1,0 +1,196 @@
+"""One plugin process, from launch to exit."""
+
+import asyncio
+import contextlib
+import io
+import os
+import signal
+import socket
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+
+from mcphost.hosting.catalog.items import Manifest
+from mcphost.hosting.discovery import PluginSpec
+from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.links.link import Link
+from mcphost.hosting.links.mcp_client import CommandLink
+from mcphost.hosting.links.native import SdkLink
+from mcphost.hosting.links.upstream import Upstream
+from mcphost.hosting.process.launcher import Launcher
+from mcphost.hosting.process.output import MAX_LINE_BYTES, PluginOutput
+from mcphost.hosting.process.sandbox_plan import denial_hint
+from mcphost.logs import Log
+from mcphost.protocol.channel import OPERATOR_LOG, Launch
+from mcphost.protocol.errors import shorten
+
+STOP_SECONDS = 5
+_LAST_WORDS_SECONDS = 0.25
+
+
+class ProcessOwner(Protocol):
+    upstream: Upstream
+
+    def process_launched(self, process: "PluginProcess") -> None: ...
+
+    def process_failed(self, process: "PluginProcess", cause: str | None) -> None:
+        """It should get no more calls. With no `cause` it is exiting, and `ended` will give one."""
+
+    def process_notified(self, process: "PluginProcess", method: str, params: dict[str, Any]) -> None: ...
+
+
+class PluginProcess:
+    ended: asyncio.Task[PluginFailure]  # done when nothing of it is left
+
+    def __init__(self, spec: PluginSpec, owner: ProcessOwner, log: Log, max_result_bytes: int) -> None:
+        self.spec = spec
+        self.pid: int | None = None
+        self.started = 0.0  # when it became ready for calls
+        self.last_call = 0
+        self.manifest: Manifest | None = None
+        self.has_new_manifest = False
+        self.system_files: dict[Path, int] = {}  # as its sandbox found them
+        self.lifespan_ended = asyncio.get_running_loop().create_future()
+        self.lifespan_ended.set_result(None)  # none has begun
+        self.link: Link = (
+            CommandLink(self, max_result_bytes, spec.config, owner.upstream)
+            if spec.config.command
+            else SdkLink(self, max_result_bytes)
+        )
+        self._owner = owner
+        self._log = log
+        self._output = PluginOutput(spec, log, self.kill)
+        self._killed_because: str | None = None
+        self._pausing: asyncio.Task[None] | None = None
+
+    async def launch(self, launcher: Launcher, launch: Launch) -> None:
+        loop = asyncio.get_running_loop()
+        with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
+            pairs = [socket.socketpair(), socket.socketpair()]
+            lifeline, channel = (on_failure.enter_context(ours) for ours, _ in pairs)
+            ends = [always.enter_context(theirs).fileno() for _, theirs in pairs]
+            reading, writing = os.pipe()  # not a socket, which cannot be opened as /dev/stderr
+            output = on_failure.enter_context(io.FileIO(reading))
+            always.callback(os.close, writing)
+            launcher.fork(self.spec.python, [*ends, writing])
+            on_failure.pop_all()
+        connected = loop.create_future()
+        self.ended = loop.create_task(self._live(launch, lifeline, channel, output, connected))
+        self.ended.add_done_callback(lambda _: self._note_lifespan_ended())
+        self._owner.process_launched(self)
+        await asyncio.wait([connected, self.ended], return_when=asyncio.FIRST_COMPLETED)
+        if not connected.done():
+            self.ended.result()
+
+    async def _live(
+        self,
+        launch: Launch,
+        lifeline: socket.socket,
+        channel: socket.socket,
+        output: io.FileIO,
+        connected: asyncio.Future[None],
+    ) -> PluginFailure:
+        loop = asyncio.get_running_loop()
+        reader, writer = await asyncio.open_connection(sock=lifeline)
+        with contextlib.ExitStack() as closing:
+            closing.callback(writer.close)
+            writer.write(msgspec.json.encode(launch) + b"\n")
+            closing.callback((await loop.connect_read_pipe(lambda: self._output, output))[0].close)
+            closing.callback((await loop.connect_accepted_socket(lambda: self.link, channel))[0].abort)
+            connected.set_result(None)
+            if self._killed_because:
+                self.link.transport.abort()
+            report = loop.create_task(self._read_report(reader))
+            await asyncio.wait([report, self.link.closed], return_when=asyncio.FIRST_COMPLETED)
+            self.disconnected()
+            if not self._killed_because:
+                await asyncio.wait([report], timeout=_LAST_WORDS_SECONDS)
+            with contextlib.suppress(OSError, RuntimeError):  # the keeper may have gone
+                writer.write_eof()
+            await asyncio.wait([report], timeout=STOP_SECONDS)
+            await asyncio.wait([self.link.closed, self._output.closed], timeout=_LAST_WORDS_SECONDS)
+            cause = self._killed_because or (report.result() if report.done() else "closed its channel")
+        failure = PluginFailure(f"the process {cause}", self._output.last_words)
+        self.link.fail_all(failure)
+        return failure
+
+    async def _read_report(self, reader: asyncio.StreamReader) -> str:
+        with contextlib.suppress(OSError, ValueError):
+            self.pid = int(await reader.readline())
+            if cause := (await reader.readline()).decode().strip():
+                return "closed its channel" if cause == "was stopped" else cause
+        if not self.pid:
+            return f"could not be started with {self.spec.python}"
+        with contextlib.suppress(OSError):
+            os.killpg(self.pid, signal.SIGKILL)
+        return "lost its keeper"
+
+    def kill(self, cause: str) -> None:
+        self._killed_because = self._killed_because or cause
+        if hasattr(self.link, "transport"):
+            self.link.transport.abort()
+        self.disconnected()
+
+    async def start(self, timeout: float) -> None:
+        if not self.ended.done():
+            self.lifespan_ended = asyncio.get_running_loop().create_future()
+        self._pausing = None
+        await self.link.start(timeout)
+
+    def pause(self, *, is_responsive: bool = True) -> asyncio.Task[None]:
+        """Let its calls finish and its lifespan clean up. If that goes well, it can start again."""
+        if self._pausing is None:
+            self.link.expects_heartbeats = False
+            self._pausing = asyncio.create_task(self._wind_down(STOP_SECONDS if is_responsive else 1))
+        return self._pausing
+
+    async def _wind_down(self, seconds: float) -> None:
+        await self.link.drain()
+        if self.link.transport.is_closing():
+            return
+        try:
+            await self.link.stop(seconds)
+        except PluginFailure as failure:
+            self._log.warning(
+                "plugin_cleanup_failed", plugin=self.spec.name, cause=failure.cause, traceback=failure.traceback
+            )
+        else:
+            if not (self.link.pending or self.link.transport.is_closing()):  # a thread may have outlived its call
+                self._note_lifespan_ended()
+                return
+        self.kill("was stopped")
+
+    def _note_lifespan_ended(self) -> None:
+        if not self.lifespan_ended.done():
+            self.lifespan_ended.set_result(None)
+
+    async def retire(self, *, is_responsive: bool = True) -> None:
+        try:
+            await self.pause(is_responsive=is_responsive)
+        finally:
+            self.kill("was stopped")
+
+    def disconnected(self) -> None:
+        self._owner.process_failed(self, None)
+
+    def troubled(self, cause: str) -> None:
+        self._owner.process_failed(self, f"the process {cause}")
+
+    def notified(self, method: str, params: dict[str, Any]) -> None:
+        if method not in (OPERATOR_LOG, "notifications/message"):
+            self._owner.process_notified(self, method, params)
+            return
+        fields = params.get("fields") or None
+        if (size := len(msgspec.json.encode(fields))) > 8 * MAX_LINE_BYTES:
+            fields, size = "too large to log", 0
+        message = shorten(str(params.get("message", params.get("data"))), MAX_LINE_BYTES)
+        self._output.record(
+            str(params.get("level")).replace("notice", "info"),
+            "plugin_log",
+            size + len(message),
+            message=message,
+            request_id=shorten(str(params.get("request") or "")) or None,
+            fields=fields,
+            **denial_hint(self.spec.config, message),
+        )

@@ -1,0 +1,1 @@
+"""Each plugin's versions, and the processes that serve them."""

@@ -1,0 +1,1 @@
+"""Work that only commands do: installing, checking, pinning and scaffolding plugins."""

@@ -1,0 +1,100 @@
+"""The host's load checks on plugins that need not be live, with advice for their authors."""
+
+import contextlib
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+
+from mcphost.config import Config, ConfigError
+from mcphost.config.model import PLUGIN_NAME
+from mcphost.config.secrets import references_in
+from mcphost.hosting.catalog.pins import Change
+from mcphost.hosting.discovery import config_of, name_for_file
+from mcphost.hosting.environments.installations import Installation
+from mcphost.hosting.errors import NeedsSettings, PluginFailure
+from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.report import PluginReport
+from mcphost.manage.lint import advice_on
+from mcphost.manage.offline_fleet import adjusted, inspecting, report_named
+
+
+class Finding(msgspec.Struct):
+    report: PluginReport
+    changes: list[Change]  # from its pin
+    advice: list[str]
+    traceback: str | None
+
+
+def finding_on(name: str, fleet: Fleet) -> Finding:
+    report, supervisor = report_named(name, fleet), fleet.supervisors.get(name)
+    manifest = supervisor and supervisor.release.manifest
+    advice = [note for item in manifest.items for note in advice_on(item)] if manifest else []
+    trace = supervisor.failure.traceback if supervisor and supervisor.failure else None
+    return Finding(report, fleet.catalog.unpinned.get(name, []), advice, trace)
+
+
+def _checked(name: str, fleet: Fleet) -> Finding:
+    """A plugin that waits for its settings serves nothing, but its author is shown what it declares."""
+    finding, supervisor = finding_on(name, fleet), fleet.supervisors.get(name)
+    if supervisor and isinstance(supervisor.failure, NeedsSettings) and (manifest := supervisor.release.manifest):
+        finding.report.warnings = list(manifest.warnings)
+        for item in manifest.items:
+            finding.report.add(item)
+    return finding
+
+
+async def check_named(config: Config, name: str) -> list[Finding]:
+    async with inspecting(adjusted(config, name, enabled=True) if name in config.plugins else config) as fleet:
+        return [_checked(name, fleet)]
+
+
+async def check_file(config: Config, file: Path) -> list[Finding]:
+    """Alone, under the name that the configuration gives it, else the file's."""
+    configured = (
+        name for name, table in config.plugins.items() if table.path and table.path.resolve() == file.resolve()
+    )
+    name = next(configured, name_for_file(file))
+    return await _try_out(adjusted(config, name, enabled=True, command=None, path=file.absolute()), [name], None)
+
+
+async def check_candidate(config: Config, candidate: Installation) -> list[Finding]:
+    """Beside the other plugins, and even if the configuration disables or replaces it."""
+    for name in candidate.plugins:
+        if not re.fullmatch(PLUGIN_NAME, name):
+            raise PluginFailure(f"the entry point {name} must be 1 to 64 letters, digits, dots, dashes or underscores")
+        config = adjusted(config, name, enabled=True, command=None, path=None)
+    return await _try_out(config, candidate.plugins, candidate)
+
+
+async def _try_out(config: Config, names: Collection[str], candidate: Installation | None) -> list[Finding]:
+    unread = {name: cause for name in names if (cause := _unreadable_secret(config, name))}
+    for name in unread:
+        config = adjusted(config, name, settings={})
+    with contextlib.ExitStack() as afterwards:
+        for name in names:
+            if not (data_dir := config.state_dir / "data" / name).exists():
+                afterwards.callback(_remove_if_empty, data_dir)
+        async with inspecting(config, candidate=candidate, only=None if candidate else names) as fleet:
+            findings = [_checked(name, fleet) for name in names]
+    for report in (finding.report for finding in findings):
+        if report.name in unread and report.status != "failed":
+            report.status, report.error = "ok", None
+            report.warnings.append(f"its settings were not checked here: {unread[report.name]}")
+    return findings
+
+
+def _unreadable_secret(config: Config, name: str) -> str | None:
+    """A service is often given secrets that the operator's shell is not."""
+    try:
+        for secret in references_in(config_of(name, config).settings):
+            secret.read()
+    except ConfigError as error:
+        return str(error)
+    return None
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

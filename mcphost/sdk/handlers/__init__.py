@@ -1,0 +1,1 @@
+"""How an author's functions become MCP items, and how they are called."""

@@ -1,0 +1,154 @@
+"""Reading a handler's signature: what it takes from the caller, the client and the host, and what it returns."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import msgspec
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
+
+from mcphost.sdk.content import MEDIA
+from mcphost.sdk.context import Context
+from mcphost.sdk.errors import ArgumentError, DeclarationError, naming
+from mcphost.sdk.handlers.other_libraries import refuse_foreign_content, refuse_foreign_context
+from mcphost.sdk.handlers.schemas import (
+    alternatives,
+    describe_problems,
+    mentioned_types,
+    schema_of,
+    unannotated,
+    without,
+)
+from mcphost.sdk.questions import InputRequired, Question
+
+
+def underlying(function: Any) -> Any:
+    """What the author wrote, under any partials and decorators."""
+    function = inspect.unwrap(function)
+    return underlying(function.func) if isinstance(function, functools.partial) else function
+
+
+class Signature:
+    def __init__(
+        self, function: Callable[..., Any], local_names: Mapping[str, Any] = {}, *, takes_object: bool = False
+    ) -> None:
+        """With `takes_object` the arguments have a declared schema, and go whole to the function's one parameter."""
+        self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.context_name: str | None = None
+        self.questions: dict[str, tuple[Question, Any]] = {}
+        self._local_names = local_names
+        self._fields: dict[str, Any] = {}
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise DeclarationError("a handler returns its result and cannot yield; use ctx.progress")
+        signature = inspect.signature(function)
+        # What a partial has filled in, such as a key or a connection, is not the caller's to see or to replace.
+        filled = inner.keywords if isinstance(inner := inspect.unwrap(function), functools.partial) else {}
+        for name, parameter in signature.parameters.items():
+            if name not in filled:
+                with naming(f"parameter {name}"):
+                    self._add(parameter)
+        with naming("return type"):
+            self.returns = without(self._hint(signature.return_annotation, Any), InputRequired)
+            refuse_foreign_content(mentioned_types(self.returns))
+        self.argument_names = list(self._fields)
+        for name, (question, hint) in self.questions.items():
+            with naming(f"parameter {name}"):
+                question.check(hint, self.argument_names)
+        if takes_object and len(self._fields) > 1:
+            raise DeclarationError("with input_schema, the handler takes the arguments as one parameter")
+        self._adapter: TypeAdapter[Any] | None = None
+        if not takes_object:
+            with self._blaming_a_parameter():
+                self._adapter = _adapter_for(self._fields, local_names)
+                self.input_schema = schema_of(self._adapter, "validation")
+            del self.input_schema["title"]
+
+    def _hint(self, annotation: Any, otherwise: Any) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return otherwise
+        written = underlying(self.function)
+        module_names = getattr(written, "__globals__", None) or vars(inspect.getmodule(written))
+        holder: Any = SimpleNamespace(__annotations__={"hint": annotation})
+        # Context is often imported under TYPE_CHECKING only.
+        names = {"Context": Context, **module_names, **self._local_names}
+        names.update((each.__name__, each) for each in getattr(written, "__type_params__", ()))
+        return get_type_hints(holder, module_names, names, include_extras=True)["hint"]
+
+    def _add(self, parameter: inspect.Parameter) -> None:
+        name = parameter.name
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise DeclarationError("it cannot be passed by name")
+        if name == "self" and parameter.annotation is parameter.empty:
+            raise DeclarationError("declare the method of an instance, as in plugin.tool(service.method)")
+        hint = self._hint(parameter.annotation, Context if name == "ctx" else Any)
+        marks = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+        refuse_foreign_context(mentioned_types(hint))
+        if Context in alternatives(hint):
+            self.context_name = name
+        elif question := next((mark for mark in marks if isinstance(mark, Question)), None):
+            others = [mark for mark in marks if mark is not question]
+            self.questions[name] = question, Annotated[unannotated(hint), *others] if others else unannotated(hint)
+        elif any(isinstance(part, Question) for part in mentioned_types(hint)):
+            raise DeclarationError("write Annotated[T | None, ...], with the question outermost")
+        else:
+            extras = [Field(description=mark) for mark in marks if isinstance(mark, str)]
+            if (default := parameter.default) is not parameter.empty:
+                extras.append(default if isinstance(default, FieldInfo) else Field(default=default))
+            self._fields[name] = Annotated[hint, *extras] if extras else hint
+
+    @contextlib.contextmanager
+    def _blaming_a_parameter(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            for name, hint in self._fields.items():
+                with naming(f"parameter {name}"):
+                    schema_of(_adapter_for({name: hint}, self._local_names), "validation")
+            raise
+
+    def output_schema(self) -> dict[str, Any] | None:
+        """None for what is not always JSON with a structure: text, numbers, content, and lists that may hold any."""
+        if any(kind in (Any, object, list, tuple, list[Any]) for kind in alternatives(self.returns)):
+            return None
+        if any(part is media for part in mentioned_types(self.returns) for media in MEDIA):
+            return None
+        with naming("return type"):
+            schema = schema_of(self.output_adapter, "serialization")
+        return schema if _has_structure(schema) else None
+
+    @functools.cached_property
+    def output_adapter(self) -> TypeAdapter[Any]:
+        return _completed(TypeAdapter(self.returns), self._local_names)
+
+    def bind(self, arguments: bytes) -> dict[str, Any]:
+        """The keyword arguments for a JSON object."""
+        if self._adapter is None:
+            return dict.fromkeys(self.argument_names, msgspec.json.decode(arguments))
+        try:
+            bound: dict[str, Any] = self._adapter.validator.validate_json(arguments)
+        except ValidationError as error:
+            raise ArgumentError(describe_problems(error)) from None
+        return bound
+
+
+def _adapter_for(fields: dict[str, Any], local_names: Mapping[str, Any]) -> TypeAdapter[Any]:
+    arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
+    arguments.__pydantic_config__ = ConfigDict(allow_inf_nan=False)  # type: ignore[attr-defined]
+    return _completed(TypeAdapter(arguments), local_names)
+
+
+def _completed(adapter: TypeAdapter[Any], local_names: Mapping[str, Any]) -> TypeAdapter[Any]:
+    """Types defined inside a function may name each other."""
+    adapter.rebuild(_types_namespace=dict(local_names))
+    return adapter
+
+
+def _has_structure(schema: dict[str, Any]) -> bool:
+    members = schema.get("anyOf") or schema.get("oneOf") or []
+    return schema.get("type") in ("object", "array") or "$ref" in schema or any(map(_has_structure, members))

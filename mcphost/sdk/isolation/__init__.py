@@ -1,0 +1,1 @@
+"""Starting a plugin process, confining it and cleaning up after it."""

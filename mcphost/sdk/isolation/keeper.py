@@ -1,0 +1,142 @@
+"""The parent of one plugin process. It stands outside the sandbox, and leaves nothing of the plugin behind.
+
+On the lifeline it reads one Launch, then writes two lines: the plugin's process id, and why it ended. When the
+lifeline closes, because the host wants that or has died, it kills the plugin and every descendant.
+"""
+
+import contextlib
+import faulthandler
+import fcntl
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from mcphost.protocol.channel import Launch
+from mcphost.sdk.isolation import kernel, landlock
+from mcphost.sdk.isolation.descendants import Family
+from mcphost.sdk.runtime import runner
+
+MEMORY_CHECK_SECONDS = 0.1
+UNCLAIMED_SECONDS = 60  # a younger temp folder may be one that its keeper is about to lock
+
+
+def keep(lifeline_fd: int, channel_fd: int, output_fd: int) -> None:
+    os.setsid()
+    os.dup2(output_fd, 1)
+    os.dup2(output_fd, 2)
+    os.close(output_fd)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    kernel.adopt_orphans()
+    lifeline = socket.socket(fileno=lifeline_fd)
+    lifeline.setblocking(True)
+    with lifeline.makefile("rb") as reader:
+        if not (request := reader.readline()):
+            return
+    launch = msgspec.json.decode(request, type=Launch)
+    with tempfile.TemporaryDirectory(prefix="", dir=launch.temp_root, ignore_cleanup_errors=True) as folder:
+        claim = _claim(Path(folder))
+        if (pid := os.fork()) == 0:
+            lifeline.close()
+            os.close(claim)
+            _become_plugin(launch, channel_fd, Path(folder, "t"))  # short, since a socket's path has 108 bytes
+        try:
+            os.close(channel_fd)
+            lifeline.sendall(b"%d\n" % pid)
+            _remove_abandoned(Path(launch.temp_root))
+            cause = _watch(pid, lifeline, launch.memory_mb)
+        except OSError:
+            cause = "was stopped"
+        finally:
+            Family().kill(pid)
+    with contextlib.suppress(OSError):
+        lifeline.sendall(f"{cause}\n".encode())
+
+
+def _claim(folder: Path) -> int:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _remove_abandoned(temp_root: Path) -> None:
+    """Those whose keepers were killed, as by a power cut."""
+    for folder in temp_root.iterdir():
+        with contextlib.suppress(OSError):
+            if time.time() - folder.stat().st_mtime > UNCLAIMED_SECONDS:
+                os.close(_claim(folder))
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _become_plugin(launch: Launch, channel_fd: int, temp_dir: Path) -> NoReturn:
+    status = 1
+    try:
+        os.setpgid(0, 0)
+        kernel.die_with_parent()
+        kernel.die_first_when_memory_runs_out()
+        temp_dir.mkdir()
+        os.environ.clear()
+        os.environ.update(launch.environment, TMPDIR=str(temp_dir))
+        tempfile.tempdir = None
+        os.chdir(launch.working_dir)
+        if launch.sandbox:
+            landlock.confine(launch, launch.sandbox, temp_dir)
+        os.set_inheritable(channel_fd, False)
+        if launch.command:
+            _run_command(launch.command, channel_fd)
+        faulthandler.enable()
+        runner.run(launch, socket.socket(fileno=channel_fd))
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(status)
+
+
+def _run_command(command: list[str], channel_fd: int) -> NoReturn:
+    os.set_blocking(channel_fd, True)
+    os.dup2(channel_fd, 0)
+    os.dup2(channel_fd, 1)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(127)
+
+
+def _watch(pid: int, lifeline: socket.socket, memory_mb: int | None) -> str:
+    woken, waker = os.pipe()
+    os.set_blocking(waker, False)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    # A service manager that signals the whole service must not cut the host's drain short.
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    family = Family()
+    while True:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == pid:
+                code = os.waitstatus_to_exitcode(ended[1])
+                return f"exited with status {code}" if code >= 0 else f"was killed: {signal.strsignal(-code)}"
+        ready = select.select([lifeline.fileno(), woken], [], [], MEMORY_CHECK_SECONDS if memory_mb else None)[0]
+        if lifeline.fileno() in ready:
+            return "was stopped"
+        if woken in ready:
+            os.read(woken, 4096)
+        if memory_mb and family.exceeds(memory_mb * 2**20):
+            return f"passed memory_mb ({memory_mb})"

@@ -1,0 +1,55 @@
+"""What one host tells all hosts on its store, itself included. On Redis each is JSON, told apart by its `kind`."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class _Notice(Struct, frozen=True, tag_field="kind"):
+    pass
+
+
+class ListsChanged(_Notice, frozen=True, tag="lists_changed"):
+    changes: dict[str, list[tuple[str, ...]]]  # for each list, the scopes of the items that differ
+
+
+class ResourceUpdated(_Notice, frozen=True, tag="resource_updated"):
+    uri: str
+    scopes: tuple[str, ...]
+    principal: str | None  # the one caller who may hear of it, if not all may
+
+
+class SessionNotice(_Notice, frozen=True):
+    session: str
+
+
+class SessionEnded(SessionNotice, frozen=True, tag="session_ended"):
+    pass
+
+
+class StreamOpened(SessionNotice, frozen=True, tag="stream_opened"):
+    stream: str
+
+
+class SubscriptionChanged(SessionNotice, frozen=True, tag="subscription"):
+    uri: str
+    subscribed: bool
+
+
+class RequestCancelled(SessionNotice, frozen=True, tag="cancelled"):
+    request: str | int
+
+
+class ClientAnswered(SessionNotice, frozen=True, tag="response"):
+    response: dict[str, Any]  # the client's JSON-RPC response to a question
+
+
+Notice = (
+    ListsChanged
+    | ResourceUpdated
+    | SessionEnded
+    | StreamOpened
+    | SubscriptionChanged
+    | RequestCancelled
+    | ClientAnswered
+)

@@ -1,0 +1,56 @@
+"""Mounting a host in an existing Tornado application."""
+
+import re
+from typing import Any
+
+from tornado import httputil
+from tornado.routing import Matcher, PathMatches, Rule
+from tornado.web import Application, RequestHandler
+
+from mcphost.host import Host
+from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.revisions import Dialect
+from mcphost.transport.http.endpoint import EndpointRequest
+from mcphost.transport.http.routes import routes
+from mcphost.transport.http.site import Site
+
+
+class _Endpoint(httputil.HTTPServerConnectionDelegate):
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def start_request(self, server_conn: object, request_conn: Any) -> httputil.HTTPMessageDelegate:
+        return EndpointRequest(self._site, request_conn)
+
+
+class _OnceStopped(Matcher):
+    """The application outlives the host, which then hears of no revocation and must admit nobody."""
+
+    def __init__(self, host: Host, rules: list[Rule]) -> None:
+        self._host = host
+        self._rules = rules
+
+    def match(self, request: httputil.HTTPServerRequest) -> dict[str, Any] | None:
+        is_refused = not self._host.is_ready and any(rule.matcher.match(request) is not None for rule in self._rules)
+        return {} if is_refused else None
+
+
+class _Unavailable(RequestHandler):
+    def check_xsrf_cookie(self) -> None:
+        """Nothing is changed here."""
+
+    def prepare(self) -> None:
+        status, member = Refusal(Fault.UNAVAILABLE, "Service unavailable").render(Dialect.PLAIN, None)
+        self.set_status(status)
+        self.finish({"jsonrpc": "2.0", "id": None, **member})
+
+
+def mount(application: Application, host: Host, prefix: str = "") -> None:
+    """Serve the paths of `host`, which has been started, under `prefix`, ahead of the application's own routes."""
+    if not re.fullmatch(r"(/[A-Za-z0-9._~-]+)*/?", prefix):
+        raise ValueError("prefix must be a path such as /agents, or empty")
+    if not host.is_ready:
+        raise RuntimeError("start the host before mounting it")
+    site = Site(host, prefix.rstrip("/"))
+    rules = [*(Rule(PathMatches(re.escape(path)), _Endpoint(site)) for path in site.endpoint_paths), *routes(site)]
+    application.add_handlers(r".*", [Rule(_OnceStopped(host, rules), _Unavailable), *rules])

@@ -1,0 +1,51 @@
+"""The host's other paths: health checks, metrics and OAuth."""
+
+import re
+
+from tornado.routing import Rule, URLSpec
+
+from mcphost.protocol.errors import insufficient_scope, unauthorized
+from mcphost.transport.http.handlers import GuardedHandler, JsonHandler
+from mcphost.transport.http.oauth import oauth_handlers
+from mcphost.transport.http.site import Site
+
+METRICS_SCOPE = "metrics"
+
+
+class NotFoundHandler(JsonHandler):
+    def prepare(self) -> None:
+        self.send_error(404)
+
+
+class HealthHandler(JsonHandler):
+    def get(self) -> None:
+        self.finish({"status": "ok"})
+
+    head = get
+
+
+class ReadinessHandler(JsonHandler):
+    def get(self) -> None:
+        is_ready = self.site.host.is_ready and self.site.host.gate.authenticator.store_is_up
+        self.set_status(200 if is_ready else 503)
+        self.finish({"status": "ok" if is_ready else "unavailable"})
+
+    head = get
+
+
+class MetricsHandler(GuardedHandler):
+    async def get(self) -> None:
+        host = self.site.host
+        principal = await host.gate.admit(self.headers, self.address, None, self.origin + self.site.endpoint)
+        if principal is None:
+            raise unauthorized()
+        if not principal.has_scope(METRICS_SCOPE):
+            raise insufficient_scope((METRICS_SCOPE,))
+        self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.finish(host.dispatcher.outcomes.metrics.render())
+
+
+def routes(site: Site) -> list[Rule]:
+    handlers = {"/healthz": HealthHandler, "/readyz": ReadinessHandler, "/metrics": MetricsHandler}
+    paths = {site.prefix + path: handler for path, handler in handlers.items()} | oauth_handlers(site)
+    return [URLSpec(re.escape(path), handler, {"site": site}) for path, handler in paths.items()]

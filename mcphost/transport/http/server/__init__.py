@@ -1,0 +1,1 @@
+"""The standalone HTTP server: its sockets, connections and deadlines."""

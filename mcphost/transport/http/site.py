@@ -1,0 +1,51 @@
+"""A host as HTTP sees it: where it is mounted, and what its requests share."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from tornado import httputil
+from tornado.iostream import IOStream
+
+from mcphost.host import Host
+from mcphost.transport.http.responses import RESOURCE_METADATA_PATH
+from mcphost.transport.http.sse import OpenStreams
+
+
+def lower_case(headers: httputil.HTTPHeaders) -> dict[str, str]:
+    """A repeated header's values are joined by commas."""
+    pairs = list(headers.get_all())
+    merged = {name.lower(): value for name, value in pairs}
+    return merged if len(merged) == len(pairs) else {name.lower(): value for name, value in headers.items()}
+
+
+class Site:
+    def __init__(self, host: Host, prefix: str = "") -> None:
+        self.host = host
+        self.prefix = prefix
+        self.endpoint = (prefix + host.config.server.endpoint).rstrip("/") or "/"
+        self.endpoint_paths = {self.endpoint, self.endpoint.rstrip("/") + "/"}
+        self.streams = OpenStreams(host)
+        self.requests: set[asyncio.Task[None]] = set()
+
+    def own_origin(self, headers: Mapping[str, str], connection: Any) -> str:
+        """The origin that the client knows this host by. Raises Refusal for a foreign Host or Origin."""
+        policy, name = self.host.gate.origins, headers.get("host", "")
+        origin = policy.own_origin(name) or policy.own_origin_at(name, _local_address(connection.stream))
+        if "origin" in headers:
+            policy.check_origin(headers["origin"])
+        return origin
+
+    def client_address(self, headers: Mapping[str, str], connection: Any) -> str:
+        # Not remote_ip, which an embedding server with `xheaders` takes from anyone's headers.
+        peer = connection.context.address
+        address = peer[0] if isinstance(peer, tuple) else "127.0.0.1"  # a Unix socket's peer is on this machine
+        forwarded_for = headers.get("x-forwarded-for")
+        return self.host.gate.proxies.client_address(address, forwarded_for) if forwarded_for else address
+
+    def metadata_url(self, origin: str) -> str:
+        return origin + RESOURCE_METADATA_PATH + self.endpoint.rstrip("/")
+
+
+def _local_address(stream: IOStream) -> str:
+    return "" if stream.closed() else str((stream.socket.getsockname() or [""])[0]).removeprefix("::ffff:")

@@ -1,0 +1,102 @@
+"""Whatever a plugin writes to its channel, and however it is cut up, the host reads it safely."""
+
+import asyncio
+import json
+import socket
+from itertools import pairwise
+from unittest.mock import Mock
+
+import uvloop
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mcphost.config import PluginConfig
+from mcphost.hosting.discovery import PluginSpec
+from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.process.plugin_process import PluginProcess
+from mcphost.protocol.channel import LineChannel
+from mcphost.protocol.errors import Refusal
+
+LIMIT = 300
+
+keys = st.sampled_from(["_meta", "progressToken", "mcphost/request", "mcphost/fault", "level", "fields", "traceback"])
+scalars = st.none() | st.booleans() | st.integers(0, 4) | st.integers() | st.floats() | st.text(max_size=8)
+values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner), max_leaves=4)
+messages = st.fixed_dictionaries(
+    {},
+    optional={
+        "id": st.integers(0, 4) | values,
+        "method": st.sampled_from(["mcphost/log", "notifications/progress", "notifications/message"]) | values,
+        "params": st.dictionaries(keys, values, max_size=3) | values,
+        "result": values,
+        "error": st.fixed_dictionaries({"code": st.integers(), "message": st.text(), "data": values}) | values,
+    },
+)
+oddities = st.sampled_from(
+    [b"[" * 290, b'{"id":1,"result":"' + b"x" * LIMIT, b'{"method":"\\ud800"}', b'{"method":"\xff"}', b'{"id":1e999}']
+)
+lines = messages.map(lambda message: json.dumps(message).encode()) | oddities | st.binary(max_size=20)
+cuts = st.lists(st.integers(0, 600), max_size=8)
+
+
+def pieces(data, positions):
+    return [data[start:end] for start, end in pairwise([0, *sorted(positions), None])]
+
+
+async def with_process(check):
+    process = PluginProcess(PluginSpec("subject", PluginConfig()), Mock(), Mock(), LIMIT)
+    ours, theirs = socket.socketpair()
+    with theirs:
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: process.link, ours)
+        try:
+            await check(process.link, theirs)
+        finally:
+            process.link.transport.abort()
+
+
+@given(st.lists(st.binary(max_size=12).map(lambda line: line.replace(b"\n", b""))), cuts)
+def test_lines_do_not_depend_on_how_the_bytes_arrive(sent, positions):
+    channel = LineChannel(8)
+    channel.line_received, channel.line_too_long = Mock(), Mock()
+    for piece in pieces(b"".join(line + b"\n" for line in sent), positions):
+        channel.data_received(piece)
+    assert [call.args[0] for call in channel.line_received.mock_calls] == [line for line in sent if 0 < len(line) <= 8]
+    assert channel.line_too_long.call_count == sum(len(line) > 8 for line in sent)
+
+
+@settings(max_examples=300)
+@given(st.lists(lines, max_size=4), cuts)
+def test_anything_is_an_answer_a_failure_or_ignored(sent, positions):
+    async def check(link, _):
+        futures = [link.request("tools/call", {}, 60, Mock()) for _ in range(3)]
+        for piece in pieces(b"\n".join([*sent, b""]), positions):
+            link.data_received(piece)
+        for identifier, future in enumerate(futures, 1):
+            assert future.done() != (identifier in link.pending)
+            assert not future.done() or isinstance(future.exception(), PluginFailure | Refusal | None)
+
+    uvloop.run(with_process(check))
+
+
+@given(st.permutations(range(5)), cuts)
+def test_each_call_gets_its_own_answer(order, positions):
+    async def check(link, _):
+        futures = [link.request("tools/call", {}, 60) for _ in order]
+        for piece in pieces(b"".join(b'{"id":%d,"result":%d}\n' % (n + 1, n) for n in order * 2), positions):
+            link.data_received(piece)
+        assert [int(bytes(future.result())) for future in futures] == list(range(5))
+
+    uvloop.run(with_process(check))
+
+
+def test_a_plugin_that_talks_without_end_is_made_to_wait_and_loses_nothing():
+    async def check(link, theirs):
+        loop, answer = asyncio.get_running_loop(), link.request("tools/call", {}, 60)
+        theirs.setblocking(False)
+        while link.transport.is_reading():
+            await loop.sock_sendall(theirs, b"\n" * 50_000)
+            await asyncio.sleep(0)
+        await loop.sock_sendall(theirs, b'{"id":1,"result":7}\n')
+        assert bytes(await answer) == b"7"
+
+    uvloop.run(with_process(check))
