@@ -16,6 +16,7 @@ from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.process.sandbox_plan import missing_protections
 from mcphost.logs import Log
 from mcphost.serving.dispatcher import Dispatcher
+from mcphost.serving.outcomes import Outcomes
 from mcphost.store import Store, open_store
 from mcphost.store.private import private_store
 
@@ -26,6 +27,7 @@ class Host:
     store: Store
     fleet: Fleet
     gate: Gate
+    outcomes: Outcomes
     dispatcher: Dispatcher
 
     def __init__(
@@ -81,7 +83,8 @@ class Host:
 
         self.fleet = Fleet(self.store, self.log)
         self._cleanup.push_async_callback(lambda: self.fleet.stop(self.begin_drain()))
-        self.dispatcher = Dispatcher(config, self.store, self.fleet, self.log)
+        self.outcomes = Outcomes(self.fleet, self.log)
+        self.dispatcher = Dispatcher(config, self.gate, self.store, self.fleet, self.outcomes)
         await self.store.listen(self.dispatcher.hear)
         for protection in missing_protections():
             self.log.warning("sandbox_incomplete", missing=protection)
@@ -101,7 +104,7 @@ class Host:
             await self.gate.authenticator.configure(config)
         self.config = config
         self.gate = Gate(config, self.store, self.gate.authenticator)
-        self.dispatcher.configure(config)
+        self.dispatcher.configure(config, self.gate)
         self.load_failures = await self.fleet.load(config, only=self._only)
         return self.load_failures
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 import structlog
-from structlog.typing import EventDict
+from structlog.typing import EventDict, FilteringBoundLogger
 
 MAX_BACKLOG_BYTES = 16 * 2**20
 _GATHER_SECONDS = 0.02
@@ -65,6 +65,11 @@ class _Backlog:
         if not self._has_lines.is_set():
             self._has_lines.set()
 
+    debug = info = warning = add
+
+    def error(self, line: bytes) -> None:
+        self.add(line, MAX_BACKLOG_BYTES)
+
     def close(self) -> None:
         self._is_closing = True
         self._has_lines.set()
@@ -81,7 +86,9 @@ class _Backlog:
             size = sum(map(len, lines))
             if lost := self._dropped - reported:
                 reported += lost
-                lines.append(_render(None, "warning", {"event": "log_lines_dropped", "count": lost}))
+                lines.append(
+                    _encode(_add_timestamp(None, "", {"count": lost, "event": "log_lines_dropped", "level": "warning"}))
+                )
             data = _OWN_SECRETS.sub(_HIDDEN, b"\n".join([*lines, b""]))
             for secret in sorted(self.hidden, key=len, reverse=True):  # one may contain another
                 data = data.replace(secret, _HIDDEN)
@@ -90,32 +97,32 @@ class _Backlog:
             self._taken_bytes += size
 
 
-def _render(_: Any, level: str, record: EventDict) -> bytes:
-    record["level"] = level
-    record["timestamp"] = datetime.now(UTC)
+def _add_timestamp(_: Any, level: str, record: EventDict) -> EventDict:
+    record["timestamp"] = datetime.now(UTC)  # the encoder formats it, which is faster than structlog's TimeStamper
+    return record
+
+
+def _encode(record: EventDict, **_: Any) -> bytes:
     try:
         return msgspec.json.encode(record, enc_hook=str)
     except UnicodeError:
         return msgspec.json.encode({key: str(value).encode(errors="replace").decode() for key, value in record.items()})
 
 
-class Log(structlog.BoundLoggerBase):
+class Log:
+    """A structlog logger of one host's own, which ignores any global configuration of structlog."""
+
     def __init__(self, write: Callable[[bytes], None] = write_to_stderr) -> None:
         """`write` is called on the log's thread, with whole JSON lines."""
         self._backlog = _Backlog(write)
-        super().__init__(self._backlog, [_render], {})
-
-    def debug(self, event: str, **fields: Any) -> None:
-        self._backlog.add(self._process_event("debug", event, fields)[0][0])
-
-    def info(self, event: str, **fields: Any) -> None:
-        self._backlog.add(self._process_event("info", event, fields)[0][0])
-
-    def warning(self, event: str, **fields: Any) -> None:
-        self._backlog.add(self._process_event("warning", event, fields)[0][0])
-
-    def error(self, event: str, **fields: Any) -> None:
-        self._backlog.add(self._process_event("error", event, fields)[0][0], MAX_BACKLOG_BYTES)
+        logger: FilteringBoundLogger = structlog.wrap_logger(
+            self._backlog,
+            processors=[structlog.processors.add_log_level, _add_timestamp, structlog.processors.JSONRenderer(_encode)],
+            wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
+            context_class=dict,
+        ).bind()
+        self.debug, self.info, self.warning, self.error = logger.debug, logger.info, logger.warning, logger.error
+        self.bind = logger.bind
 
     def incident(self, **fields: Any) -> str:
         """Record a failure whole, and return the id that is all a client learns of it."""

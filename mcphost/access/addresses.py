@@ -8,7 +8,7 @@ _MAX_HOPS = 20
 
 
 def _parse(text: str) -> _Address | None:
-    """Some proxies add a port."""
+    """The address in `text`, without the port that some proxies add."""
     text = text.strip()
     bare = text[1:].partition("]")[0] if text.startswith("[") else text.split(":")[0] if text.count(":") == 1 else text
     try:
@@ -33,12 +33,8 @@ class Proxies:
         return str(address)
 
 
-def is_on_loopback(address: str) -> bool:
-    return (parsed := _parse(address)) is not None and parsed.is_loopback
-
-
 def limit_group(address: str) -> str:
-    """An IPv6 subscriber has a whole /64."""
+    """The key that an address is counted under. One IPv6 subscriber has a whole /64, so those count together."""
     if ":" not in address or (parsed := _parse(address)) is None:
         return address
     return str(parsed) if parsed.version == 4 else f"{int(parsed) >> 64:x}/64"

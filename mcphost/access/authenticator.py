@@ -71,7 +71,7 @@ class Authenticator:
             self._log.warning("locked", message="no credential exists; make one with `mcphost tokens create NAME`")
 
     async def identify(self, token: str, resource: str) -> Identity | None:
-        """Any token but a JWT that is yet to be verified. `resource` is the endpoint's URL. Raises StoreError."""
+        """Look up a token, or a JWT that was verified before. `resource` is the endpoint's URL. Raises StoreError."""
         digest = digest_of(token)
         identity = self._cache.get(digest) or self._configured.get(digest) or self._verified.get(digest)
         if identity is None and not _is_jwt(token):
@@ -81,7 +81,7 @@ class Authenticator:
         return identity
 
     async def verify_jwt(self, token: str, *, may_fetch: bool) -> Identity | None:
-        """The slow way, once for each JWT. With `may_fetch` it can wait for the issuer."""
+        """Check a JWT's signature, and remember the result. With `may_fetch` it can wait for the issuer's keys."""
         if self._issuers is None or not _is_jwt(token):
             return None
         if may_fetch:
@@ -110,7 +110,7 @@ class Authenticator:
             while True:
                 if self._issuers is not None:
                     self._issuers.refresh_keys()
-                # A store that stalls may be holding a revocation.
+                # While the store does not answer, a revocation may be waiting in it, so the cache is dropped.
                 overdue = asyncio.get_running_loop().call_later(2 * POLL_SECONDS, self.forget)
                 mark = await self._poll()
                 overdue.cancel()

@@ -1,4 +1,4 @@
-"""What a token turned out to be."""
+"""The caller that a token stands for, with the token's expiry and limits."""
 
 import math
 

@@ -11,7 +11,8 @@ import msgspec
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_json, printable
 from mcphost.config import Config
-from mcphost.service.control import NoService, ask_service
+from mcphost.service.control import NoService
+from mcphost.service.operations import RunTool
 
 
 @click.command()
@@ -24,10 +25,10 @@ async def call(tool: str, arguments: str, config_file: Path | None, as_json: boo
     """Call TOOL with the arguments in JSON (- reads them from standard input), with every scope."""
     try:
         text = sys.stdin.buffer.read().decode("utf-8-sig") if arguments == "-" else arguments
-        params = {"name": tool, "arguments": msgspec.json.decode(text, type=dict)}
+        operation = RunTool({"name": tool, "arguments": msgspec.json.decode(text, type=dict)})
     except (ValueError, RecursionError) as error:
         raise click.ClickException(f"the arguments must be a JSON object: {error}") from None
-    reply = await _call(read_config(config_file), params)
+    reply = await _call(read_config(config_file), operation)
     if "error" in reply:
         raise click.ClickException(printable(reply["error"]["message"]))
     result = reply["result"]
@@ -40,15 +41,14 @@ async def call(tool: str, arguments: str, config_file: Path | None, as_json: boo
         raise click.ClickException(printable(shown))
 
 
-async def _call(config: Config, params: dict[str, Any]) -> Any:
+async def _call(config: Config, operation: RunTool) -> dict[str, Any]:
     """Through the service if one is running: an exclusive plugin must not be started beside it."""
     with contextlib.suppress(NoService):
-        return (await ask_service(config.state_dir, "call", every_host=False, params=params))[0]
+        return (await operation.ask(config.state_dir, every_host=False))[0]
 
     from mcphost.host import Host
     from mcphost.logs import Log
-    from mcphost.service.operations import call_as_operator
 
     with contextlib.closing(Log(lambda lines: None)) as log:
         async with Host(config, log, is_private=True) as host:
-            return await call_as_operator(host, params)
+            return await operation.run_on(host)

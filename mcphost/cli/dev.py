@@ -24,7 +24,8 @@ from mcphost.hosting.environments.installations import Environments
 from mcphost.logs import Log, write_to_stderr
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
 from mcphost.service.autoreload import reloading_on_changes
-from mcphost.service.lifecycle import Service
+from mcphost.service.lifecycle import run_service
+from mcphost.service.service import Service
 
 
 @click.command()
@@ -59,7 +60,7 @@ async def dev(path: Path | None, config_file: Path | None, host: str | None, por
                 click.echo(_introduction(service, token))
                 yield
 
-        await service.run(developing)
+        await run_service(service, developing)
 
 
 def _files_of_project(project: Path) -> dict[str, Path]:

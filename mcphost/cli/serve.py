@@ -27,12 +27,13 @@ def address_overrides(host: str | None, port: int | None) -> dict[str, object]:
 @asynchronous
 async def serve(config_file: Path | None, host: str | None, port: int | None) -> None:
     """Serve the installed plugins over HTTP. SIGHUP reloads; SIGTERM drains."""
-    from mcphost.service.lifecycle import Service
+    from mcphost.service.lifecycle import run_service
+    from mcphost.service.service import Service
 
     overrides = {"server": address_overrides(host, port)}
     config = read_config(config_file, overrides)
     with contextlib.closing(Log()) as log:
-        await Service(Host(config, log), lambda: load_config(config.file, overrides)).run()
+        await run_service(Service(Host(config, log), lambda: load_config(config.file, overrides)))
 
 
 @click.command()

@@ -15,9 +15,10 @@ _CREDENTIAL_HEADERS = frozenset({"authorization", "x-mcp-token", "proxy-authoriz
 
 def is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
     except ValueError:
         return host.lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _base(info: ValidationInfo) -> Path:

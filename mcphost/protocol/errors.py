@@ -68,16 +68,19 @@ class Refusal(Exception):
         self.data = data
         self.scopes = scopes
 
-    def render(self, dialect: Dialect, method: str | None) -> tuple[int, dict[str, Any]]:
-        """The HTTP status, and the `result` or `error` member of the reply."""
+    def render(
+        self, dialect: Dialect = Dialect.PLAIN, method: str | None = None, request_id: str | int | None = None
+    ) -> tuple[int, dict[str, Any]]:
+        """The HTTP status and the JSON-RPC reply. The defaults are for a request that could not be read."""
         status, code = self.fault.cells[dialect]
+        envelope = {"jsonrpc": "2.0", "id": None if self.fault is Fault.UNAUTHORIZED else request_id}
         if status == 200 and self.fault.is_tool_result and method == "tools/call":
             result: dict[str, Any] = {"content": [{"type": "text", "text": self.message}], "isError": True}
             if dialect is Dialect.STATELESS:
                 result |= {"resultType": "complete", "_meta": SERVER_META}
-            return status, {"result": result}
+            return status, {**envelope, "result": result}
         error = {"code": code, "message": self.message}
-        return status, {"error": error if self.data is None else error | {"data": self.data}}
+        return status, {**envelope, "error": error if self.data is None else error | {"data": self.data}}
 
 
 def unauthorized() -> Refusal:
@@ -87,6 +90,15 @@ def unauthorized() -> Refusal:
 def insufficient_scope(scopes: tuple[str, ...]) -> Refusal:
     message = f"Forbidden: insufficient_scope; this needs {' '.join(scopes)}"
     return Refusal(Fault.INSUFFICIENT_SCOPE, message, {"error": "insufficient_scope", "scopes": scopes}, scopes=scopes)
+
+
+def unknown_resource(uri: str) -> Refusal:
+    return Refusal(Fault.UNKNOWN_RESOURCE, f"Resource not found: {shorten(uri)}", {"uri": uri})
+
+
+def invalid_session(fault: Fault) -> Refusal:
+    remedy = "Send initialize, then send the MCP-Session-Id header of its reply with each request"
+    return Refusal(fault, "Invalid or missing session", remedy)
 
 
 def unavailable() -> Refusal:

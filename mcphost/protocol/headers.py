@@ -1,11 +1,13 @@
-"""The headers that repeat parts of a stateless request's body, for proxies to route on. They must not lie."""
+"""The headers that repeat parts of a stateless request's body, for proxies to route on. They must agree with it."""
 
 import base64
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.errors import Fault, Refusal, shorten
+from mcphost.protocol.messages import Incoming
+from mcphost.protocol.revisions import REVISIONS, STATELESS_REVISION, VERSION_KEY
 from mcphost.protocol.subschemas import Schema, subschemas
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
@@ -16,13 +18,28 @@ _ANNOTATION = "x-mcp-header"
 ParamHeader = tuple[str, tuple[str, ...]]
 
 
-def check_request_headers(headers: Mapping[str, str], method: str, params: dict[str, Any], version: str) -> None:
-    """`headers` has lower-case names."""
+def check_version(message: Incoming, headers: Mapping[str, str] | None) -> None:
+    """Require the stateless revision, and `headers` (by lower-case name) that agree with the message."""
+    if message.has_version_meta:
+        version = message.params["_meta"][VERSION_KEY]
+        if not isinstance(version, str):
+            raise Refusal(Fault.INVALID_PARAMS, f"Invalid params: {VERSION_KEY} must be a string")
+    else:
+        version = (headers or {}).get("mcp-protocol-version", STATELESS_REVISION)
+        if version == STATELESS_REVISION:
+            raise Refusal(Fault.INVALID_PARAMS, f"Invalid params: _meta lacks {VERSION_KEY}")
+    # Another revision may have other headers, so only its version header is compared with the body.
+    if version != STATELESS_REVISION and (headers is None or headers.get("mcp-protocol-version") == version):
+        versions = {"supported": REVISIONS, "requested": shorten(version)}
+        raise Refusal(Fault.UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
+    if headers is None:
+        return
+    method = str(message.method)
     if headers.get("mcp-protocol-version") != version:
         raise _mismatch("MCP-Protocol-Version", headers)
     if headers.get("mcp-method") != method:
         raise _mismatch("Mcp-Method", headers)
-    name = params.get(_NAMED_BY.get(method, ""))
+    name = message.params.get(_NAMED_BY.get(method, ""))
     if method in _NAMED_BY and isinstance(name, str) and _decoded(headers.get("mcp-name")) != name:
         raise _mismatch("Mcp-Name", headers)
 

@@ -29,7 +29,7 @@ _ENVELOPE = jsonschema_rs.validator_for(
 )
 
 
-class Message(msgspec.Struct):
+class Incoming(msgspec.Struct):
     """A request, a notification (no id), or a response to a request of ours (no method).
 
     One that could not be read carries its `defect`, to be raised once the guards that outrank it have passed.
@@ -43,7 +43,7 @@ class Message(msgspec.Struct):
     defect: Refusal | None = None
 
 
-def parse_message(body: bytes, check_envelope: bool = True) -> Message:
+def parse_message(body: bytes, check_envelope: bool = True) -> Incoming:
     try:
         document = msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8))
         if len(body) > 2 * MAX_DEPTH and is_too_deep(document):
@@ -57,7 +57,7 @@ def parse_message(body: bytes, check_envelope: bool = True) -> Message:
         return _defective(Fault.INVALID_REQUEST, f"Invalid request: {cause}")
 
     identifier, method, params = document.get("id"), document.get("method"), document.get("params", {})
-    message = Message(identifier if type(identifier) in (str, int) else None, method if type(method) is str else None)
+    message = Incoming(identifier if type(identifier) in (str, int) else None, method if type(method) is str else None)
     if type(params) is dict:
         message.params = params
         if type(meta := params.get("_meta")) is dict:
@@ -71,11 +71,11 @@ def parse_message(body: bytes, check_envelope: bool = True) -> Message:
     return message
 
 
-def _defective(fault: Fault, cause: str) -> Message:
-    return Message(defect=Refusal(fault, cause))
+def _defective(fault: Fault, cause: str) -> Incoming:
+    return Incoming(defect=Refusal(fault, cause))
 
 
-def _structural_problem(document: dict[str, Any], message: Message) -> str | None:
+def _structural_problem(document: dict[str, Any], message: Incoming) -> str | None:
     if message.id is None and "id" in document:
         return "id must be a string or an integer"
     if message.method is None:

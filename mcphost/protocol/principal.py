@@ -1,4 +1,4 @@
-"""Who is calling, and the one scope policy."""
+"""Who is calling, and what a scope covers."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,13 @@ from msgspec import Struct
 
 ALL_SCOPES = "*"
 SCOPE_PATTERN = r"[\x21\x23-\x5b\x5d-\x7e]{1,200}"  # RFC 6749's scope-token
+
+
+def covers(held: tuple[str, ...], scope: str) -> bool:
+    """`a` covers `a:b`, and `*` covers everything."""
+    while scope and scope not in held:
+        scope = scope.rpartition(":")[0]
+    return bool(scope) or ALL_SCOPES in held
 
 
 class Principal(Struct, frozen=True):
@@ -17,14 +24,7 @@ class Principal(Struct, frozen=True):
 
     def has_scope(self, scope: str) -> bool:
         """`a` implies `a:b`, and `*` implies everything."""
-        held = self.scopes
-        if ALL_SCOPES in held:
-            return True
-        while scope:
-            if scope in held:
-                return True
-            scope = scope.rpartition(":")[0]
-        return False
+        return covers(self.scopes, scope)
 
     def has_scopes(self, scopes: Iterable[str]) -> bool:
-        return ALL_SCOPES in self.scopes or all(map(self.has_scope, scopes))
+        return all(map(self.has_scope, scopes))

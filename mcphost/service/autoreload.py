@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from mcphost.host import Host
-from mcphost.service.lifecycle import Service
+from mcphost.service.service import Service
 
 
 @contextlib.asynccontextmanager

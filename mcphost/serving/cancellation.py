@@ -1,4 +1,4 @@
-"""Cancelling a session's calls. A session client says so in a request of its own, perhaps to another host."""
+"""Cancelling a request by its id. The client says so in a message of its own, which may reach another host."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -10,35 +10,40 @@ from mcphost.store import Store
 from mcphost.store.notices import RequestCancelled, SessionEnded
 
 
+def _scope_of(exchange: Exchange) -> str:
+    """The connection or session within which the client's request ids are unique."""
+    return exchange.connection or (exchange.session.id if exchange.session else "")
+
+
 class Cancellations:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._running: dict[str, dict[Exchange, asyncio.Task[Any]]] = {}
 
-    async def watch(self, session_id: str, exchange: Exchange, call: Awaitable[Any]) -> Any:
-        task = asyncio.current_task()
+    async def watch(self, exchange: Exchange, work: Awaitable[Any]) -> Any:
+        task, scope = asyncio.current_task(), _scope_of(exchange)
         assert task is not None
-        calls = self._running.setdefault(session_id, {})
-        calls[exchange] = task
+        requests = self._running.setdefault(scope, {})
+        requests[exchange] = task
         try:
-            return await call
+            return await work
         except asyncio.CancelledError:
-            if exchange in calls or task.uncancel():
+            if not exchange.is_withdrawn or task.uncancel():
                 raise
             raise cancelled() from None
         finally:
-            calls.pop(exchange, None)
-            if not calls and self._running.get(session_id) is calls:
-                del self._running[session_id]
+            del requests[exchange]
+            if not requests:
+                del self._running[scope]
 
     async def pass_on(self, exchange: Exchange) -> None:
         request = exchange.message.params.get("requestId")
-        if exchange.session and (type(request) is str or type(request) is int):
-            await self._store.publish(RequestCancelled(exchange.session.id, request))
+        if (scope := _scope_of(exchange)) and (type(request) is str or type(request) is int):
+            await self._store.publish(RequestCancelled(scope, request))
 
     def hear(self, notice: RequestCancelled | SessionEnded) -> None:
-        """One request is cancelled, or the session has ended and all are."""
-        calls = self._running.get(notice.session, {})
-        for exchange in list(calls):
-            if isinstance(notice, SessionEnded) or exchange.message.id == notice.request:
-                calls.pop(exchange).cancel()
+        for exchange, task in self._running.get(notice.session, {}).items():
+            is_meant = isinstance(notice, SessionEnded) or exchange.message.id == notice.request
+            if is_meant and not exchange.is_withdrawn:
+                exchange.is_withdrawn = True
+                task.cancel()

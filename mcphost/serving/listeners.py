@@ -5,6 +5,7 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
+from mcphost.access.policy import may_use, rights_of
 from mcphost.protocol.messages import notification
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.uris import canonical
@@ -27,14 +28,15 @@ class Listener:
         self.outlet.send(notification(method, params | self.meta))
 
     def hear(self, notice: Notice) -> None:
-        """Nobody hears of an item beyond their scopes."""
+        """Nobody hears of an item that they may not use."""
+        rights = rights_of(self.principal)
         match notice:
             case notices.ListsChanged(changes):
                 for group in sorted(self.lists.intersection(changes)):
-                    if any(map(self.principal.has_scopes, changes[group])):
+                    if any(may_use(rights, scopes) for scopes in changes[group]):
                         self.tell(f"notifications/{group}/list_changed")
             case notices.ResourceUpdated(uri) if uri in self.uris:
-                if notice.principal in (None, self.principal.id) and self.principal.has_scopes(notice.scopes):
+                if notice.principal in (None, self.principal.id) and may_use(rights, notice.scopes):
                     self.tell("notifications/resources/updated", uri=self.uris[uri])
             case notices.SubscriptionChanged(uri=uri, subscribed=True):
                 self.uris[canonical(uri)] = uri

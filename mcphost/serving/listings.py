@@ -1,10 +1,11 @@
-"""The four lists: filtered by scope, translated, paged, and kept encoded until the catalog changes."""
+"""The four lists: filtered by the caller's rights, translated, paged, and kept encoded until the catalog changes."""
 
 import sys
 from typing import Any
 
 import msgspec
 
+from mcphost.access.policy import Rights, may_use, rights_of
 from mcphost.hosting.catalog.catalog import Catalog
 from mcphost.hosting.catalog.items import Kind
 from mcphost.protocol import uris
@@ -25,29 +26,29 @@ class Listings:
         self._kept_bytes = 0
 
     def page(self, kind: Kind, exchange: Exchange, params: Page) -> msgspec.Raw:
-        scopes = exchange.principal.scopes if exchange.principal else None
-        key = kind, exchange.revision, exchange.dialect is Dialect.PLAIN, scopes, params.cursor
+        rights = rights_of(exchange.principal)
+        key = kind, rights, exchange.revision, exchange.dialect is Dialect.PLAIN, params.cursor
         if (page := self._pages.get(key)) is None:
-            page = msgspec.Raw(msgspec.json.encode(self._make_page(kind, exchange, params.cursor)))
+            page = msgspec.Raw(msgspec.json.encode(self._make_page(*key)))
             if self._kept_bytes > _MAX_KEPT_BYTES:
                 self._pages, self._kept_bytes = {}, 0
             self._pages[key] = page
-            self._kept_bytes += len(page) + 1024 + sum(map(sys.getsizeof, scopes or ()))  # OAuth clients pick theirs
+            # The key counts too: an OAuth client chooses its own scopes, and may choose many.
+            self._kept_bytes += len(page) + 1024 + sum(map(sys.getsizeof, rights.scopes))
         return page
 
-    def _make_page(self, kind: Kind, exchange: Exchange, cursor: str | None) -> dict[str, Any]:
-        principal = exchange.principal
-        visible = [
-            item for item in self.catalog.items[kind].values() if not principal or principal.has_scopes(item.scopes)
-        ]
+    def _make_page(
+        self, kind: Kind, rights: Rights, revision: str, is_plain: bool, cursor: str | None
+    ) -> dict[str, Any]:
+        visible = [item for item in self.catalog.items[kind].values() if may_use(rights, item.scopes)]
         starts = {f"from-{start}": start for start in range(PAGE_SIZE, len(visible), PAGE_SIZE)}
         if cursor and cursor not in starts:
             raise Refusal(Fault.INVALID_PARAMS, "Invalid params: unknown cursor; list again from the start")
         start = starts.get(cursor or "", 0)
         listed = []
         for item in visible[start : start + PAGE_SIZE]:
-            listed.append(entry := translate_item(item.listing, exchange.revision))
-            if exchange.dialect is Dialect.PLAIN and kind.group == "resources":
+            listed.append(entry := translate_item(item.listing, revision))
+            if is_plain and kind.group == "resources":
                 entry[kind.identified_by] = uris.plain_spelling(item.own_key)
         following = {"nextCursor": after} if (after := f"from-{start + PAGE_SIZE}") in starts else {}
-        return translate_fields({kind.member: listed, **following}, exchange.revision, cacheable=True)
+        return translate_fields({kind.member: listed, **following}, revision, cacheable=True)

@@ -3,12 +3,15 @@
 import time
 import traceback
 
-from mcphost.access.gate import RateLimited
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+from mcphost.access.limits import RateLimited
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.logs import Log
 from mcphost.protocol.errors import Fault, Refusal, masked, shorten, unavailable
-from mcphost.serving.exchange import Exchange
+from mcphost.serving.exchange import RequestRecord
 from mcphost.serving.metrics import Metrics
 from mcphost.store import StoreError
 
@@ -19,39 +22,47 @@ class Outcomes:
         self._fleet = fleet
         self._log = log
 
-    def refusal_for(self, exchange: Exchange, error: Exception) -> Refusal:
-        """Only a Refusal's text is for clients. Anything else is logged whole and masked."""
+    def succeed(self, request: RequestRecord) -> None:
+        self._record(request, "tool_error" if request.is_tool_error else "ok", self._log_for(request))
+
+    def refuse(self, request: RequestRecord, error: Exception) -> Refusal:
+        """Record the failure, and return what the client may be told of it."""
         if isinstance(error, RateLimited):
-            exchange.principal = error.principal
+            request.principal = error.principal
+        log = self._log_for(request)
+        request.refusal = refusal = self._refusal_for(request, error, log)
+        if refusal.fault not in (Fault.FAILED, Fault.CANCELLED, Fault.DECLINED):
+            self.metrics.refusals[refusal.fault.label] += 1
+        self._record(request, refusal.fault.label, log)
+        return refusal
+
+    def _log_for(self, request: RequestRecord) -> FilteringBoundLogger:
+        principal, item = request.principal, request.item
+        return self._log.bind(request_id=request.request_id, caller=principal and principal.id, item=item and item.key)
+
+    def _refusal_for(self, request: RequestRecord, error: Exception, log: FilteringBoundLogger) -> Refusal:
+        """Only a Refusal's text is for clients. Anything else is logged whole and masked."""
         if isinstance(error, Refusal):
             return error.with_traceback(None)
         if isinstance(error, StoreError):
-            self._log.warning("store_error", request_id=exchange.request_id, cause=str(error))
+            log.warning("store_error", cause=str(error))
             return unavailable()
-        item, principal = exchange.item, exchange.principal
-        fields = {"request_id": exchange.request_id, "item": item and item.key, "caller": principal and principal.id}
-        if isinstance(error, PluginFailure) and item and (supervisor := self._fleet.supervisors.get(item.plugin)):
-            exchange.failure = error.with_traceback(None)
-            return masked(supervisor.record_incident(error, **fields))
+        plugin, context = request.item and request.item.plugin, structlog.get_context(log)
+        if isinstance(error, PluginFailure) and plugin and (supervisor := self._fleet.supervisors.get(plugin)):
+            request.failure = error.with_traceback(None)
+            return masked(supervisor.record_incident(error, **context))
         trace = "".join(traceback.format_exception(error))
-        return masked(self._log.incident(plugin=item and item.plugin, **fields, exception=repr(error), traceback=trace))
+        return masked(self._log.incident(plugin=plugin, **context, exception=repr(error), traceback=trace))
 
-    def record(self, exchange: Exchange) -> None:
-        item, principal, refusal = exchange.item, exchange.principal, exchange.refusal
-        seconds = time.perf_counter() - exchange.started
-        outcome = refusal.fault.label if refusal else "tool_error" if exchange.is_tool_error else "ok"
+    def _record(self, request: RequestRecord, outcome: str, log: FilteringBoundLogger) -> None:
+        item, seconds = request.item, time.perf_counter() - request.started
         if item:
             self.metrics.count_call(item, outcome, seconds)
-        if refusal and refusal.fault not in (Fault.FAILED, Fault.CANCELLED, Fault.DECLINED):
-            self.metrics.refusals[outcome] += 1
-        self._log.info(
+        log.info(
             "call" if item else "request",
-            request_id=exchange.request_id,
-            caller=principal and principal.id,
-            address=exchange.address,
-            method=shorten(exchange.message.method or ""),
+            address=request.address,
+            method=shorten(request.method or ""),
             plugin=item and item.plugin,
-            item=item and item.key,
             outcome=outcome,
             duration_ms=int(seconds * 1e6) / 1000,
         )

@@ -5,41 +5,47 @@ import secrets
 from typing import Any
 
 from mcphost.access.addresses import limit_group
-from mcphost.config.model import SessionsConfig
-from mcphost.protocol.errors import Fault, Refusal
+from mcphost.config import Config
+from mcphost.protocol import params as shapes
+from mcphost.protocol.errors import Fault, invalid_session
 from mcphost.protocol.questions import usable_capabilities
+from mcphost.protocol.revisions import DEFAULT_REVISION, SERVER_INFO, SESSION_REVISIONS
+from mcphost.protocol.translate import server_capabilities
 from mcphost.serving.exchange import Exchange
 from mcphost.store import Session, Store
 
-_REMEDY = "Send initialize, then send the MCP-Session-Id header of its reply with each request"
 _ID = re.compile(r"[0-9a-f]{32}")
 
 
-def invalid_session(fault: Fault) -> Refusal:
-    return Refusal(fault, "Invalid or missing session", _REMEDY)
-
-
 class Sessions:
-    def __init__(self, store: Store, config: SessionsConfig) -> None:
+    def __init__(self, store: Store, config: Config) -> None:
         self.config = config
         self._store = store
 
-    async def open(self, exchange: Exchange, revision: str, declared: dict[str, Any]) -> None:
+    async def initialize(self, exchange: Exchange, params: shapes.Initialize) -> dict[str, Any]:
+        revision = params.protocol_version if params.protocol_version in SESSION_REVISIONS else DEFAULT_REVISION
         principal_id = exchange.principal.id if exchange.principal else None
         session = Session(
             id=secrets.token_hex(16),
             revision=revision,
-            capabilities=usable_capabilities(declared, revision),
+            capabilities=usable_capabilities(params.capabilities, revision),
             holder=principal_id or limit_group(exchange.address),
             principal_id=principal_id,
         )
-        await self._store.add_session(session, self.config.idle_seconds, self.config.max)
+        await self._store.add_session(session, self.config.sessions.idle_seconds, self.config.sessions.max)
         exchange.session = session
+        capabilities = server_capabilities(revision, self.config.server.streaming)
+        return {"protocolVersion": revision, "capabilities": capabilities, "serverInfo": SERVER_INFO}
+
+    async def set_log_level(self, exchange: Exchange, params: shapes.SetLevel) -> dict[str, Any]:
+        if exchange.session:
+            await self._store.set_log_level(exchange.session.id, params.level)
+        return {}
 
     async def join(self, exchange: Exchange, session_id: str | None) -> None:
         """The first credential used on a session binds it. To any other it then does not exist."""
         if session_id is None:
-            if self.config.required:
+            if self.config.sessions.required:
                 raise invalid_session(Fault.MISSING_SESSION)
             return
         session = await self._store.session(session_id) if _ID.fullmatch(session_id) else None
@@ -50,10 +56,14 @@ class Sessions:
             and not await self._store.bind_session(session_id, principal.id)
         ):
             raise invalid_session(Fault.UNKNOWN_SESSION)
-        await self._store.touch_session(session_id, self.config.idle_seconds)
+        await self._store.touch_session(session_id, self.config.sessions.idle_seconds)
         exchange.session = session
 
+    @property
+    def keep_alive_seconds(self) -> float:
+        return min(self.config.sessions.idle_seconds / 3, 30)
+
     async def keep_alive(self, session_id: str) -> bool:
-        """For an open stream, which is not idle. Whether the session still exists."""
-        await self._store.touch_session(session_id, self.config.idle_seconds)
+        """A session with an open stream is not idle. Returns whether it still exists."""
+        await self._store.touch_session(session_id, self.config.sessions.idle_seconds)
         return await self._store.session(session_id) is not None

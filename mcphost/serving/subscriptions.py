@@ -5,17 +5,17 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from mcphost.access.policy import require_access
 from mcphost.hosting.catalog.items import Kind
 from mcphost.hosting.fleet import Fleet
 from mcphost.protocol import params as shapes
-from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.errors import Fault, Refusal, invalid_session, unknown_resource
 from mcphost.protocol.revisions import SUBSCRIPTION_KEY
 from mcphost.protocol.translate import translate_fields
 from mcphost.protocol.uris import canonical
-from mcphost.serving.calls import unknown_resource
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.listeners import Listener, Listeners
-from mcphost.serving.sessions import Sessions, invalid_session
+from mcphost.serving.sessions import Sessions
 from mcphost.store import Store
 from mcphost.store.notices import StreamOpened, SubscriptionChanged
 
@@ -33,7 +33,7 @@ class Subscriptions:
         if exchange.outlet is None:
             raise Refusal(Fault.NOT_ACCEPTABLE, "Not acceptable: subscriptions/listen needs text/event-stream")
         wanted = params.notifications
-        wanted.resource_subscriptions = [uri for uri in wanted.resource_subscriptions if self._claim(exchange, uri)]
+        wanted.resource_subscriptions = [uri for uri in wanted.resource_subscriptions if self._offers(exchange, uri)]
         listener = Listener(
             exchange.caller,
             exchange.outlet,
@@ -47,19 +47,21 @@ class Subscriptions:
         return translate_fields(listener.meta, exchange.revision)
 
     async def stream_session(self, exchange: Exchange) -> None:
-        """Until the session or the host ends."""
+        """Pass notices on until the session or the host ends."""
         session, outlet = exchange.session, exchange.outlet
-        assert session and outlet
+        assert session
+        if outlet is None:
+            raise Refusal(Fault.NOT_ACCEPTABLE, "Not acceptable: Accept must allow text/event-stream")
         uris = {canonical(uri): uri for uri in session.subscriptions}
         listener = Listener(exchange.caller, outlet, set(_LISTS), uris, session.id)
         with self._listening(listener):
             await self._store.publish(StreamOpened(session.id, listener.id))
             while not listener.ended.is_set() and await self._sessions.keep_alive(session.id):
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(listener.ended.wait(), min(self._sessions.config.idle_seconds / 3, 30))
+                    await asyncio.wait_for(listener.ended.wait(), self._sessions.keep_alive_seconds)
 
     async def subscribe(self, exchange: Exchange, params: shapes.Subscribe) -> dict[str, Any]:
-        if not self._claim(exchange, params.uri):
+        if not self._offers(exchange, params.uri):
             raise unknown_resource(params.uri)
         if exchange.session and len(exchange.session.subscriptions - {params.uri}) >= shapes.MAX_SUBSCRIPTIONS:
             raise Refusal(Fault.INVALID_PARAMS, f"A session has at most {shapes.MAX_SUBSCRIPTIONS} subscriptions")
@@ -79,10 +81,10 @@ class Subscriptions:
         await self._store.set_subscription(exchange.session.id, uri, subscribed)
         await self._store.publish(SubscriptionChanged(exchange.session.id, uri, subscribed))
 
-    def _claim(self, exchange: Exchange, uri: str) -> bool:
+    def _offers(self, exchange: Exchange, uri: str) -> bool:
+        """Raises Refusal if the resource exists but the caller may not use it."""
         if found := self._fleet.catalog.find_resource(uri):
-            exchange.claim(found[0])
-            exchange.item = None  # waiting for a resource is not a call of it, in the log or the metrics
+            require_access(exchange.caller, found[0].scopes)
         return found is not None
 
     def _watch(self, uri: str) -> None:

@@ -6,13 +6,13 @@ import msgspec
 
 from mcphost.access.identity import LOCAL_PRINCIPAL
 from mcphost.host import Host
-from mcphost.protocol.messages import Message, parse_message
+from mcphost.protocol.messages import Incoming, parse_message
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.revisions import choose_dialect
 from mcphost.serving.exchange import Exchange, Outlet
 
 
-def local_exchange(message: Message, principal: Principal = LOCAL_PRINCIPAL, *, in_session: bool = False) -> Exchange:
+def local_exchange(message: Incoming, principal: Principal = LOCAL_PRINCIPAL, *, in_session: bool = False) -> Exchange:
     exchange = Exchange(message, choose_dialect(message.method, message.has_version_meta, None, in_session), "local")
     exchange.principal = principal
     return exchange
@@ -29,5 +29,5 @@ async def ask(
     body = msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
     exchange = local_exchange(parse_message(body), principal)
     exchange.outlet = outlet
-    _, reply = await host.dispatcher.reply(exchange, host.dispatcher.answer(exchange))
+    _, reply = await host.dispatcher.serve(exchange)
     return msgspec.json.decode(msgspec.json.encode(reply)), exchange

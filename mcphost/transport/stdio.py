@@ -5,14 +5,14 @@ import contextlib
 import os
 import socket
 import threading
-from collections.abc import Coroutine
 from typing import Any
 
+from mcphost.background import TaskSet
 from mcphost.host import Host
 from mcphost.protocol.channel import LineChannel
 from mcphost.protocol.errors import cancelled, too_large
-from mcphost.protocol.messages import Message, parse_message
-from mcphost.serving.exchange import Exchange
+from mcphost.protocol.messages import Incoming, parse_message
+from mcphost.serving.exchange import Exchange, RequestRecord
 from mcphost.store import Session
 from mcphost.transport.local import local_exchange
 
@@ -24,7 +24,8 @@ class StdioConnection(LineChannel):
 
     def __init__(self, host: Host, stop: asyncio.Event) -> None:
         super().__init__(host.config.server.max_body_bytes)
-        self.requests: dict[asyncio.Task[None], Exchange] = {}
+        self.requests = TaskSet()
+        self._running: dict[Exchange, asyncio.Task[None]] = {}
         self._host = host
         self._stop = stop
         self._has_input = True
@@ -42,7 +43,7 @@ class StdioConnection(LineChannel):
     def eof_received(self) -> bool:
         self.data_received(b"\n")
         self._has_input = False
-        for task, exchange in self.requests.items():
+        for exchange, task in self._running.items():
             if exchange.is_asking:  # no answer can come
                 task.cancel()
         self._stop.set()
@@ -52,45 +53,35 @@ class StdioConnection(LineChannel):
         self._stop.set()
 
     def line_too_long(self, start: bytes) -> None:
-        self.send(self._host.dispatcher.refuse(local_exchange(Message()), too_large(self.max_line_bytes))[1])
+        self.send(self._host.outcomes.refuse(RequestRecord("local"), too_large(self.max_line_bytes)).render()[1])
 
     def line_received(self, line: bytes) -> None:
         if line.isspace():
             return
         message = parse_message(line, self._host.config.server.validation)
         exchange = local_exchange(message, in_session=True)
-        exchange.outlet = self
-        if message.method == "notifications/cancelled" and message.id is None:
-            for task, running in self.requests.items():
-                if running.message.id is not None and running.message.id == message.params.get("requestId"):
-                    task.cancel()
-            return
-        task = self._spawn(self._serve(exchange, self._initializing), exchange)
+        exchange.outlet, exchange.connection = self, "stdio"
+        task = self._running[exchange] = self.requests.start(self._serve(exchange, self._initializing))
+        task.add_done_callback(lambda _: self._running.pop(exchange))
         if message.method == "initialize":
             self._initializing = task
 
-    def _spawn(self, work: Coroutine[Any, Any, None], exchange: Exchange) -> asyncio.Task[None]:
-        self.requests[task := asyncio.create_task(work)] = exchange
-        task.add_done_callback(self.requests.pop)
-        return task
-
     async def _serve(self, exchange: Exchange, initializing: asyncio.Task[None] | None) -> None:
-        dispatcher = self._host.dispatcher
         if initializing and not initializing.done():  # a script pipes its lines in without waiting
             await asyncio.wait([initializing])
         if self._session and not exchange.message.has_version_meta:
-            # It lasts as long as the connection, however idle that is.
+            # The session lasts as long as the connection, even if the store has expired it.
             exchange.session = self._session = await self._host.store.session(self._session.id) or self._session
-        _, reply = await dispatcher.reply(exchange, dispatcher.answer(exchange))
-        if reply is not None:
+        _, reply = await self._host.dispatcher.serve(exchange)
+        if reply is not None and not exchange.is_withdrawn:
             self.send(reply)
         if exchange.message.method == "initialize" and exchange.session and not exchange.refusal:
             earlier, self._session = self._session, exchange.session
             if earlier:
                 await self._host.store.end_session(earlier.id)
-            stream = local_exchange(Message(), in_session=True)
+            stream = local_exchange(Incoming(), in_session=True)
             stream.session, stream.outlet = exchange.session, self
-            self._spawn(self._pass_notices(stream), stream)
+            self.requests.start(self._pass_notices(stream))
 
     async def _pass_notices(self, stream: Exchange) -> None:
         if self._has_input and self._host.config.server.streaming:

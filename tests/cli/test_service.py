@@ -8,10 +8,12 @@ import shutil
 import signal
 import subprocess
 
+import msgspec
 import pytest
 
 from mcphost.cli.service import _print_host
 from mcphost.hosting.process.sandbox_plan import missing_protections
+from mcphost.service.operations import HostStatus
 from tests.support.operating import PLUGIN
 from tests.support.programs import require
 from tests.support.redis import RedisServer
@@ -67,7 +69,7 @@ def test_status_shows_each_plugins_state_memory_restarts_calls_and_incident(serv
 
 def test_status_names_the_protections_that_are_missing(serve, capsys):
     [host] = serve().cli_json("status")["hosts"]
-    _print_host(host | {"missing_protections": ["refusing signals to the host"]})
+    _print_host(msgspec.convert(host | {"missing_protections": ["refusing signals to the host"]}, HostStatus))
     assert "Missing from the sandbox on this system: refusing signals to the host" in capsys.readouterr().out
 
 

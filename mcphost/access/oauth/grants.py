@@ -19,7 +19,7 @@ TOKENS_PER_CLIENT = 256
 
 
 class Client(Struct, frozen=True):
-    """One that has shown its secret."""
+    """An OAuth client that has shown its secret."""
 
     id: str
     identity: Identity

@@ -82,4 +82,4 @@ async def _download(url: str) -> list[Key]:
             decompress_response=False,
         )
     keys = msgspec.json.decode(response.body.decode("utf-8-sig"), type=_Document).keys
-    return [key for key in keys if key.get("use", "sig") == "sig" and "d" not in key]  # "d": it is no longer private
+    return [key for key in keys if key.get("use", "sig") == "sig" and "d" not in key]  # "d" is a leaked private key

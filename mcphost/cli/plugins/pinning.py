@@ -12,15 +12,16 @@ from mcphost.cli.plugins.running import reload_if_running, repin_if_running, run
 from mcphost.config import Config, ConfigError, load_config
 from mcphost.hosting.errors import PluginFailure
 from mcphost.manage.pin_proposal import pin_writer, propose_pins
-from mcphost.service.control import NoService, ask_service
+from mcphost.service.control import NoService
+from mcphost.service.operations import Status
 
 
 async def _require_the_services_file(config: Config) -> None:
-    """A service with this configuration file passes whatever its pin file: that setting may await a reload."""
+    """Refuse to write a pin file that the running service would never read, even after a reload."""
     with contextlib.suppress(NoService):
-        used = [host["files"] for host in await ask_service(config.state_dir, "status")]
-        if not any(_is_same(f["pins"], config.pin_file) or _is_same(f["config"], config.file) for f in used):
-            pins, file = used[0]["pins"], used[0]["config"]
+        used = [host.files for host in await Status().ask(config.state_dir)]
+        if not any(_is_same(f.pins, config.pin_file) or _is_same(f.config, config.file) for f in used):
+            pins, file = used[0].pins, used[0].config
             remedy = f"pass --config {file}" if file else "it was started with no configuration file"
             raise ConfigError(f"the running service reads its pins from {pins}, not {config.pin_file}; {remedy}")
 

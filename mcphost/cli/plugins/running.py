@@ -6,31 +6,29 @@ import signal
 from collections.abc import Iterator
 
 import click
-import msgspec
 
-from mcphost.cli.service import reload_service
 from mcphost.config import Config
 from mcphost.hosting.catalog.pins import Offer
-from mcphost.service.control import NoService, ask_service
+from mcphost.service.control import NoService
+from mcphost.service.operations import ListOffers, ReadPins, Reload
 
 
 async def running_offers(config: Config) -> dict[str, Offer]:
     with contextlib.suppress(NoService):
-        [offers] = await ask_service(config.state_dir, "offers", every_host=False)
-        return msgspec.convert(offers, dict[str, Offer])
+        return (await ListOffers().ask(config.state_dir, every_host=False))[0]
     return {}
 
 
 async def reload_if_running(config: Config) -> dict[str, str] | None:
     """The cause for each plugin that failed."""
     with contextlib.suppress(NoService):
-        return {failure["plugin"]: failure["cause"] for failure in await reload_service(config)}
+        return {failure.plugin: failure.cause for failure in await Reload().failures(config.state_dir)}
     return None
 
 
 async def repin_if_running(config: Config) -> None:
     with contextlib.suppress(NoService):
-        await ask_service(config.state_dir, "repin")
+        await ReadPins().ask(config.state_dir)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""One HTTP request to the MCP endpoint, from its headers to its reply. The guards run here, in their order."""
+"""One HTTP request to the MCP endpoint, from its headers to its reply. Host, Origin and size are checked here."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,12 +9,10 @@ import msgspec
 from tornado import httputil
 from tornado.http1connection import HTTP1Connection
 
-from mcphost.access.gate import END_SESSION, token_in
-from mcphost.protocol.errors import Fault, Refusal, cancelled, too_large
-from mcphost.protocol.messages import Message, parse_message
+from mcphost.protocol.errors import Fault, Refusal, cancelled, invalid_session, too_large
+from mcphost.protocol.messages import Incoming, parse_message
 from mcphost.protocol.revisions import Dialect, choose_dialect
-from mcphost.serving.exchange import Exchange
-from mcphost.serving.sessions import invalid_session
+from mcphost.serving.exchange import Exchange, Purpose, RequestRecord
 from mcphost.transport.http import responses
 from mcphost.transport.http.responses import JSON, ResponseHeaders
 from mcphost.transport.http.site import Site, lower_case
@@ -24,20 +22,19 @@ _LINGER_SECONDS = 2
 
 
 class EndpointRequest(httputil.HTTPMessageDelegate):
-    """Also the request's Outlet: its response becomes an event stream when there is something to send."""
+    """It is also the request's Outlet: the response becomes an event stream when there is something to send."""
 
     _origin = ""  # set once Host and Origin have passed
     _linger: asyncio.TimerHandle | None = None  # set if it was refused before its body was read
     _stream: EventStream | None = None
-    _lasting_for: str | None = None
+    _lasting_for: str | None = None  # the caller that a lasting stream is counted against
     _replies_in_json = True
     _task: asyncio.Task[None]
+    _record: RequestRecord
     _exchange: Exchange
 
-    def __init__(
-        self, site: Site, connection: HTTP1Connection, on_unread: Callable[[Any, int], None] | None = None
-    ) -> None:
-        """`on_unread` is told the stream and size of a reply that the client has not taken at once."""
+    def __init__(self, site: Site, connection: HTTP1Connection, on_unread: Callable[[int], None] | None = None) -> None:
+        """`on_unread` is told the size of a reply that the client has not taken at once."""
         self._on_unread = on_unread
         self._site = site
         self._connection = connection
@@ -75,9 +72,20 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             requested = self._headers.get("access-control-request-headers", "")
             responses.write_head(self._connection, 204, self._head(responses.preflight_headers(requested)), b"")
             self._connection.finish()
+        elif self._verb == "HEAD" or (self._verb == "GET" and not self._may_stream_session()):
+            text = "Method not allowed: POST JSON-RPC here; GET is a session's event stream"
+            self._refuse(Refusal(Fault.NOT_ALLOWED, text))
+            self._connection.finish()
         else:
-            self._task = asyncio.get_running_loop().create_task(self._serve())
-            self._site.requests.add(self._task)
+            self._task = self._site.requests.start(self._serve())
+
+    def _may_stream_session(self) -> bool:
+        return bool(self._headers.get("mcp-session-id")) and self._site.host.config.server.streaming
+
+    def _refuse(self, refusal: Refusal, headers: dict[str, str] | None = None) -> None:
+        """Refuse a request that never becomes an MCP message."""
+        self._record = RequestRecord(self._address)
+        self._write(*self._site.host.outcomes.refuse(self._record, refusal).render(), headers)
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._site.host.config.server.max_body_bytes):
@@ -86,8 +94,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
     def _refuse_unread(self, refusal: Refusal) -> None:
         """Answer now, but go on reading for a moment: closing on a client that is still sending loses the answer."""
         self._body.clear()
-        self._exchange = Exchange(Message(), Dialect.PLAIN, self._address)
-        self._write(*self._site.host.dispatcher.refuse(self._exchange, refusal), {"Connection": "close"})
+        self._refuse(refusal, {"Connection": "close"})
         self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._hang_up)
 
     def _hang_up(self) -> None:
@@ -98,24 +105,21 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
     # Answering.
 
     async def _serve(self) -> None:
-        headers, connection, host = self._headers, self._connection, self._site.host
-        message = parse_message(bytes(self._body), host.config.server.validation) if self._verb == "POST" else Message()
-        self._body.clear()
-        version = headers.get("mcp-protocol-version")
-        dialect = choose_dialect(message.method, message.has_version_meta, version, "mcp-session-id" in headers)
-        exchange = self._exchange = Exchange(message, dialect, self._address)
-        exchange.headers = headers
+        connection = self._connection
+        exchange = self._record = self._exchange = self._read_post() if self._verb == "POST" else self._read_other()
+        exchange.headers, exchange.resource = self._headers, self._origin + self._site.endpoint
         connection.set_close_callback(self._client_left)
         try:
-            work = self._post(exchange) if self._verb == "POST" else self._other_verb(exchange)
-            status, reply = await host.dispatcher.reply(exchange, work)
-            if self._stream is None:
-                body = self._write(200 if self._verb == "DELETE" and reply is None else status, reply)
-            else:
+            status, reply = await self._site.host.dispatcher.serve(exchange)
+            if self._stream is not None:
                 connection.write(body := event(reply) if reply and self._verb == "POST" else b"")
+            elif exchange.session and exchange.method == "initialize":
+                body = self._write(status, reply, {"Mcp-Session-Id": exchange.session.id})
+            else:
+                body = self._write(200 if self._verb == "DELETE" and reply is None else status, reply)
             connection.finish()
             if self._on_unread and connection.stream.writing():
-                self._on_unread(connection.stream, len(body))
+                self._on_unread(len(body))
         except asyncio.CancelledError:
             connection.close()
         except Exception:
@@ -123,53 +127,48 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             raise
         finally:
             exchange.outlet = None
-            self._site.requests.remove(self._task)
             if self._stream is not None:
                 self._site.streams.discard(self._stream)
             if self._lasting_for is not None:
                 self._site.streams.release(self._lasting_for)
 
-    async def _post(self, exchange: Exchange) -> Any:
-        headers, host, message = self._headers, self._site.host, exchange.message
+    def _read_post(self) -> Exchange:
+        """A defect is noted here but reported by the dispatcher, since the rate limit and the token come first."""
+        headers, server = self._headers, self._site.host.config.server
+        message = parse_message(bytes(self._body), server.validation)
+        self._body.clear()
+        version = headers.get("mcp-protocol-version")
+        dialect = choose_dialect(message.method, message.has_version_meta, version, "mcp-session-id" in headers)
+        exchange = Exchange(message, dialect, self._address)
         takes_json, takes_stream, names_stream = responses.accepted_forms(headers.get("accept", ""))
-        can_stream = takes_stream and host.config.server.streaming
-        method = None if message.method == END_SESSION else message.method
-        exchange.principal = await host.gate.admit(headers, self._address, method, self._origin + self._site.endpoint)
+        can_stream = takes_stream and server.streaming
         content_type = headers.get("content-type", "")
         if content_type != JSON and responses.media_type(content_type) != JSON:
-            raise Refusal(Fault.INVALID_REQUEST, f"Invalid request: Content-Type must be {JSON}")
-        if message.defect:
-            raise message.defect
-        if not (takes_json or can_stream) and message.id is not None and message.method is not None:
-            raise Refusal(Fault.NOT_ACCEPTABLE, f"Not acceptable: Accept must allow {JSON}")
+            message.defect = Refusal(Fault.INVALID_REQUEST, f"Invalid request: Content-Type must be {JSON}")
+        elif not (takes_json or can_stream or message.defect) and message.id is not None and message.method is not None:
+            message.defect = Refusal(Fault.NOT_ACCEPTABLE, f"Not acceptable: Accept must allow {JSON}")
         self._replies_in_json = takes_json
-        if can_stream and (names_stream or exchange.dialect is not Dialect.PLAIN):
+        if can_stream and (names_stream or dialect is not Dialect.PLAIN):
             exchange.outlet = self
-        if exchange.dialect is not Dialect.STATELESS and method != "initialize":
-            await host.dispatcher.sessions.join(exchange, headers.get("mcp-session-id"))
-        return await host.dispatcher.answer(exchange)
+        return exchange
 
-    async def _other_verb(self, exchange: Exchange) -> None:
-        headers, host = self._headers, self._site.host
-        session_id = headers.get("mcp-session-id")
-        if self._verb in ("GET", "HEAD") and not (self._verb == "GET" and session_id and host.config.server.streaming):
-            raise Refusal(Fault.NOT_ALLOWED, "Method not allowed: POST JSON-RPC here; GET is a session's event stream")
-        method = END_SESSION if self._verb == "DELETE" else None
-        exchange.principal = await host.gate.admit(headers, self._address, method, self._origin + self._site.endpoint)
+    def _read_other(self) -> Exchange:
+        """GET opens a session's stream, and DELETE ends the session."""
+        headers, has_session = self._headers, "mcp-session-id" in self._headers
+        dialect = choose_dialect(None, False, headers.get("mcp-protocol-version"), has_session)
+        exchange = Exchange(message := Incoming(), dialect, self._address)
+        exchange.purpose = Purpose.END_SESSION if self._verb == "DELETE" else Purpose.STREAM_SESSION
         if self._verb not in ("GET", "DELETE"):
-            raise Refusal(Fault.INVALID_REQUEST, "Invalid request: use POST")
-        if session_id is None:
-            raise invalid_session(Fault.MISSING_SESSION)
-        if exchange.dialect is Dialect.STATELESS:
-            raise Refusal(Fault.INVALID_REQUEST, "Invalid request: this MCP-Protocol-Version has no sessions")
-        await host.dispatcher.sessions.join(exchange, session_id)
-        if self._verb == "DELETE":
-            await host.store.end_session(session_id)
-        elif responses.accepted_forms(headers.get("accept", ""))[1]:
+            message.defect = Refusal(Fault.INVALID_REQUEST, "Invalid request: use POST")
+        elif not has_session:
+            message.defect = invalid_session(Fault.MISSING_SESSION)
+        elif dialect is Dialect.STATELESS:
+            message.defect = Refusal(
+                Fault.INVALID_REQUEST, "Invalid request: this MCP-Protocol-Version has no sessions"
+            )
+        if responses.accepted_forms(headers.get("accept", ""))[1]:
             exchange.outlet = self
-            await host.dispatcher.subscriptions.stream_session(exchange)
-        else:
-            raise Refusal(Fault.NOT_ACCEPTABLE, f"Not acceptable: Accept must allow {responses.EVENT_STREAM}")
+        return exchange
 
     def _client_left(self) -> None:
         # In a session a lost connection is not a cancellation: the client says so itself.
@@ -191,7 +190,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     def _begin_stream(self) -> EventStream:
         if self._stream is None:
-            is_allowed = partial(self._site.host.gate.still_admits, self._headers, self._origin + self._site.endpoint)
+            is_allowed = partial(self._site.host.gate.still_admits, self._headers, self._exchange.resource)
             self._stream = EventStream(self._connection, self._head({}), is_allowed, self._end_stream)
             self._site.streams.add(self._stream)
         return self._stream
@@ -208,18 +207,13 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         return headers
 
     def _write(self, status: int, reply: dict[str, Any] | None, extra: dict[str, str] | None = None) -> bytes:
-        exchange, headers, body = self._exchange, self._head(extra or {}), b""
+        refusal, headers, body = self._record.refusal, self._head(extra or {}), b""
         if reply is not None:
             in_json = self._replies_in_json or status != 200
             headers["Content-Type"] = JSON if in_json else responses.EVENT_STREAM
             body = msgspec.json.encode(reply) if in_json else event(reply)
         headers["Content-Length"] = str(len(body))
-        if exchange.refusal and status != 200:
-            site, had_token = self._site, token_in(self._headers) is not None
-            headers |= responses.refusal_headers(
-                exchange.refusal, site.host.config, site.metadata_url(self._origin), had_token
-            )
-        elif exchange.session and exchange.message.method == "initialize":
-            headers["Mcp-Session-Id"] = exchange.session.id
+        if refusal and status != 200:
+            headers |= self._site.refusal_headers(refusal, self._headers, self._origin)
         responses.write_head(self._connection, status, headers, b"" if self._verb == "HEAD" else body)
         return body

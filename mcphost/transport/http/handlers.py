@@ -1,16 +1,13 @@
 """What the handlers of every path but the MCP endpoint share."""
 
+import traceback
 from typing import Any
 
 from tornado.web import HTTPError, RequestHandler
 
-from mcphost.access.gate import token_in
 from mcphost.protocol.errors import Refusal
-from mcphost.protocol.messages import Message
-from mcphost.protocol.revisions import Dialect
-from mcphost.serving.exchange import Exchange
+from mcphost.serving.exchange import RequestRecord
 from mcphost.store import StoreError
-from mcphost.transport.http.responses import refusal_headers
 from mcphost.transport.http.site import Site, lower_case
 
 
@@ -33,8 +30,8 @@ class JsonHandler(RequestHandler):
         self.finish({"error": self._reason.lower().replace(" ", "_")})
 
     def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
-        if isinstance(value, Exception) and not isinstance(value, HTTPError):
-            self.site.host.dispatcher.outcomes.refusal_for(Exchange(Message(), Dialect.PLAIN, ""), value)
+        if isinstance(value, Exception) and not isinstance(value, HTTPError | Refusal | StoreError):
+            self.site.host.log.incident(exception=repr(value), traceback="".join(traceback.format_exception(value)))
 
 
 class GuardedHandler(JsonHandler):
@@ -52,16 +49,12 @@ class GuardedHandler(JsonHandler):
         if not isinstance(error, Refusal | StoreError):
             super().write_error(status_code, **kwargs)
             return
-        site, exchange = self.site, Exchange(Message(), Dialect.PLAIN, self.address)
-        status, reply = site.host.dispatcher.refuse(exchange, error)
-        assert exchange.refusal is not None
+        refusal = self.site.host.outcomes.refuse(RequestRecord(self.address), error)
+        status, reply = refusal.render()
         self.set_status(status)
-        had_token = token_in(self.headers) is not None
-        for header in refusal_headers(
-            exchange.refusal, site.host.config, site.metadata_url(self.origin), had_token
-        ).items():
+        for header in self.site.refusal_headers(refusal, self.headers, self.origin).items():
             self.set_header(*header)
-        self.finish(self.refusal_body(exchange.refusal, reply))
+        self.finish(self.refusal_body(refusal, reply))
 
-    def refusal_body(self, refusal: Refusal, reply: dict[str, Any] | None) -> dict[str, Any] | None:
+    def refusal_body(self, refusal: Refusal, reply: dict[str, Any]) -> dict[str, Any]:
         return reply

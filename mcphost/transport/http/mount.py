@@ -9,7 +9,6 @@ from tornado.web import Application, RequestHandler
 
 from mcphost.host import Host
 from mcphost.protocol.errors import Fault, Refusal
-from mcphost.protocol.revisions import Dialect
 from mcphost.transport.http.endpoint import EndpointRequest
 from mcphost.transport.http.routes import routes
 from mcphost.transport.http.site import Site
@@ -40,9 +39,9 @@ class _Unavailable(RequestHandler):
         """Nothing is changed here."""
 
     def prepare(self) -> None:
-        status, member = Refusal(Fault.UNAVAILABLE, "Service unavailable").render(Dialect.PLAIN, None)
+        status, reply = Refusal(Fault.UNAVAILABLE, "Service unavailable").render()
         self.set_status(status)
-        self.finish({"jsonrpc": "2.0", "id": None, **member})
+        self.finish(reply)
 
 
 def mount(application: Application, host: Host, prefix: str = "") -> None:

@@ -43,7 +43,7 @@ class _OAuthHandler(GuardedHandler):
             self.set_header("Allow", self.allowed)
         super().write_error(status_code, **kwargs)
 
-    def refusal_body(self, refusal: Refusal, reply: dict[str, Any] | None) -> dict[str, Any]:
+    def refusal_body(self, refusal: Refusal, reply: dict[str, Any]) -> dict[str, Any]:
         code = _ERROR_CODES.get(refusal.fault, "temporarily_unavailable")
         return {"error": code, "error_description": refusal.message}
 
@@ -129,7 +129,7 @@ class _ClientHandler(_OAuthHandler):
         try:
             request = await self._read_request()
             client = await find_client(host.store, request)
-            await host.gate.count(client.identity if client else None, self.address)
+            await host.gate.limits.count(client.identity if client else None, self.address)
             if client is None:
                 raise invalid_client()
             self.finish(await self.serve(client, request))
@@ -143,7 +143,7 @@ class _ClientHandler(_OAuthHandler):
         try:
             return read_request(self.headers, self.request.body)
         except OAuthError:
-            await self.site.host.gate.count(None, self.address)
+            await self.site.host.gate.limits.count(None, self.address)
             raise
 
     async def serve(self, client: Client, request: OAuthRequest) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from typing import cast
 
 from tornado import httputil
 
-from mcphost.config import Config
 from mcphost.protocol.errors import Fault, Refusal
 
 JSON, EVENT_STREAM = "application/json", "text/event-stream"
@@ -66,7 +65,7 @@ def preflight_headers(requested: str) -> dict[str, str]:
     }
 
 
-def refusal_headers(refusal: Refusal, config: Config, metadata_url: str, had_token: bool) -> dict[str, str]:
+def refusal_headers(refusal: Refusal, metadata_url: str | None, had_token: bool) -> dict[str, str]:
     if refusal.retry_after is not None:
         return {"Retry-After": str(refusal.retry_after)}
     if refusal.fault is Fault.NOT_ALLOWED:
@@ -78,6 +77,6 @@ def refusal_headers(refusal: Refusal, config: Config, metadata_url: str, had_tok
         challenge += ['error="insufficient_scope"', f'scope="{" ".join(refusal.scopes)}"']
     elif had_token:
         challenge.append('error="invalid_token"')
-    if config.oauth.enabled:
+    if metadata_url:
         challenge.append(f'resource_metadata="{metadata_url}"')
     return {"WWW-Authenticate": ", ".join(challenge)}

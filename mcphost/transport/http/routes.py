@@ -4,7 +4,8 @@ import re
 
 from tornado.routing import Rule, URLSpec
 
-from mcphost.protocol.errors import insufficient_scope, unauthorized
+from mcphost.access.policy import require_access
+from mcphost.protocol.errors import unauthorized
 from mcphost.transport.http.handlers import GuardedHandler, JsonHandler
 from mcphost.transport.http.oauth import oauth_handlers
 from mcphost.transport.http.site import Site
@@ -39,10 +40,9 @@ class MetricsHandler(GuardedHandler):
         principal = await host.gate.admit(self.headers, self.address, None, self.origin + self.site.endpoint)
         if principal is None:
             raise unauthorized()
-        if not principal.has_scope(METRICS_SCOPE):
-            raise insufficient_scope((METRICS_SCOPE,))
+        require_access(principal, (METRICS_SCOPE,))
         self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-        self.finish(host.dispatcher.outcomes.metrics.render())
+        self.finish(host.outcomes.metrics.render())
 
 
 def routes(site: Site) -> list[Rule]:

@@ -1,14 +1,16 @@
 """A host as HTTP sees it: where it is mounted, and what its requests share."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from tornado import httputil
 from tornado.iostream import IOStream
 
+from mcphost.access.gate import token_in
+from mcphost.background import TaskSet
 from mcphost.host import Host
-from mcphost.transport.http.responses import RESOURCE_METADATA_PATH
+from mcphost.protocol.errors import Refusal
+from mcphost.transport.http.responses import RESOURCE_METADATA_PATH, refusal_headers
 from mcphost.transport.http.sse import OpenStreams
 
 
@@ -26,7 +28,7 @@ class Site:
         self.endpoint = (prefix + host.config.server.endpoint).rstrip("/") or "/"
         self.endpoint_paths = {self.endpoint, self.endpoint.rstrip("/") + "/"}
         self.streams = OpenStreams(host)
-        self.requests: set[asyncio.Task[None]] = set()
+        self.requests = TaskSet()
 
     def own_origin(self, headers: Mapping[str, str], connection: Any) -> str:
         """The origin that the client knows this host by. Raises Refusal for a foreign Host or Origin."""
@@ -45,6 +47,11 @@ class Site:
 
     def metadata_url(self, origin: str) -> str:
         return origin + RESOURCE_METADATA_PATH + self.endpoint.rstrip("/")
+
+    def refusal_headers(self, refusal: Refusal, headers: Mapping[str, str], origin: str) -> dict[str, str]:
+        """The response's headers that go with `refusal`. `headers` are the request's."""
+        metadata_url = self.metadata_url(origin) if self.host.config.oauth.enabled else None
+        return refusal_headers(refusal, metadata_url, had_token=token_in(headers) is not None)
 
 
 def _local_address(stream: IOStream) -> str:

@@ -38,7 +38,7 @@ class EventStream:
         self.end = end
         self.last_write = time.monotonic()
         self._connection = connection
-        self._unsent_bytes = [0, 0]  # apart by `droppable`, so that a flood of logs cannot cost a question its place
+        self._unsent_bytes = [0, 0]  # counted apart by `droppable`, so that a flood of logs cannot crowd out a question
         headers |= {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
         connection.stream.set_nodelay(True)
         write_head(connection, 200, headers, b"")
@@ -66,7 +66,7 @@ class OpenStreams:
         self._sweeper: asyncio.Task[None] | None = None
 
     def reserve(self, principal_id: str) -> None:
-        """One caller gets no more than are left, so it can never lock the others out."""
+        """A caller gets another stream only while it holds fewer than are left, so it cannot lock the others out."""
         if self._lasting[principal_id] >= self._host.config.server.max_streams - self._lasting_total:
             raise Refusal(Fault.UNAVAILABLE, "Too many open streams", retry_after=5)
         self._lasting[principal_id] += 1

@@ -3,75 +3,107 @@
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
 
 from mcphost.transport.http.server.socket_stream import SocketStream
 
 MAX_HELD_BYTES = 128 * 2**20
 
 
+class Phase(Enum):
+    """Where a connection stands. In every phase but BUSY the client has the next move, and a deadline for it."""
+
+    NEW = auto()  # it has yet to send its first request's headers
+    RECEIVING = auto()  # a request's headers have come, and its body is due
+    BUSY = auto()  # the host is answering
+    SENDING = auto()  # the client has yet to read the reply
+    IDLE = auto()  # between requests
+
+
+@dataclass(slots=True, eq=False)
+class Connection:
+    """All that the host knows about one connection. Tornado's requests read `address` and `protocol` from it."""
+
+    stream: SocketStream
+    address: Any
+    protocol: str
+    phase: Phase = Phase.NEW
+    deadline: float = 0
+    held_bytes: int = 0  # of an unfinished body or an unread reply
+
+    @property
+    def is_mid_request(self) -> bool:
+        return self.phase not in (Phase.NEW, Phase.IDLE)
+
+
 class Connections:
     def __init__(self, on_drop: Callable[[str], None]) -> None:
         """`on_drop` is told why a connection was turned away or closed."""
         self._on_drop = on_drop
-        self._open: set[SocketStream] = set()
-        # Those whose client has the next move, the longest waited for first.
-        self._deadlines: OrderedDict[SocketStream, float] = OrderedDict()
-        self._held: dict[SocketStream, int] = {}
+        self._open: set[Connection] = set()
+        # These two only order the connections, oldest first, for choosing one to drop.
+        self._awaited: OrderedDict[Connection, None] = OrderedDict()
+        self._holding: dict[Connection, None] = {}
         self._held_bytes = 0
 
     def __len__(self) -> int:
         return len(self._open)
 
-    def admit(self, stream: SocketStream, most: int, seconds: float) -> bool:
+    def admit(self, connection: Connection, most: int, seconds: float) -> bool:
         """At the cap, the connection that has kept the host waiting longest makes room."""
         while len(self._open) >= most:
-            if not self._deadlines:
+            if not self._awaited:
                 self._on_drop("max_connections")
                 return False
-            self._drop(next(iter(self._deadlines)), "max_connections")
-        self._open.add(stream)
-        self.await_client(stream, seconds)
+            self._drop(next(iter(self._awaited)), "max_connections")
+        self._open.add(connection)
+        self.enter(connection, Phase.NEW, seconds)
         return True
 
-    def forget(self, stream: SocketStream) -> None:
-        self._open.discard(stream)
-        self.set_busy(stream)
+    def enter(self, connection: Connection, phase: Phase, seconds: float | None = None) -> None:
+        """Begin `phase`, which the client has `seconds` to end. What the last phase held is given back."""
+        connection.phase = phase
+        self._awaited.pop(connection, None)
+        if connection.held_bytes:
+            self._held_bytes -= connection.held_bytes
+            connection.held_bytes = 0
+            del self._holding[connection]
+        if seconds is not None:
+            connection.deadline = time.monotonic() + seconds
+            self._awaited[connection] = None
 
-    def await_client(self, stream: SocketStream, seconds: float) -> None:
-        self.set_busy(stream)
-        self._deadlines[stream] = time.monotonic() + seconds
-
-    def set_busy(self, stream: SocketStream) -> None:
-        """The next move is the host's."""
-        self._deadlines.pop(stream, None)
-        if self._held:
-            self._held_bytes -= self._held.pop(stream, 0)
-
-    def hold(self, stream: SocketStream, size: int) -> None:
+    def hold(self, connection: Connection, size: int) -> None:
         """Count part of a body, or a reply not yet read. Past the total allowed, the oldest holders are dropped."""
-        self._held[stream] = self._held.get(stream, 0) + size
-        self._held_bytes += size
-        while self._held_bytes > MAX_HELD_BYTES and len(self._held) > 1:
-            self._drop(next(iter(self._held)), "memory")
+        if size:
+            self._holding[connection] = None
+            connection.held_bytes += size
+            self._held_bytes += size
+        while self._held_bytes > MAX_HELD_BYTES and len(self._holding) > 1:
+            self._drop(next(iter(self._holding)), "memory")
+
+    def forget(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        self.enter(connection, connection.phase)
 
     def drop_overdue(self) -> None:
         now = time.monotonic()
-        for stream in [stream for stream, deadline in self._deadlines.items() if deadline <= now]:
-            self._drop(stream, "slow" if stream in self._held else "idle")
+        for connection in [each for each in self._awaited if each.deadline <= now]:
+            self._drop(connection, "slow" if connection.is_mid_request else "idle")
 
-    def shorten_deadlines(self, seconds_for: Callable[[SocketStream], float]) -> None:
-        """For connections with no request in progress."""
+    def shorten_waits(self, seconds: dict[Phase, float]) -> None:
         now = time.monotonic()
-        for stream, deadline in self._deadlines.items():
-            if stream not in self._held:
-                self._deadlines[stream] = min(deadline, now + seconds_for(stream))
+        for connection in self._awaited:
+            if connection.phase in seconds:
+                connection.deadline = min(connection.deadline, now + seconds[connection.phase])
 
     def drop_all(self) -> None:
-        for stream in list(self._open):
-            self._drop(stream, "shutdown")
+        for connection in list(self._open):
+            self._drop(connection, "shutdown")
 
-    def _drop(self, stream: SocketStream, reason: str) -> None:
-        if stream in self._open:
+    def _drop(self, connection: Connection, reason: str) -> None:
+        if connection in self._open:
             self._on_drop(reason)
-        self.forget(stream)
-        stream.close()
+        self.forget(connection)
+        connection.stream.close()

@@ -6,7 +6,7 @@ import resource
 import socket
 import ssl
 from collections.abc import Awaitable
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from tornado import httputil
 from tornado.http1connection import HTTP1Connection, HTTP1ConnectionParameters, HTTP1ServerConnection
@@ -15,24 +15,18 @@ from tornado.web import Application
 
 from mcphost.transport.http.endpoint import EndpointRequest
 from mcphost.transport.http.routes import NotFoundHandler, routes
-from mcphost.transport.http.server.connections import Connections
+from mcphost.transport.http.server.connections import Connection, Connections, Phase
 from mcphost.transport.http.server.socket_stream import READ_AHEAD_BYTES, SocketStream
 from mcphost.transport.http.site import Site
 
 _ACCEPTED_AT_ONCE = 128
 _OTHER_BODY_BYTES = 64 * 2**10
-# At shutdown, the time left for a request that may be on its way: on a new connection, and on one that is idle.
-_FIRST_REQUEST_SECONDS, _NEXT_REQUEST_SECONDS = 2, 0.3
+# At shutdown, the time left for a request that may be on its way.
+_LAST_WAITS = {Phase.NEW: 2, Phase.IDLE: 0.3}
+_CANCEL_SECONDS = 0.3
 
 
-class _Peer(NamedTuple):
-    """What Tornado's requests read from their connection's context."""
-
-    address: Any
-    protocol: str
-
-
-class Server(httputil.HTTPServerConnectionDelegate):
+class HttpServer(httputil.HTTPServerConnectionDelegate):
     """Tornado's HTTPServer, but on SocketStream, and with deadlines and caps of its own."""
 
     def __init__(self, site: Site, tls: ssl.SSLContext | None = None) -> None:
@@ -41,7 +35,6 @@ class Server(httputil.HTTPServerConnectionDelegate):
         self.started = asyncio.Event()  # until then, all but health checks wait
         self.health_paths = {site.prefix + "/healthz", site.prefix + "/readyz"}
         self._is_draining = False
-        self.unused: set[SocketStream] = set()  # those that have yet to send their first request
         self.application = Application(
             routes(site),
             default_handler_class=NotFoundHandler,
@@ -74,36 +67,27 @@ class Server(httputil.HTTPServerConnectionDelegate):
             for _ in range(max(1, min(most - len(self.connections), _ACCEPTED_AT_ONCE))):
                 self._serve(*listener.accept(), most)
 
-    def _serve(self, connection: socket.socket, address: Any, most: int) -> None:
-        stream = SocketStream(connection)
-        if self.connections.admit(stream, most, self.site.host.config.server.read_seconds):
-            self.unused.add(stream)
-            stream.connect(self.tls)
-            peer = _Peer(address, "https" if self.tls else "http")
-            HTTP1ServerConnection(cast(Any, stream), self._parameters, peer).start_serving(self)
+    def _serve(self, accepted: socket.socket, address: Any, most: int) -> None:
+        connection = Connection(SocketStream(accepted), address, "https" if self.tls else "http")
+        if self.connections.admit(connection, most, self.site.host.config.server.read_seconds):
+            connection.stream.connect(self.tls)
+            HTTP1ServerConnection(cast(Any, connection.stream), self._parameters, connection).start_serving(self)
         else:
-            connection.close()
+            accepted.close()
 
     def start_request(self, server_conn: Any, request_conn: Any) -> httputil.HTTPMessageDelegate:
-        limits, stream = self.site.host.config.server, server_conn.stream
-        seconds = limits.read_seconds if stream in self.unused else limits.idle_seconds
-        self.connections.await_client(stream, self._last_wait_for(stream) if self._is_draining else seconds)
-        return _Request(self, server_conn, request_conn)
-
-    def _last_wait_for(self, stream: SocketStream) -> float:
-        return _FIRST_REQUEST_SECONDS if stream in self.unused else _NEXT_REQUEST_SECONDS
-
-    def await_reader(self, stream: SocketStream, unread_bytes: int) -> None:
-        self.connections.await_client(stream, self.site.host.config.server.idle_seconds)
-        self.connections.hold(stream, unread_bytes)
+        limits, connection = self.site.host.config.server, server_conn.context
+        is_new = connection.phase is Phase.NEW
+        phase, seconds = (Phase.NEW, limits.read_seconds) if is_new else (Phase.IDLE, limits.idle_seconds)
+        self.connections.enter(connection, phase, _LAST_WAITS[phase] if self._is_draining else seconds)
+        return _RequestRouter(self, server_conn, request_conn)
 
     def _count_drop(self, reason: str) -> None:
         if self.started.is_set():
-            self.site.host.dispatcher.outcomes.metrics.dropped_connections[reason] += 1
+            self.site.host.outcomes.metrics.dropped_connections[reason] += 1
 
     def on_close(self, server_conn: Any) -> None:
-        self.connections.forget(server_conn.stream)
-        self.unused.discard(server_conn.stream)
+        self.connections.forget(server_conn.context)
         if not self.connections:
             self._all_closed.set()
 
@@ -112,45 +96,39 @@ class Server(httputil.HTTPServerConnectionDelegate):
         self._listening.close()
         self._is_draining = True
         self._parameters.no_keep_alive = True
-        self.connections.shorten_deadlines(self._last_wait_for)
+        self.connections.shorten_waits(_LAST_WAITS)
         self._all_closed.clear()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 if self.connections:
                     await self._all_closed.wait()
-                if self.site.requests:  # a session's call goes on without its connection
-                    await asyncio.wait(self.site.requests)
-        for request in self.site.requests:
-            request.cancel()
+                await self.site.requests.wait()  # a session's call goes on without its connection
+        self.site.requests.cancel()
         self._sweeper.stop()
         self.connections.drop_all()
-        if self.site.requests:
-            await asyncio.wait(self.site.requests, timeout=_NEXT_REQUEST_SECONDS)
+        await self.site.requests.wait(_CANCEL_SECONDS)
 
 
-class _Request(httputil.HTTPMessageDelegate):
-    """Routes a request, and moves its connection's deadline along."""
+class _RequestRouter(httputil.HTTPMessageDelegate):
+    """Routes a request, and moves its connection from phase to phase."""
 
     _handler: httputil.HTTPMessageDelegate
 
-    def __init__(self, server: Server, server_conn: Any, connection: HTTP1Connection) -> None:
+    def __init__(self, server: HttpServer, server_conn: Any, request_conn: HTTP1Connection) -> None:
         self._server = server
         self._server_conn = server_conn
-        self._stream: SocketStream = server_conn.stream
-        self._connection = connection
+        self._request_conn = request_conn
+        self._connection: Connection = server_conn.context
 
     def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> Awaitable[None] | None:
         server, path = self._server, start_line.path.partition("?")[0]
         if not (server.started.is_set() or path in server.health_paths):
             return self._once_started(start_line, headers)
-        stream = self._stream
-        server.unused.discard(stream)
-        server.connections.await_client(stream, server.site.host.config.server.read_seconds)
-        server.connections.hold(stream, 0)  # a drain waits for its body
+        server.connections.enter(self._connection, Phase.RECEIVING, server.site.host.config.server.read_seconds)
         if path in server.site.endpoint_paths:
-            self._handler = EndpointRequest(server.site, self._connection, server.await_reader)
+            self._handler = EndpointRequest(server.site, self._request_conn, self._await_reader)
         else:
-            self._handler = server.application.start_request(self._server_conn, self._connection)
+            self._handler = server.application.start_request(self._server_conn, self._request_conn)
         return self._handler.headers_received(start_line, headers)
 
     async def _once_started(self, start_line: Any, headers: httputil.HTTPHeaders) -> None:
@@ -159,13 +137,19 @@ class _Request(httputil.HTTPMessageDelegate):
             await pending
 
     def data_received(self, chunk: bytes) -> Awaitable[None] | None:
-        self._server.connections.hold(self._stream, len(chunk))
+        self._server.connections.hold(self._connection, len(chunk))
         return self._handler.data_received(chunk)
 
     def finish(self) -> None:
         if isinstance(self._handler, EndpointRequest):  # the other paths answer at once, so their deadline stands
-            self._server.connections.set_busy(self._stream)
+            self._server.connections.enter(self._connection, Phase.BUSY)
         self._handler.finish()
+
+    def _await_reader(self, unread_bytes: int) -> None:
+        self._server.connections.enter(
+            self._connection, Phase.SENDING, self._server.site.host.config.server.idle_seconds
+        )
+        self._server.connections.hold(self._connection, unread_bytes)
 
     def on_connection_close(self) -> None:
         if hasattr(self, "_handler"):

@@ -1,6 +1,7 @@
 """What Tornado's HTTP code needs of an IOStream, on an asyncio transport.
 
-IOStream does its polling, buffering and TLS in Python; under uvloop a transport does them in C.
+IOStream does its polling, buffering and TLS in Python; under uvloop a transport does them in C. This is the only file
+that depends on how Tornado calls its stream, which is why pyproject.toml caps Tornado's version.
 """
 
 import asyncio

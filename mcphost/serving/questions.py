@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from typing import Any
 
-from mcphost.protocol.errors import Fault, Refusal, shorten
+from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten
 from mcphost.protocol.messages import notification
 from mcphost.protocol.questions import translate_input_request
 from mcphost.protocol.results import InputRequest
@@ -13,7 +13,7 @@ from mcphost.store import Store
 from mcphost.store.notices import ClientAnswered
 
 
-class Asker:
+class SessionQuestions:
     """The answer comes as a new HTTP request, perhaps to another host, so it is passed on as a notice."""
 
     def __init__(self, store: Store) -> None:
@@ -32,7 +32,8 @@ class Asker:
 
     async def _ask_one(self, exchange: Exchange, request: InputRequest) -> dict[str, Any]:
         outlet, session = exchange.outlet, exchange.session
-        assert outlet and session
+        if not (outlet and session):  # the request has ended
+            raise cancelled()
         identifier = secrets.token_hex(16)
         request = translate_input_request(request, exchange.revision, identifier)
         outlet.open()
@@ -51,7 +52,7 @@ class Asker:
             raise Refusal(Fault.DECLINED, f"The client refused {request.method}: {cause}")
         return result
 
-    async def pass_on(self, exchange: Exchange) -> None:
+    async def pass_on_answer(self, exchange: Exchange) -> None:
         if exchange.session and isinstance(exchange.message.id, str):
             await self._store.publish(ClientAnswered(exchange.session.id, exchange.message.response or {}))
 
