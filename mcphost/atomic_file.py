@@ -1,6 +1,7 @@
 """Replacing a file in one step. As a program it writes the JSON on standard input, for a parent that gives up root."""
 
 import contextlib
+import errno
 import json
 import os
 import stat
@@ -9,18 +10,24 @@ import tempfile
 from pathlib import Path
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """A file keeps its mode and owner. A new one is readable by all, and belongs to its folder's owner."""
+def replace_file(path: Path, data: bytes, *, private: bool = False) -> None:
+    """A file keeps its mode and owner. A new one is readable by all, and belongs to its folder's owner.
+
+    A `private` file belongs to this process's user and has mode 0600, whatever was there before.
+    """
+    if path.exists() and not path.is_file():
+        raise OSError(errno.EINVAL, "it is not a regular file", str(path))
     path = path.resolve()
     model = (path if path.exists() else path.parent).stat()
-    descriptor, name = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    descriptor, name = tempfile.mkstemp(prefix=f".{path.name:.50}.", dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            os.fchmod(descriptor, stat.S_IMODE(model.st_mode) if stat.S_ISREG(model.st_mode) else 0o644)
-            with contextlib.suppress(PermissionError):
-                os.fchown(descriptor, model.st_uid, model.st_gid)
+            if not private:
+                os.fchmod(descriptor, stat.S_IMODE(model.st_mode) if stat.S_ISREG(model.st_mode) else 0o644)
+                with contextlib.suppress(PermissionError):
+                    os.fchown(descriptor, model.st_uid, model.st_gid)
             os.fsync(descriptor)
         Path(name).replace(path)
     finally:

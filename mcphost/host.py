@@ -18,7 +18,7 @@ from mcphost.logs import Log
 from mcphost.serving.dispatcher import Dispatcher
 from mcphost.serving.outcomes import Outcomes
 from mcphost.store import Store, open_store
-from mcphost.store.private import private_store
+from mcphost.store.temporary import temporary_store
 
 _FIXED_AT_START = ("host", "port", "share_port", "endpoint", "max_header_bytes")
 
@@ -68,7 +68,7 @@ class Host:
 
     async def _start(self) -> None:
         config = self.config
-        store = private_store(config) if self._is_private else await open_store(config, serving=True)
+        store = temporary_store(config) if self._is_private else await open_store(config, serving=True)
         self.store = await self._cleanup.enter_async_context(store)
         for warning in self.store.warnings:
             self.log.warning("store_warning", message=warning)

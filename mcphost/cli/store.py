@@ -9,10 +9,11 @@ from pathlib import Path
 
 import click
 
+from mcphost.atomic_file import replace_file
 from mcphost.cli.common import asynchronous, config_option, json_option, locate_config, read_config
 from mcphost.cli.output import print_json
 from mcphost.store import StoreError, open_store
-from mcphost.store.backup import encode_backup, read_backup, write_backup
+from mcphost.store.backup import encode_backup, read_backup
 from mcphost.store.records import Contents
 
 _STANDARD_STREAM = "-"
@@ -37,7 +38,7 @@ async def export(file: str, config_file: Path | None, as_json: bool) -> None:
     data = await _exported_by_child(locate_config(config_file))
     with _naming(f"cannot export to {file}"):
         contents = read_backup(io.BytesIO(data))  # what could not be imported must not replace an earlier backup
-        write_backup(Path(file), data)
+        replace_file(Path(file), data, private=True)
     _report(contents, f"Exported to {file}", as_json)
 
 

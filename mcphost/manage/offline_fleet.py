@@ -12,7 +12,7 @@ from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.report import PluginReport
 from mcphost.logs import Log
-from mcphost.store.private import private_store
+from mcphost.store.temporary import temporary_store
 
 
 @contextlib.asynccontextmanager
@@ -26,7 +26,7 @@ async def inspecting(
 ) -> AsyncIterator[Fleet]:
     """The arguments are those of Fleet and its `load`. There is no log: the command reports what it would hold."""
     with contextlib.closing(Log(lambda lines: None)) as log:
-        async with private_store(config) as store:
+        async with temporary_store(config) as store:
             fleet = Fleet(store, log, running, serves=False)
             try:
                 await fleet.load(config, start=start, only=only, candidate=candidate)

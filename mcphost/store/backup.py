@@ -1,17 +1,14 @@
 """The export file: a store's contents as versioned JSON, checked on the way in."""
 
 import json
-import os
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
-from mcphost.store.interface import StoreError, require_modest
-from mcphost.store.records import SEALING_KEY_BYTES, Contents, Record
+from mcphost.store.interface import StoreError, check_capabilities
+from mcphost.store.records import SEALING_KEY_BYTES, Contents, StrictStruct
 
 FORMAT = "mcphost-store"
 VERSION = 1
@@ -24,7 +21,7 @@ class _Header(msgspec.Struct):
     version: Any = None
 
 
-class _Backup(Record, frozen=True):
+class _Backup(StrictStruct, frozen=True):
     format: str
     version: int
     contents: Contents
@@ -32,20 +29,6 @@ class _Backup(Record, frozen=True):
 
 def encode_backup(contents: Contents) -> bytes:
     return msgspec.json.encode(_Backup(FORMAT, VERSION, contents)) + b"\n"
-
-
-def write_backup(path: Path, data: bytes) -> None:
-    """All or nothing, with mode 0600 whatever an earlier file had."""
-    if path.exists() and not path.is_file():
-        raise StoreError("it is not a regular file")
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".mcphost-", dir=path.parent) as folder:
-        (draft := Path(folder, "draft")).touch(mode=0o600)
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
 
 
 def read_backup(file: IO[bytes]) -> Contents:
@@ -67,7 +50,7 @@ def read_backup(file: IO[bytes]) -> Contents:
     if problem := next(_problems(contents), None):
         raise StoreError(problem)
     for saved in contents.sessions:
-        require_modest(saved.session)
+        check_capabilities(saved.session)
     return contents
 
 

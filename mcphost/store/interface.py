@@ -32,8 +32,8 @@ class RefusedError(StoreError):
         return cls(cls.REASONS[reason])
 
 
-def require_modest(session: Session) -> None:
-    """A client chooses its capabilities, and must not fill memory with them or make a record too deep to read."""
+def check_capabilities(session: Session) -> None:
+    """Refuse capabilities so large that a client could fill memory, or so deep that they could not be read back."""
     try:
         text = json.encode(session.capabilities)
     except (UnicodeError, RecursionError):
@@ -102,7 +102,7 @@ class Store(ABC):
 
     @abstractmethod
     async def add_session(self, session: Session, idle_seconds: int, most: int) -> None:
-        """At `most` sessions, first end the longest-idle one of the holder who has most, and announce that.
+        """If there are already `most`, first end the longest-idle session of the holder who has the most.
 
         Raises RefusedError for outsize capabilities.
         """

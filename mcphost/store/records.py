@@ -10,11 +10,11 @@ CredentialKind = Literal["token", "client"]
 SecretKind = Literal["token", "client_secret", "access_token"]
 
 
-class Record(Struct, frozen=True, forbid_unknown_fields=True):
-    """Strict, so that a misspelt `revoked` or `expires` in an imported file cannot vanish."""
+class StrictStruct(Struct, frozen=True, forbid_unknown_fields=True):
+    """Unknown fields are errors, so that a misspelt `revoked` or `expires` in an imported file cannot vanish."""
 
 
-class Credential(Record, frozen=True, kw_only=True):
+class Credential(StrictStruct, frozen=True, kw_only=True):
     """A token or an OAuth client. It outlives its secrets, so its principal survives rotation."""
 
     id: str
@@ -31,7 +31,7 @@ class Credential(Record, frozen=True, kw_only=True):
         return self.revoked is None and deadline(self.expires) > now
 
 
-class Secret(Record, frozen=True, kw_only=True):
+class Secret(StrictStruct, frozen=True, kw_only=True):
     """The digest of something that proves a credential. `scopes` and `audience` are for access tokens."""
 
     digest: str
@@ -42,7 +42,7 @@ class Secret(Record, frozen=True, kw_only=True):
     audience: str | None = None
 
 
-class Revocation(Record, frozen=True, kw_only=True):
+class Revocation(StrictStruct, frozen=True, kw_only=True):
     """The end of a credential or a secret. It outlives its subject, so that no older copy can bring that back."""
 
     kind: Literal["credential", "secret"]
@@ -61,13 +61,13 @@ class Session(Struct, kw_only=True):
     subscriptions: frozenset[str] = frozenset()
 
 
-class SavedSession(Record, frozen=True):
+class SavedSession(StrictStruct, frozen=True):
     session: Session
     expires: float
 
 
-class Contents(Record, frozen=True, kw_only=True):
-    """All that a store holds, but for rate windows."""
+class Contents(StrictStruct, frozen=True, kw_only=True):
+    """What an export holds."""
 
     credentials: list[Credential]
     secrets: list[Secret]
@@ -77,7 +77,7 @@ class Contents(Record, frozen=True, kw_only=True):
     sealing_key: bytes | None
 
     def all_revocations(self) -> list[Revocation]:
-        """Including any that only a credential's `revoked` tells of."""
+        """The listed revocations, and one for each credential that is marked as revoked."""
         marked = (
             Revocation(kind="credential", subject=each.id, at=each.revoked)
             for each in self.credentials

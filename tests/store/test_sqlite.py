@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from mcphost.store import StoreError
-from mcphost.store.sqlite import state
+from mcphost.store.sqlite import state_file
 from mcphost.store.sqlite import store as sqlite_store
 from mcphost.store.sqlite.database import Database
 from tests.store.samples import secret, session, token, until
@@ -80,7 +80,7 @@ async def test_a_file_in_place_of_the_folder_is_named(opened, tmp_path):
 
 async def test_a_migration_runs_once_and_whole_or_not_at_all(opened, tmp_path):
     async def migrate(script):
-        layout = replace(state.LAYOUT, migrations=[*state.LAYOUT.migrations, script])
+        layout = replace(state_file.LAYOUT, migrations=[*state_file.LAYOUT.migrations, script])
         await (await Database.open(tmp_path / "state", layout)).close()
 
     await (await opened()).add_credential(*token("a"))
@@ -135,19 +135,19 @@ async def test_touches_are_saved_and_the_expired_cleared_with_no_call_to_prompt_
 @pytest.mark.parametrize(
     "work, arguments",
     [
-        (state.find_secret, ["t500"]),
-        (state.has_credentials, []),
-        (state.revoke_credential, ["t500"]),
-        (state.rotate_secret, [secret("new", "t500"), 0]),
-        (state.add_access_token, [secret("new", "t500", "access_token"), 5]),
-        (state.drop_expired, []),
+        (state_file.find_secret, ["t500"]),
+        (state_file.has_credentials, []),
+        (state_file.revoke_credential, ["t500"]),
+        (state_file.rotate_secret, [secret("new", "t500"), 0]),
+        (state_file.add_access_token, [secret("new", "t500", "access_token"), 5]),
+        (state_file.drop_expired, []),
     ],
 )
 def test_no_routine_query_walks_a_table(work, arguments):
     with closing(sqlite3.connect(":memory:")) as db:
-        db.executescript(";".join(state.LAYOUT.migrations))
+        db.executescript(";".join(state_file.LAYOUT.migrations))
         for number in range(1000):
-            state.add_credential(db, *token(f"t{number}", expires=2.0))
+            state_file.add_credential(db, *token(f"t{number}", expires=2.0))
         steps = []
         db.set_progress_handler(lambda: steps.append(1), 1)
         work(db, *arguments)

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from mcphost.background import TaskSet
 from mcphost.store.interface import StoreError
 from mcphost.store.records import Credential, Revocation, Secret, deadline, expiry
-from mcphost.store.redis.link import Link
-from mcphost.store.redis.server import PREFIX
+from mcphost.store.redis.connector import PREFIX
+from mcphost.store.redis.pipeline import RedisPipeline
 from mcphost.store.sqlite import revocations as table
 from mcphost.store.sqlite.database import Database, Layout
 
@@ -25,8 +26,8 @@ _BySubject = dict[tuple[str, str], Revocation]
 
 
 class RememberedRevocations:
-    def __init__(self, link: Link, copy: Database) -> None:
-        self._link = link
+    def __init__(self, pipeline: RedisPipeline, copy: Database) -> None:
+        self._redis = pipeline
         self._copy = copy
         self._known: _BySubject = {}
         self._unseen: _BySubject = {}  # known, and not yet seen in the log
@@ -35,30 +36,30 @@ class RememberedRevocations:
         self._next_sweep = time.monotonic() + SWEEP_SECONDS
         self._turn = asyncio.Lock()
         self._failure: StoreError | None = None
-        self._saving: set[asyncio.Task[None]] = set()
+        self._saving = TaskSet()
 
     async def close(self) -> None:
-        await asyncio.gather(*self._saving)
+        await self._saving.wait()
         await self._copy.close()
 
     def in_force(self) -> list[Revocation]:
         now = time.time()
         return [each for each in self._known.values() if deadline(each.forget) > now]
 
-    async def forbid(self, secret: Secret, credential: Credential) -> bool:
+    async def is_revoked(self, secret: Secret, credential: Credential) -> bool:
         """Whether either is revoked, whatever Redis has just said."""
         if self._is_unchecked():
             await self.catch_up(if_unchecked=True)
         ending = self._known.get(("secret", secret.digest))
         return ("credential", credential.id) in self._known or bool(ending and ending.at <= time.time())
 
-    async def made(self, rows: Iterable[Sequence[bytes]]) -> None:
-        """Remember revocations that a script has just returned."""
+    async def remember(self, rows: Iterable[Sequence[bytes]]) -> None:
+        """Keep the revocations that a script has just returned."""
         await self._save(self._learn(map(_revocation, rows)))
 
     async def apply(self, revocations: Iterable[Revocation]) -> None:
         calls = (("apply", each.kind, each.subject, each.at, deadline(each.forget)) for each in revocations)
-        await self._link.run_each("credentials", calls)
+        await self._redis.run_each("credentials", calls)
 
     async def catch_up(self, *, if_unchecked: bool = False) -> None:
         """Learn what is new in the log, and put back what is missing from it."""
@@ -74,10 +75,10 @@ class RememberedRevocations:
                 raise
 
     def _is_unchecked(self) -> bool:
-        return self._checked_connection != self._link.connections_made
+        return self._checked_connection != self._redis.connections_made
 
     async def _reconcile(self) -> None:
-        connection = self._link.connections_made
+        connection = self._redis.connections_made
         if self._is_unchecked():
             self._learn(await self._copy.read(table.in_force))
         while await self._read_page():
@@ -91,18 +92,16 @@ class RememberedRevocations:
             self._known = {(each.kind, each.subject): each for each in self.in_force()}
 
     async def _read_page(self) -> bool:
-        """Whether there may be more."""
-        entries: list[Any] = await self._link.call(
+        """Read the next entries of the log, and return whether there may be more."""
+        entries: list[Any] = await self._redis.call(
             "XRANGE", PREFIX + "revocations", self._cursor or "-", "+", "COUNT", PAGE
         )
-        if self._cursor and (not entries or entries[0][0] != self._cursor):
+        if self._cursor and (not entries or entries[0][0] != self._cursor):  # Redis has lost entries: read it all again
             self._cursor, self._unseen = None, dict(self._known)
             return True
         logged = [_revocation(fields[1::2]) for _, fields in entries]
         if new := self._learn(logged):
-            saving = asyncio.create_task(self._save(new))  # a slow disk must not delay the revocation itself
-            self._saving.add(saving)
-            saving.add_done_callback(self._saving.discard)
+            self._saving.start(self._save(new))  # a slow disk must not delay the revocation itself
         for each in logged:
             if (unseen := self._unseen.get((each.kind, each.subject))) and each.at <= unseen.at:
                 del self._unseen[each.kind, each.subject]

@@ -8,16 +8,16 @@ import msgspec
 
 from mcphost.store.interface import StoreError
 from mcphost.store.notices import Notice
-from mcphost.store.redis.server import Server
+from mcphost.store.redis.connector import RedisConnector
 
 QUIET_SECONDS = 2.0  # then a ping, since a connection to a machine that vanished never closes
 RETRY_SECONDS = 0.1
 
 
 class Subscription:
-    def __init__(self, server: Server) -> None:
-        self._server = server
-        self._connection = server.connection()
+    def __init__(self, connector: RedisConnector) -> None:
+        self._connector = connector
+        self._connection = connector.connection()
         self._listeners: list[Callable[[Notice], None]] = []
         self._subscribed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -30,7 +30,7 @@ class Subscription:
 
     async def require_working(self) -> None:
         if self._task and not self._subscribed.is_set():
-            async with self._server.answering():
+            async with self._connector.answering():
                 await self._subscribed.wait()
 
     async def close(self) -> None:
@@ -41,8 +41,8 @@ class Subscription:
 
     async def _subscribe(self) -> None:
         await self._connection.disconnect(nowait=True)
-        async with self._server.answering():
-            await self._connection.send_command("SUBSCRIBE", self._server.channel)
+        async with self._connector.answering():
+            await self._connection.send_command("SUBSCRIBE", self._connector.channel)
             await self._connection.read_response()
         self._subscribed.set()
 
@@ -58,7 +58,7 @@ class Subscription:
 
     async def _receive(self) -> None:
         loop = asyncio.get_running_loop()
-        async with self._server.answering(loop.time() + QUIET_SECONDS):
+        async with self._connector.answering(loop.time() + QUIET_SECONDS):
             message = await self._connection.read_response(timeout=QUIET_SECONDS)
             if message is None:
                 await self._connection.send_command("PING")

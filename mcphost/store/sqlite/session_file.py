@@ -11,7 +11,7 @@ from mcphost.store.interface import StoreError
 from mcphost.store.records import SavedSession, Session
 from mcphost.store.sqlite.database import Database, Layout
 
-# A file of their own, so that sessions neither wait for a command's lock nor pay for its syncs.
+# Sessions have a file of their own, so that they neither wait for a command's lock nor pay for its syncs.
 LAYOUT = Layout(
     "sessions.db",
     synced=False,
@@ -47,7 +47,7 @@ class SessionWriter:
         self._database = database
         self._entries = entries
         self._changed: set[str] = set()
-        self._behind = False  # a write failed: the next takes everything, so no backlog grows meanwhile
+        self._behind = False  # after a failed write the next one rewrites all, so no backlog need be kept
         self._next_write: asyncio.Event | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -83,6 +83,7 @@ class SessionWriter:
             self._task = None
 
     async def _write_releasing(self, written: asyncio.Event) -> None:
+        """Write, but let waiting callers go on if the disk takes longer than LONGEST_WAIT_SECONDS."""
         write = asyncio.create_task(self._write())
         while not write.done():
             await asyncio.wait([write], timeout=LONGEST_WAIT_SECONDS)

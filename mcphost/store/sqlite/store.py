@@ -12,7 +12,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from mcphost.store.folder import claim
-from mcphost.store.interface import Store, StoreError, require_modest
+from mcphost.store.interface import Store, StoreError, check_capabilities
 from mcphost.store.notices import Notice, SessionEnded
 from mcphost.store.records import (
     Contents,
@@ -24,7 +24,7 @@ from mcphost.store.records import (
     Window,
     new_sealing_key,
 )
-from mcphost.store.sqlite import session_file, state
+from mcphost.store.sqlite import session_file, state_file
 from mcphost.store.sqlite.database import Database
 from mcphost.store.sqlite.session_table import SessionTable
 from mcphost.store.sqlite.windows import RateWindows
@@ -50,7 +50,7 @@ class SqliteStore(Store):
         try:
             if serving:
                 resources.callback(os.close, await asyncio.to_thread(claim, folder))
-            state_db = await Database.open(folder, state.LAYOUT)
+            state_db = await Database.open(folder, state_file.LAYOUT)
             resources.push_async_callback(state_db.close)
             sessions_db = await Database.open(folder, session_file.LAYOUT)
             resources.push_async_callback(sessions_db.close)
@@ -66,9 +66,9 @@ class SqliteStore(Store):
         for entry in await self._sessions_db.read(session_file.load):
             self._sessions.add(entry.session, entry.expires)
         self._resources.push_async_callback(self._session_writer.flush)
-        self._resources.callback(asyncio.create_task(self._keep_house()).cancel)
+        self._resources.callback(asyncio.create_task(self._flush_and_sweep()).cancel)
 
-    async def _keep_house(self) -> None:
+    async def _flush_and_sweep(self) -> None:
         for turn in itertools.count(1):
             await asyncio.sleep(FLUSH_SECONDS)
             self._drop_expired_sessions(time.time())
@@ -76,44 +76,44 @@ class SqliteStore(Store):
             if turn % FLUSHES_PER_SWEEP == 0:
                 self._windows.drop_idle(time.monotonic())
                 with suppress(StoreError):  # expired rows do no harm until the next sweep
-                    await self._state.write(state.drop_expired)
+                    await self._state.write(state_file.drop_expired)
 
     async def close(self) -> None:
         self._listeners.clear()
         await self._resources.aclose()
 
     async def add_credential(self, credential: Credential, secret: Secret) -> None:
-        await self._state.write(state.add_credential, credential, secret)
+        await self._state.write(state_file.add_credential, credential, secret)
 
     async def credentials(self, kind: CredentialKind | None = None) -> list[Credential]:
-        return [each for each in await self._state.read(state.credentials) if kind in (None, each.kind)]
+        return [each for each in await self._state.read(state_file.credentials) if kind in (None, each.kind)]
 
     async def credential(self, credential_id: str) -> Credential | None:
-        return await self._state.read(state.credential, credential_id)
+        return await self._state.read(state_file.credential, credential_id)
 
     async def has_credentials(self) -> bool:
-        return await self._state.read(state.has_credentials)
+        return await self._state.read(state_file.has_credentials)
 
     async def revoke_credential(self, credential_id: str) -> None:
-        await self._state.write(state.revoke_credential, credential_id)
+        await self._state.write(state_file.revoke_credential, credential_id)
 
     async def rotate_secret(self, secret: Secret, others_expire: float) -> None:
-        await self._state.write(state.rotate_secret, secret, others_expire)
+        await self._state.write(state_file.rotate_secret, secret, others_expire)
 
     async def add_access_token(self, secret: Secret, keep: int) -> None:
-        await self._state.write(state.add_access_token, secret, keep)
+        await self._state.write(state_file.add_access_token, secret, keep)
 
     async def remove_secret(self, digest: str) -> None:
-        await self._state.write(state.remove_secret, digest)
+        await self._state.write(state_file.remove_secret, digest)
 
     async def find_secret(self, digest: str) -> tuple[Secret, Credential] | None:
-        return await self._state.read(state.find_secret, digest)
+        return await self._state.read(state_file.find_secret, digest)
 
     async def revocation_mark(self) -> str:
-        return await self._state.read(state.revocation_mark)
+        return await self._state.read(state_file.revocation_mark)
 
     async def add_session(self, session: Session, idle_seconds: int, most: int) -> None:
-        require_modest(session)
+        check_capabilities(session)
         now = time.time()
         self._drop_expired_sessions(now)
         while len(self._sessions.entries) >= most:
@@ -170,17 +170,17 @@ class SqliteStore(Store):
         return self._windows.admit(windows, time.monotonic())
 
     async def sealing_key(self) -> bytes:
-        self._sealing_key = self._sealing_key or await self._state.read(state.sealing_key)
+        self._sealing_key = self._sealing_key or await self._state.read(state_file.sealing_key)
         if not self._sealing_key:
-            self._sealing_key = await self._state.write(state.settle_sealing_key, new_sealing_key())
+            self._sealing_key = await self._state.write(state_file.settle_sealing_key, new_sealing_key())
         return self._sealing_key
 
     async def holders(self) -> dict[str, str]:
-        return await self._state.read(state.holders)
+        return await self._state.read(state_file.holders)
 
     async def record_holders(self, holders: Mapping[str, str | None]) -> None:
         if holders:
-            await self._state.write(state.record_holders, dict(holders))
+            await self._state.write(state_file.record_holders, dict(holders))
 
     async def publish(self, notice: Notice) -> None:
         for listener in self._listeners:
@@ -193,8 +193,8 @@ class SqliteStore(Store):
         await self._session_writer.flush()
         now = time.time()
         sessions = [entry for entry in await self._sessions_db.read(session_file.load) if entry.expires > now]
-        return replace(await self._state.read(state.contents), sessions=sessions)
+        return replace(await self._state.read(state_file.contents), sessions=sessions)
 
     async def merge(self, contents: Contents) -> None:
-        await self._state.write(state.merge, contents)
+        await self._state.write(state_file.merge, contents)
         await self._sessions_db.write(session_file.add_missing, contents.sessions)

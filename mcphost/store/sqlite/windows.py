@@ -12,7 +12,7 @@ class _Hits:
     __slots__ = ("entries", "pressure", "total")
 
     def __init__(self) -> None:
-        self.entries = array("d")  # when hits leave the window, how many do, and so on: a sixth of a deque's size
+        self.entries = array("d")  # pairs of (when hits leave, how many); a sixth of a deque's size
         self.total = 0.0
         self.pressure = 0.0  # the share of its limit in use; above 1 if it was last refused
 
@@ -75,7 +75,7 @@ class RateWindows:
         return hits
 
     def _make_room(self, now: float) -> None:
-        """Free a quarter at once. Keys nearest their limit stay, and of equals the older, so a flood resets itself."""
+        """Drop the quarter of keys furthest from their limit, newest first, so a flood of keys evicts only its own."""
         self.drop_idle(now)
         ranked = sorted(self._hits, key=lambda key: -self._hits[key].pressure)
         for key in ranked[self._most_keys * 3 // 4 :]:

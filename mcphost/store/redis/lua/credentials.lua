@@ -71,9 +71,10 @@ end
 
 local operations = {}
 
--- Those that revoke return a list of the revocations now in force.
+-- The operations that revoke return a list of the revocations now in force.
 function operations.apply(kind, subject, at, forget)
-  call('HDEL', LOGGED, '') -- a full Redis lets a script write on once it has deleted
+  -- This deletes nothing. A full Redis checks only a script's first write, and allows a deletion.
+  call('HDEL', LOGGED, '')
   if kind == 'credential' then end_credential(subject, at) else end_secret(subject, at) end
   change_mark()
   return {log(kind, subject, at, forget)}
@@ -88,7 +89,7 @@ function operations.remove_secret(digest, at)
   return expires and operations.apply('secret', digest, at, expires) or {}
 end
 
--- Those that add return why they did not.
+-- The operations that add return nothing, or the reason for a refusal.
 function operations.add_secret(digest, kind, id, expires, record)
   local owner, revoked = unpack(call('HMGET', credential_key(id), 'record', 'revoked'))
   if not owner or revoked then return 'no owner' end

@@ -59,7 +59,7 @@ function operations.finish(id, channel)
 end
 
 function operations.add(id, holder, fields, idle, most, channel)
-  -- The first write is one that a full Redis refuses: it would let any later one through.
+  -- A full Redis checks only a script's first write, so that must be an addition.
   call('HSET', key_of(id), 'holder', holder)
   for _, expired in ipairs(call('ZRANGEBYSCORE', ALL, '-inf', now, 'LIMIT', 0, STEP)) do remove(expired) end
   for _ = 1, math.min(STEP, call('ZCARD', ALL) - most + 1) do

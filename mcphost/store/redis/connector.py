@@ -1,4 +1,4 @@
-"""The configured Redis server: connections to it, and errors that never hold its password."""
+"""Makes connections to the configured Redis, and words their errors so that none holds the password."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -20,9 +20,9 @@ _BAD_URL = (
 _WHY_A_PASSWORD = "a plugin could write itself a credential there; set `requirepass` and put it in store.url"
 
 
-class Server:
-    def __init__(self, url: str, patience: float) -> None:
-        self.patience = patience  # seconds until a call counts as failed
+class RedisConnector:
+    def __init__(self, url: str, timeout_seconds: float) -> None:
+        self.timeout_seconds = timeout_seconds  # seconds until a call counts as failed
         try:
             self._options = _options(url)
             self.connection()
@@ -41,24 +41,24 @@ class Server:
         return connection
 
     async def require_password(self) -> None:
-        stranger = self.connection(username=None, password=None)
+        anonymous = self.connection(username=None, password=None)
         try:
-            await stranger.send_command("HDEL", PREFIX + "probe", "")  # a write that changes nothing
-            await stranger.read_response()
+            await anonymous.send_command("HDEL", PREFIX + "probe", "")  # a write that changes nothing
+            await anonymous.read_response()
         except (AuthenticationError, NoPermissionError):
             return
         finally:
-            await stranger.disconnect(nowait=True)
+            await anonymous.disconnect(nowait=True)
         raise StoreError(f"{self.name} takes commands without a password, so {_WHY_A_PASSWORD}")
 
     @asynccontextmanager
     async def answering(self, asked: float | None = None) -> AsyncIterator[None]:
-        """Turn a failure, or no answer in time to what was `asked` at that loop time, into a StoreError."""
+        """Turn a failure or a timeout into a StoreError. The timeout counts from the loop time `asked`, or from now."""
         try:
-            async with asyncio.timeout_at((asked or asyncio.get_running_loop().time()) + self.patience):
+            async with asyncio.timeout_at((asked or asyncio.get_running_loop().time()) + self.timeout_seconds):
                 yield
         except TimeoutError:
-            raise StoreError(f"{self.name} did not answer within {self.patience:g} s") from None
+            raise StoreError(f"{self.name} did not answer within {self.timeout_seconds:g} s") from None
         except (RedisError, OSError) as error:
             raise self.explain(error) from None
 
@@ -75,6 +75,6 @@ def _options(url: str) -> dict[str, Any]:
         raise ValueError
     if not database.isdecimal():
         raise ValueError
-    # Deadlines are ours: one for a whole batch costs less than the library's one for each reply.
+    # The library's timeouts are off, because one for a whole batch costs less than one for each reply.
     fixed = {"protocol": 2, "decode_responses": False, "driver_info": None, "health_check_interval": 0}
     return {**parse_url(url), **fixed, "socket_timeout": None, "socket_connect_timeout": None}

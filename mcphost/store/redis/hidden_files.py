@@ -9,11 +9,11 @@ from pathlib import Path
 from mcphost.store.folder import preparing
 
 
-def hide_own_files(settings: Mapping[str, str], state_dir: Path) -> None:
-    """Link to each from the state folder's `hidden`, whose targets every sandbox leaves out. This blocks."""
+def hide_redis_files(settings: Mapping[str, str], state_dir: Path) -> None:
+    """RedisPipeline to each from the state folder's `hidden`, whose targets every sandbox leaves out. This blocks."""
     folder = Path(settings.get("dir", "/"))
     names = (settings.get(key) for key in ("config_file", "aclfile", "dbfilename", "appenddirname", "appendfilename"))
-    runs_here = False  # then its files count before they are first written
+    runs_here = False  # if it does, hide even the files that it has not written yet
     with contextlib.suppress(OSError, KeyError):
         runs_here = Path(settings["dir"]).samefile(f"/proc/{settings['process_id']}/cwd")
     with preparing(state_dir):

@@ -12,7 +12,7 @@ import msgspec
 from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
 from mcphost.store.interface import StoreError
-from mcphost.store.redis.server import Server
+from mcphost.store.redis.connector import RedisConnector
 
 Script = Literal["credentials", "sessions", "windows"]
 Argument = str | bytes | int | float
@@ -28,11 +28,11 @@ def encode(value: Any) -> bytes:
         raise StoreError(f"cannot be stored: {error}") from None
 
 
-class Link:
-    def __init__(self, server: Server) -> None:
+class RedisPipeline:
+    def __init__(self, connector: RedisConnector) -> None:
         self.connections_made = 0  # when this changes, Redis may have restarted
-        self._server = server
-        self._connection = server.connection()
+        self._connector = connector
+        self._connection = connector.connection()
         self._ready = False
         self._closed = False
         self._loop = asyncio.get_running_loop()
@@ -54,8 +54,8 @@ class Link:
     def run(self, script: Script, *arguments: Argument) -> asyncio.Future[Any]:
         return self.call(b"EVALSHA", self._hashes[script], 0, *arguments)
 
-    def run_unheeded(self, script: Script, *arguments: Argument) -> None:
-        """Run it before any later call, with nobody waiting to hear how it went."""
+    def run_without_waiting(self, script: Script, *arguments: Argument) -> None:
+        """The script runs before any later call. Its result, or its error, is dropped."""
         self._enqueue((b"EVALSHA", self._hashes[script], 0, *arguments), None)
 
     async def run_each(self, script: Script, calls: Iterable[Iterable[Argument]]) -> list[Any]:
@@ -88,7 +88,7 @@ class Link:
             while self._queue:
                 batch, self._queue = self._queue, deque()
                 try:
-                    async with self._server.answering(self._queued_since):
+                    async with self._connector.answering(self._queued_since):
                         while batch:
                             await self._exchange(batch)
                 except StoreError as error:
@@ -101,7 +101,7 @@ class Link:
             self._sender = None
 
     async def _exchange(self, batch: deque[_Call]) -> None:
-        """Leave in `batch` only what Redis did not run for want of its script. Nothing else is ever sent twice."""
+        """Send `batch`. Only calls whose script Redis had lost stay in it, so that no call can run twice."""
         if not await self._is_ready():
             await self._connect()
         await self._connection.send_packed_command(b"".join(part for packed, _ in batch for part in packed), False)
@@ -116,7 +116,7 @@ class Link:
                 if isinstance(error, ReadOnlyError):  # after a failover, the name leads to another server
                     self._ready = False
                 if reply and not reply.done():
-                    reply.set_exception(self._server.explain(error))
+                    reply.set_exception(self._connector.explain(error))
             else:
                 if reply and not reply.done():
                     reply.set_result(result)
@@ -130,7 +130,7 @@ class Link:
 
     async def _connect(self) -> None:
         await self._connection.disconnect(nowait=True)
-        await self._server.require_password()
+        await self._connector.require_password()
         loads = [("SCRIPT", "LOAD", source) for source in self._sources.values()]
         await self._connection.send_packed_command(self._connection.pack_commands(loads))
         for _ in loads:

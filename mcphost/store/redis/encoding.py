@@ -1,4 +1,4 @@
-"""Records to the arguments of scripts, and their replies back to records."""
+"""Turns credentials, secrets and sessions into the arguments of Lua scripts, and their replies back again."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from mcphost.store.records import Credential, Secret, Session, deadline, expiry
-from mcphost.store.redis.link import Argument, encode
+from mcphost.store.redis.pipeline import Argument, encode
 
 SUBSCRIPTION = "uri:"  # each is a field of the session's hash, so that hosts cannot undo each other's
 

@@ -1,4 +1,4 @@
-"""The store of a host that a command runs for itself, beside any service on the same state."""
+"""A temporary store, for a host that a command runs for itself while a service may be using the real one."""
 
 import asyncio
 import contextlib
@@ -12,15 +12,15 @@ from mcphost.config import Config
 from mcphost.store.folder import claim
 from mcphost.store.interface import Store, StoreError
 from mcphost.store.opening import open_store
-from mcphost.store.sqlite.state import LAYOUT
+from mcphost.store.sqlite.state_file import LAYOUT
 from mcphost.store.sqlite.store import SqliteStore
 
 _PREFIX = "private-"
 
 
 @contextlib.asynccontextmanager
-async def private_store(config: Config) -> AsyncIterator[Store]:
-    """Throw-away, but for who holds which name."""
+async def temporary_store(config: Config) -> AsyncIterator[Store]:
+    """It starts with a copy of the real store's holders of names, so each name goes to the same plugin as there."""
     async with await open_store(config, serving=False) as shared:
         holders = await shared.holders()
     await asyncio.to_thread(_remove_abandoned, config.state_dir)
@@ -31,7 +31,10 @@ async def private_store(config: Config) -> AsyncIterator[Store]:
 
 
 def _remove_abandoned(state_dir: Path) -> None:
-    """Desktop clients often kill their server. A folder has its database only after its host has claimed it."""
+    """Remove the folders of hosts that were killed, as desktop clients often do.
+
+    A host locks its folder before it makes the database, so an unlocked folder with a database is abandoned.
+    """
     for database in list(state_dir.glob(f"{_PREFIX}*/{LAYOUT.file_name}")):
         with contextlib.suppress(StoreError):  # its host is running
             os.close(claim(database.parent))

@@ -1,4 +1,4 @@
-"""The durable state as SQL. Each function runs inside a transaction, off the event loop."""
+"""The tables of state.db and their queries. Each function runs inside a transaction, off the event loop."""
 
 import math
 import time

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from mcphost.store.interface import StoreError
-from mcphost.store.redis.link import Link
+from mcphost.store.redis.pipeline import RedisPipeline
 
 
-async def read_settings(link: Link) -> dict[str, str]:
+async def read_settings(pipeline: RedisPipeline) -> dict[str, str]:
     """What INFO and CONFIG tell. A confined user is refused both, and managed services withhold CONFIG."""
     pairs = []
     with suppress(StoreError):
-        pairs += [line.split(b":", 1) for line in (await link.call("INFO")).splitlines() if b":" in line]
+        pairs += [line.split(b":", 1) for line in (await pipeline.call("INFO")).splitlines() if b":" in line]
     for name in ("appendfsync", "dir", "dbfilename", "appenddirname", "appendfilename", "aclfile"):
         with suppress(StoreError):
-            pairs.append(await link.call("CONFIG", "GET", name))
+            pairs.append(await pipeline.call("CONFIG", "GET", name))
     return {pair[0].decode(): pair[1].decode(errors="surrogateescape") for pair in pairs if pair}
 
 
