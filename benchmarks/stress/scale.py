@@ -27,7 +27,7 @@ async def _add_tokens(deployment, count):
         Credential(id=f"{n:016x}", kind="token", name=f"t{n}", scopes=("*",), created=1) for n in range(count)
     ]
     secrets = [Secret(digest=digest_of(each.id), kind="token", credential_id=each.id) for each in credentials]
-    nothing_else = {"revocations": [], "sessions": [], "holders": {}, "sealing_key": None}
+    nothing_else = {"revocations": [], "sessions": [], "records": [], "sealing_key": None}
     async with await open_store(load_config(deployment.config), serving=False) as store:
         await store.merge(Contents(credentials=credentials, secrets=secrets, **nothing_else))
 

@@ -7,16 +7,17 @@ from typing import IO, Any
 
 import msgspec
 
-from mcphost.store.interface import StoreError, check_capabilities
-from mcphost.store.records import SEALING_KEY_BYTES, Contents, StrictStruct
+from mcphost.store.errors import StoreError, check_format
+from mcphost.store.expiring import Holder
+from mcphost.store.interface import check_capabilities
+from mcphost.store.records import LAST_TIME, SEALING_KEY_BYTES, UNEXPORTED, Contents, StoredRecord, StrictStruct
 
 FORMAT = "mcphost-store"
-VERSION = 1
+VERSION = 2
 MOST_BYTES = 2**29
-_LAST_TIME = 253402300799  # the end of the year 9999
 
 
-class _Header(msgspec.Struct):
+class _BackupHeader(msgspec.Struct):
     format: Any = None
     version: Any = None
 
@@ -37,12 +38,15 @@ def read_backup(file: IO[bytes]) -> Contents:
         raise StoreError(f"larger than {MOST_BYTES // 2**20} MiB, the most that can be imported")
     try:
         text = data.decode(json.detect_encoding(data))
-        header = msgspec.json.decode(text, type=_Header)
+        header = msgspec.json.decode(text, type=_BackupHeader)
         if header.format != FORMAT:
             raise StoreError("not a file from `mcphost store export`")
-        if header.version != VERSION:
-            raise StoreError(f"has format version {header.version!r:.20}, and this mcphost reads {VERSION}")
-        contents = msgspec.json.decode(text, type=_Backup).contents
+        if type(header.version) is not int or header.version < 1:
+            raise StoreError(f"{header.version!r:.20} is not a format version")
+        check_format("it", header.version, VERSION)
+        contents = msgspec.json.decode(_upgraded_from_1(text) if header.version == 1 else text, type=_Backup).contents
+        for record in contents.records:
+            msgspec.json.decode(record.fields, type=dict)
     except RecursionError:
         raise StoreError("nested too deeply") from None
     except ValueError as error:
@@ -54,6 +58,17 @@ def read_backup(file: IO[bytes]) -> Contents:
     return contents
 
 
+def _upgraded_from_1(text: str) -> bytes:
+    """Version 1 has `holders` in place of `records`."""
+    backup = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    contents = msgspec.json.decode(backup.get("contents", b"{}"), type=dict[str, msgspec.Raw])
+    if "holders" not in contents or "records" in contents:
+        raise ValueError("version 1 has `holders` and no `records` in its `contents`")
+    holders = msgspec.json.decode(contents.pop("holders"), type=dict[str, str])
+    records = [StoredRecord(Holder.kind, item, plugin, None, msgspec.Raw(b"{}")) for item, plugin in holders.items()]
+    return msgspec.json.encode({**backup, "contents": {**contents, "records": records}})
+
+
 def _problems(contents: Contents) -> Iterator[str]:
     kinds = {each.id: each.kind for each in contents.credentials}
     for key, count in Counter(each.id for each in contents.credentials).items():
@@ -61,6 +76,11 @@ def _problems(contents: Contents) -> Iterator[str]:
             yield f"the credential {key!r} is listed twice"
     if len({each.digest for each in contents.secrets}) < len(contents.secrets):
         yield "a secret is listed twice"
+    if len({(each.kind, each.key) for each in contents.records}) < len(contents.records):
+        yield "a record is listed twice"
+    for record in contents.records:
+        if record.kind.startswith(UNEXPORTED):
+            yield f"records of the kind {record.kind!r} cannot be imported"
     for secret in contents.secrets:
         owner = "token" if secret.kind == "token" else "client"
         if kinds.get(secret.credential_id) != owner:
@@ -75,7 +95,7 @@ def _problems(contents: Contents) -> Iterator[str]:
         *(time for each in contents.revocations for time in (each.at, each.forget)),
     ]
     for time in times:
-        if time is not None and not 0 <= time <= _LAST_TIME:
+        if time is not None and not 0 <= time <= LAST_TIME:
             yield f"{time:g} is not a time in seconds since 1970"
     if contents.sealing_key is not None and len(contents.sealing_key) != SEALING_KEY_BYTES:
         yield f"the sealing key is not {SEALING_KEY_BYTES} bytes long"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from mcphost.store.interface import StoreError
+from mcphost.store.errors import StoreError
 
 
 @contextmanager

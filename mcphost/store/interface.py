@@ -2,34 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Self
 
 from msgspec import json
 
+from mcphost.store.errors import RefusedError
+from mcphost.store.expiring import Holder, R, Records, RecordTable
 from mcphost.store.notices import Notice
 from mcphost.store.records import Contents, Credential, CredentialKind, Secret, Session, Window
-
-
-class StoreError(Exception):
-    """The store cannot be opened or does not answer. The text names the cause and holds no password."""
-
-
-class RefusedError(StoreError):
-    """The store works, and will not add this credential, secret or session."""
-
-    REASONS = MappingProxyType(
-        {
-            "credential exists": "a credential with that id already exists",
-            "secret exists": "that secret is already in use",
-            "no owner": "the credential is unknown or revoked",
-            "capabilities": "capabilities must be JSON of at most 16 KiB, with at most 256 objects and arrays",
-        }
-    )
-
-    @classmethod
-    def because(cls, reason: str) -> Self:
-        return cls(cls.REASONS[reason])
 
 
 def check_capabilities(session: Session) -> None:
@@ -46,6 +26,7 @@ class Store(ABC):
     """Any method may raise StoreError. None blocks the event loop."""
 
     warnings: Sequence[str] = ()  # what the operator should hear at start
+    _record_table: RecordTable
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -129,6 +110,21 @@ class Store(ABC):
     async def end_session(self, session_id: str) -> None:
         """Remove it, and publish SessionEnded."""
 
+    # Expiring records.
+
+    def records(self, kind: type[R]) -> Records[R]:
+        return Records(self._record_table, kind)
+
+    async def holders(self) -> dict[str, str]:
+        """Which plugin holds each item's name."""
+        return {each.key: each.owner for each in await self.records(Holder).list()}
+
+    async def record_holders(self, holders: Mapping[str, str | None]) -> None:
+        """Set these entries; None removes one."""
+        await self.records(Holder).write(
+            {item: None if plugin is None else Holder(key=item, owner=plugin) for item, plugin in holders.items()}
+        )
+
     # What hosts agree on.
 
     @abstractmethod
@@ -138,14 +134,6 @@ class Store(ABC):
     @abstractmethod
     async def sealing_key(self) -> bytes:
         """32 random bytes, made on first use."""
-
-    @abstractmethod
-    async def holders(self) -> dict[str, str]:
-        """Which plugin holds each item's name."""
-
-    @abstractmethod
-    async def record_holders(self, holders: Mapping[str, str | None]) -> None:
-        """Set these entries; None removes one."""
 
     @abstractmethod
     async def publish(self, notice: Notice) -> None:
@@ -159,7 +147,7 @@ class Store(ABC):
 
     @abstractmethod
     async def contents(self) -> Contents:
-        """Everything that has not expired, and every credential."""
+        """Every credential, and whatever else is exported and has not expired."""
 
     @abstractmethod
     async def merge(self, contents: Contents) -> None:

@@ -3,7 +3,8 @@
 from importlib.util import find_spec
 
 from mcphost.config import Config
-from mcphost.store.interface import Store, StoreError
+from mcphost.store.errors import StoreError
+from mcphost.store.interface import Store
 from mcphost.store.sqlite.store import SqliteStore
 
 

@@ -2,12 +2,15 @@
 
 import math
 import os
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Raw, Struct
 
 CredentialKind = Literal["token", "client"]
 SecretKind = Literal["token", "client_secret", "access_token"]
+
+LAST_TIME = 253402300799  # the end of the year 9999
+UNEXPORTED = "~"  # starts the stored kind of a record that no export holds and no import can add
 
 
 class StrictStruct(Struct, frozen=True, forbid_unknown_fields=True):
@@ -66,6 +69,16 @@ class SavedSession(StrictStruct, frozen=True):
     expires: float
 
 
+class StoredRecord(StrictStruct, frozen=True):
+    """An expiring record of any kind, as stores and exports see it. See expiring.py."""
+
+    kind: Annotated[str, Meta(pattern=rf"\A{UNEXPORTED}?[a-z_]+\Z")]
+    key: str
+    owner: str
+    expires: Annotated[float, Meta(ge=0, le=LAST_TIME)] | None
+    fields: Raw  # the kind's own, as a JSON object
+
+
 class Contents(StrictStruct, frozen=True, kw_only=True):
     """What an export holds."""
 
@@ -73,7 +86,7 @@ class Contents(StrictStruct, frozen=True, kw_only=True):
     secrets: list[Secret]
     revocations: list[Revocation]
     sessions: list[SavedSession]
-    holders: dict[str, str]
+    records: list[StoredRecord]
     sealing_key: bytes | None
 
     def all_revocations(self) -> list[Revocation]:

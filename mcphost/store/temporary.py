@@ -9,8 +9,9 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from mcphost.config import Config
+from mcphost.store.errors import StoreError
 from mcphost.store.folder import claim
-from mcphost.store.interface import Store, StoreError
+from mcphost.store.interface import Store
 from mcphost.store.opening import open_store
 from mcphost.store.sqlite.state_file import LAYOUT
 from mcphost.store.sqlite.store import SqliteStore

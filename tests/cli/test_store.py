@@ -72,7 +72,8 @@ def test_the_file_is_private_and_replaced_whole_or_not_at_all(idle, tmp_path):
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
     large = json.loads(earlier := file.read_text())
-    large["contents"]["holders"] = {"\x01" * 100_000: "a"}  # six times as long in JSON as in the store
+    name = "\x01" * 100_000  # six times as long in JSON as in the store
+    large["contents"]["records"] = [{"kind": "holder", "key": name, "owner": "a", "expires": None, "fields": {}}]
     idle.cli("store", "import", "-", input=json.dumps(large))
     limit = resource.RLIMIT_FSIZE, (400_000, 400_000)
     failed = idle.cli("store", "export", file, check=False, preexec_fn=lambda: resource.setrlimit(*limit))

@@ -1,14 +1,31 @@
-"""What test_crashes.py runs in processes of their own: `python -m tests.store.programs NAME FOLDER [ARGUMENT]`."""
+"""What tests run in processes of their own: `python -m tests.store.programs NAME FOLDER [ARGUMENT]`."""
 
 import asyncio
 import itertools
 import resource
+import shutil
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from mcphost.store import StoreError, open_store
-from tests.store.samples import config_for, open_sessions, session, token, working
+from tests.store.samples import Code, config_for, open_sessions, query, session, token, working
+
+
+def start(*arguments, under=()):
+    command = [*under, sys.executable, "-m", "tests.store.programs", *arguments]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=Path(__file__).parents[2])
+
+
+def on_a_small_disk(tmp_path):
+    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=2m small "$0" && exec "$@"', tmp_path]
+    if not shutil.which("unshare") or subprocess.run([*mount, "true"], capture_output=True).returncode:
+        pytest.skip("this kernel lets no user mount a small file system")
+    return mount
 
 
 def say(*words):
@@ -16,10 +33,10 @@ def say(*words):
     sys.stdout.flush()
 
 
-async def add_on_cue(folder, name):
+async def add_on_cue(folder, name, url=None):
     say("ready")
     sys.stdin.read()
-    store = await open_store(config_for(folder), serving=False)
+    store = await open_store(config_for(folder, url), serving=False)
     await store.add_credential(*token(name))
     await store.close()
 
@@ -36,12 +53,33 @@ async def write_forever(folder, prefix):
         await store.add_session(session(name), 600, 100_000)
 
 
-async def outlive_a_full_disk(folder):
-    def fill_disk():
-        with suppress(OSError), (folder / "filler").open("ab", buffering=0) as filler:
-            while True:
-                filler.write(bytes(4096))
+async def take_on_cue(folder, url):
+    async with await open_store(config_for(folder, url), serving=False) as store:
+        say("ready")
+        sys.stdin.read()
+        say(*[key for key in map(str, range(100)) if await store.records(Code).take(key)])
 
+
+def fill_disk(folder):
+    with suppress(OSError), (folder / "filler").open("ab", buffering=0) as filler:
+        while True:
+            filler.write(bytes(4096))
+
+
+async def migrate_on_a_full_disk(folder, original):
+    state = shutil.copytree(original, folder / "state")
+    (folder / "room").write_bytes(bytes(2**16))  # enough to open the file, and too little to migrate it
+    fill_disk(folder)
+    (folder / "room").unlink()
+    with pytest.raises(StoreError, match="cannot upgrade from format 1 to 2: database or disk is full"):
+        await open_store(config_for(state), serving=False)
+    (folder / "filler").unlink()
+    assert query(state / "state.db", "PRAGMA user_version") == [(1,)]
+    async with await open_store(config_for(state), serving=False) as store:
+        say(str(len(await store.holders())))
+
+
+async def outlive_a_full_disk(folder):
     config, added = config_for(folder / "state"), []
     store = await open_store(config, serving=True)
     await store.add_credential(*token("revoked"))
@@ -51,15 +89,15 @@ async def outlive_a_full_disk(folder):
             await store.add_credential(*token(name))
             added.append(name)
             if len(added) == 5:
-                fill_disk()
+                fill_disk(folder)
     except StoreError as error:
         assert "full" in str(error), error
     for _ in range(2):
         await store.close()
-        fill_disk()
+        fill_disk(folder)
         store = await open_store(config, serving=True)
         assert await working(store, "revoked", *added, name) == added
-    fill_disk()
+    fill_disk(folder)
     sessions = [f"s{number}" for number in range(50)]
     for each in sessions:
         await store.add_session(session(each), 600, 100)

@@ -1,10 +1,23 @@
 """Records and waits that the store's tests share."""
 
 import asyncio
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 
 from mcphost.config import config_from_mapping
-from mcphost.store import Credential, Secret, Session, StoreError
+from mcphost.store import Credential, Record, Secret, Session, StoreError
+
+
+class Code(Record, frozen=True):
+    kind = "code"
+    uses: int = 0
+    challenge: bytes = b""
+    scopes: frozenset[str] = frozenset()
+
+
+def query(path, sql):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        return db.execute(sql).fetchall()
 
 
 def config_for(folder, url=None):

@@ -7,10 +7,11 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import Raw
 
 from mcphost.store import StoreError, backup
 from mcphost.store.backup import encode_backup, read_backup
-from mcphost.store.records import Contents, Revocation, SavedSession
+from mcphost.store.records import Contents, Revocation, SavedSession, StoredRecord
 from tests.store.samples import open_sessions, secret, session, token, working
 
 SAMPLE = Contents(
@@ -18,7 +19,7 @@ SAMPLE = Contents(
     secrets=[token("é")[1]],
     revocations=[Revocation(kind="secret", subject="old", at=5.0)],
     sessions=[SavedSession(session("s"), 4e9)],
-    holders={"tool": "plugin"},
+    records=[StoredRecord("holder", "tool", "plugin", None, Raw(b"{}"))],
     sealing_key=bytes(32),
 )
 
@@ -99,7 +100,12 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding):
     "old, new, message",
     [
         (b'"mcphost-store"', b'"other"', "not a file from"),
-        (b'"version":1', b'"version":2', "format version 2"),
+        (b'"version":2', b'"version":3', "format 3, and this mcphost reads up to 2; upgrade mcphost"),
+        (b'"version":2', b'"version":"2"', "not a format version"),
+        (b'"version":2', b'"version":1', "version 1 has `holders`"),
+        (b'"kind":"holder"', b'"kind":"~code"', "cannot be imported"),
+        (b'"kind":"holder"', b'"kind":"a b"', r"records\[0\].kind"),
+        (b'"fields":{}', b'"fields":[]', "Expected `object`"),
         (b'"revoked"', b'"revokd"', r"unknown field `revokd`.*credentials\[0\]"),
         (b'"created":1.0', b'"created":"today"', r"credentials\[0\].created"),
         (b'"created":1.0', b'"created":1e300', "not a time"),
@@ -110,19 +116,26 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding):
         (b"}}\n", b"", "truncated"),
         (b"plugin", b"\xff", "damaged"),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_a_bad_file_is_refused_with_its_cause(old, new, message):
     with pytest.raises(StoreError, match=message):
         read(encode_backup(SAMPLE).replace(old, new))
 
 
-@pytest.mark.parametrize("part", ["credentials", "secrets"])
+@pytest.mark.parametrize("part", ["credentials", "secrets", "records"])
 def test_a_repeated_record_is_refused(part):
     document = json.loads(encode_backup(SAMPLE))
     document["contents"][part] *= 2
     with pytest.raises(StoreError, match="listed twice"):
         read(json.dumps(document).encode())
+
+
+def test_a_version_1_file_reads_whole():
+    document = json.loads(encode_backup(SAMPLE)) | {"version": 1}
+    del document["contents"]["records"]
+    document["contents"]["holders"] = {"tool": "plugin"}
+    assert read(json.dumps(document).encode()) == SAMPLE
 
 
 def test_a_file_past_the_limit_is_refused(monkeypatch):

@@ -1,23 +1,14 @@
 """SQLite under other processes, SIGKILL and a full disk."""
 
 import random
-import shutil
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 
+from tests.store.programs import on_a_small_disk, start
 from tests.store.samples import working
 
 pytestmark = pytest.mark.anyio
-
-
-def start(*arguments, under=()):
-    command = [*under, sys.executable, "-m", "tests.store.programs", *arguments]
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=Path(__file__).parents[2])
 
 
 def named(lines, verb):
@@ -60,8 +51,5 @@ async def test_a_write_that_does_not_fit_fails_and_loses_nothing(opened, tmp_pat
 
 
 def test_the_store_opens_and_serves_on_a_full_disk(tmp_path):
-    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=2m small "$0" && exec "$@"', tmp_path]
-    if not shutil.which("unshare") or subprocess.run([*mount, "true"], capture_output=True).returncode:
-        pytest.skip("this kernel lets no user mount a small file system")
-    with start("outlive_a_full_disk", tmp_path, under=mount) as process:
+    with start("outlive_a_full_disk", tmp_path, under=on_a_small_disk(tmp_path)) as process:
         assert process.stdout.read() == "survived\n"

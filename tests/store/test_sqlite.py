@@ -14,14 +14,9 @@ from mcphost.store import StoreError
 from mcphost.store.sqlite import state_file
 from mcphost.store.sqlite import store as sqlite_store
 from mcphost.store.sqlite.database import Database
-from tests.store.samples import secret, session, token, until
+from tests.store.samples import query, secret, session, token, until
 
 pytestmark = pytest.mark.anyio
-
-
-def query(path, sql):
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        return db.execute(sql).fetchall()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from redis.asyncio.connection import Connection, parse_url
 from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
 
-from mcphost.store.interface import StoreError
+from mcphost.store.errors import StoreError
 
 PREFIX = "mcphost:"
 
@@ -62,9 +62,9 @@ class RedisConnector:
         except (RedisError, OSError) as error:
             raise self.explain(error) from None
 
-    def explain(self, error: Exception) -> StoreError:
+    def explain(self, error: Exception, failure: str = "") -> StoreError:
         cause = str(error).partition(", with args")[0].replace(self._options["password"], "***")
-        return StoreError(f"{self.name}: {cause}")
+        return StoreError(f"{self.name}: {failure}{cause}")
 
 
 def _options(url: str) -> dict[str, Any]:

@@ -11,10 +11,10 @@ from typing import Any, Literal, get_args
 import msgspec
 from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
-from mcphost.store.interface import StoreError
+from mcphost.store.errors import StoreError, check_format
 from mcphost.store.redis.connector import RedisConnector
 
-Script = Literal["credentials", "sessions", "windows"]
+Script = Literal["credentials", "migrations", "records", "sessions", "windows"]
 Argument = str | bytes | int | float
 _Call = tuple[list[bytes], asyncio.Future[Any] | None]
 
@@ -135,5 +135,14 @@ class RedisPipeline:
         await self._connection.send_packed_command(self._connection.pack_commands(loads))
         for _ in loads:
             await self._connection.read_response()
+        await self._migrate()
         self.connections_made += 1
         self._ready = True
+
+    async def _migrate(self) -> None:
+        await self._connection.send_command("EVALSHA", self._hashes["migrations"], 0)
+        try:
+            found, newest = await self._connection.read_response()
+        except ResponseError as error:
+            raise self._connector.explain(error, "cannot upgrade its format: ") from None
+        check_format(self._connector.name, found, newest)

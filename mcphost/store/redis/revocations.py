@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcphost.background import TaskSet
-from mcphost.store.interface import StoreError
+from mcphost.store.errors import StoreError
 from mcphost.store.records import Credential, Revocation, Secret, deadline, expiry
 from mcphost.store.redis.connector import PREFIX
 from mcphost.store.redis.pipeline import RedisPipeline

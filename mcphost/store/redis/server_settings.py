@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from mcphost.store.interface import StoreError
+from mcphost.store.errors import StoreError
 from mcphost.store.redis.pipeline import RedisPipeline
 
 

@@ -3,18 +3,21 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from mcphost.background import TaskSet
 from mcphost.store import records
-from mcphost.store.interface import RefusedError, Store, check_capabilities
+from mcphost.store.errors import RefusedError
+from mcphost.store.interface import Store, check_capabilities
 from mcphost.store.notices import Notice
 from mcphost.store.records import Contents, Credential, CredentialKind, SavedSession, Secret, Session, Window, deadline
 from mcphost.store.redis import encoding, revocations
 from mcphost.store.redis.connector import PREFIX, RedisConnector
 from mcphost.store.redis.hidden_files import hide_redis_files
 from mcphost.store.redis.pipeline import Argument, RedisPipeline, encode
+from mcphost.store.redis.record_table import RedisRecordTable
 from mcphost.store.redis.server_settings import durability_warnings, read_settings
 from mcphost.store.redis.subscription import Subscription
 from mcphost.store.sqlite.database import Database
@@ -22,16 +25,19 @@ from mcphost.store.sqlite.database import Database
 SERVING_TIMEOUT_SECONDS = 1.0
 COMMAND_TIMEOUT_SECONDS = 5.0
 
-_HOLDERS = PREFIX + "holders"
 _WINDOW_RULES = (records.WINDOW_SECONDS, records.EXACT_ENTRIES, records.TICK_SECONDS)
 
 
 class RedisStore(Store):
+    _record_table: RedisRecordTable
+
     def __init__(self, connector: RedisConnector, revocations_db: Database) -> None:
         self._channel = connector.channel
         self._redis = RedisPipeline(connector)
         self._subscription = Subscription(connector)
         self._revocations = revocations.RememberedRevocations(self._redis, revocations_db)
+        self._record_table = RedisRecordTable(self._redis)
+        self._sweeper = TaskSet()
         self._last_sealing_key = b""
 
     @classmethod
@@ -45,12 +51,14 @@ class RedisStore(Store):
             await asyncio.to_thread(hide_redis_files, settings, folder)
             if serving:
                 await store.revocation_mark()
+                store._sweeper.start(store._record_table.keep_swept())
         except BaseException:
             await store.close()
             raise
         return store
 
     async def close(self) -> None:
+        self._sweeper.cancel()
         await self._subscription.close()
         await self._redis.close()
         await self._revocations.close()
@@ -142,16 +150,6 @@ class RedisStore(Store):
         self._last_sealing_key = await self._redis.run("credentials", "sealing_key", offer) or b""
         return self._last_sealing_key
 
-    async def holders(self) -> dict[str, str]:
-        texts = map(bytes.decode, await self._redis.call("HGETALL", _HOLDERS))
-        return dict(zip(texts, texts, strict=True))
-
-    async def record_holders(self, holders: Mapping[str, str | None]) -> None:
-        if kept := [text for item, plugin in holders.items() if plugin is not None for text in (item, plugin)]:
-            await self._redis.call("HSET", _HOLDERS, *kept)
-        if removed := [item for item, plugin in holders.items() if plugin is None]:
-            await self._redis.call("HDEL", _HOLDERS, *removed)
-
     async def publish(self, notice: Notice) -> None:
         await self._redis.call("PUBLISH", self._channel, encode(notice))
 
@@ -167,7 +165,7 @@ class RedisStore(Store):
             secrets=[encoding.to_secret(row) for row in itertools.chain(*secrets)],
             revocations=self._revocations.in_force(),
             sessions=await self._saved_sessions(),
-            holders=await self.holders(),
+            records=await self._record_table.exported(),
             sealing_key=await self._settle_sealing_key(self._last_sealing_key) or None,
         )
 
@@ -192,5 +190,5 @@ class RedisStore(Store):
         await run_each(
             "sessions", (("restore", *encoding.from_session(s.session), s.expires) for s in contents.sessions)
         )
-        await self.record_holders(contents.holders | await self.holders())
+        await self._record_table.add_missing(contents.records)
         await self._settle_sealing_key(contents.sealing_key or b"")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from mcphost.store.interface import StoreError
+from mcphost.store.errors import StoreError
 from mcphost.store.notices import Notice
 from mcphost.store.redis.connector import RedisConnector
 

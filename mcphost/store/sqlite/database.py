@@ -12,8 +12,8 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from mcphost.store.errors import StoreError, check_format
 from mcphost.store.folder import preparing
-from mcphost.store.interface import StoreError
 
 T = TypeVar("T")
 
@@ -84,11 +84,11 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(thread, transaction)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining(self, failure: str = "") -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, msgspec.MsgspecError, UnicodeError) as error:
-            raise StoreError(f"{self._path}: {error}") from None
+            raise StoreError(f"{self._path}: {failure}{error}") from None
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         uri = f"{self._path.absolute().as_uri()}?mode={mode}"
@@ -100,20 +100,17 @@ class Database:
         ).fetchone()
         if application != APPLICATION_ID and (application or version or tables):
             raise StoreError(f"{self._path} is another program's database; move it, or change server.state_dir")
-        if version > len(layout.migrations):
-            raise StoreError(
-                f"{self._path} has format {version}, and this mcphost reads up to {len(layout.migrations)}; "
-                "upgrade mcphost"
-            )
+        check_format(str(self._path), version, newest := len(layout.migrations))
         self._writer.executescript(
             f"""PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = {2**23}; PRAGMA foreign_keys = ON;
             PRAGMA synchronous = {"FULL" if layout.synced else "NORMAL"}; PRAGMA fullfsync = {layout.synced};"""
         )
-        for reached, script in enumerate(layout.migrations[version:], version + 1):
-            self._writer.executescript(
-                f"""BEGIN IMMEDIATE; {script};
-                PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {reached}; COMMIT;"""
-            )
+        if version < newest:  # the folder's lock keeps other processes from migrating meanwhile
+            with self._explaining(f"cannot upgrade from format {version} to {newest}: " if version else ""):
+                self._writer.executescript(
+                    f"""BEGIN IMMEDIATE; {";".join(layout.migrations[version:])};
+                    PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {newest}; COMMIT;"""
+                )
 
     def _close(self) -> None:
         self._reading.shutdown()

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 
 from msgspec import json
 
-from mcphost.store.interface import StoreError
+from mcphost.store.errors import StoreError
 from mcphost.store.records import SavedSession, Session
 from mcphost.store.sqlite.database import Database, Layout
 

@@ -2,15 +2,14 @@
 
 import math
 import time
-from collections.abc import Mapping
 from sqlite3 import Connection
 
 from msgspec import json
 from msgspec.structs import replace
 
-from mcphost.store.interface import RefusedError
+from mcphost.store.errors import RefusedError
 from mcphost.store.records import Contents, Credential, Revocation, Secret, deadline
-from mcphost.store.sqlite import revocations
+from mcphost.store.sqlite import record_table, revocations
 from mcphost.store.sqlite.database import Layout
 
 # Records are JSON; the other columns are what they are looked up by. "Never" is infinity.
@@ -35,7 +34,23 @@ LAYOUT = Layout(
         CREATE TABLE holders (item TEXT PRIMARY KEY, plugin TEXT NOT NULL);
         CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
         INSERT INTO facts VALUES ('revocation_mark', hex(randomblob(16)))
+        """,
+        # The view serves a format 1 host that is still running when a newer command migrates its state.
         """
+        CREATE TABLE records (
+            kind TEXT NOT NULL, key TEXT NOT NULL, owner TEXT NOT NULL, expires REAL NOT NULL, fields BLOB NOT NULL,
+            PRIMARY KEY (kind, key)
+        );
+        CREATE INDEX records_by_owner ON records (kind, owner);
+        CREATE INDEX records_by_expiry ON records (expires);
+        INSERT INTO records SELECT 'holder', item, plugin, 9e999, CAST('{}' AS BLOB) FROM holders;
+        DROP TABLE holders;
+        CREATE VIEW holders (item, plugin) AS SELECT key, owner FROM records WHERE kind = 'holder';
+        CREATE TRIGGER add_holder INSTEAD OF INSERT ON holders
+            BEGIN INSERT INTO records VALUES ('holder', new.item, new.plugin, 9e999, CAST('{}' AS BLOB)); END;
+        CREATE TRIGGER remove_holder INSTEAD OF DELETE ON holders
+            BEGIN DELETE FROM records WHERE kind = 'holder' AND key = old.item; END
+        """,
     ],
 )
 
@@ -111,18 +126,10 @@ def settle_sealing_key(db: Connection, offer: bytes) -> bytes:
     return sealing_key(db) or offer
 
 
-def holders(db: Connection) -> dict[str, str]:
-    return dict(db.execute("SELECT item, plugin FROM holders"))
-
-
-def record_holders(db: Connection, changes: Mapping[str, str | None]) -> None:
-    db.executemany("DELETE FROM holders WHERE item = ?", [[item] for item in changes])
-    db.executemany("INSERT INTO holders VALUES (?, ?)", [entry for entry in changes.items() if entry[1] is not None])
-
-
 def drop_expired(db: Connection) -> None:
     db.execute("DELETE FROM secrets WHERE expires <= ?", [time.time()])
     revocations.drop_expired(db)
+    record_table.drop_expired(db)
 
 
 def contents(db: Connection) -> Contents:
@@ -131,7 +138,7 @@ def contents(db: Connection) -> Contents:
         secrets=_secrets(db, "expires > ?", time.time()),
         revocations=revocations.in_force(db),
         sessions=[],
-        holders=holders(db),
+        records=record_table.exported(db),
         sealing_key=sealing_key(db),
     )
 
@@ -143,7 +150,8 @@ def merge(db: Connection, incoming: Contents) -> None:
         _insert_secret(db, secret)
     for revocation in [*revocations.in_force(db), *incoming.all_revocations()]:
         _revoke(db, revocation)
-    db.executemany("INSERT OR IGNORE INTO holders VALUES (?, ?)", incoming.holders.items())
+    record_table.drop_expired(db)
+    record_table.add_missing(db, incoming.records)
     if incoming.sealing_key:
         settle_sealing_key(db, incoming.sealing_key)
 

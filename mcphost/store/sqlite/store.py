@@ -4,15 +4,16 @@ import asyncio
 import itertools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from msgspec.structs import replace
 
+from mcphost.store.errors import StoreError
 from mcphost.store.folder import claim
-from mcphost.store.interface import Store, StoreError, check_capabilities
+from mcphost.store.interface import Store, check_capabilities
 from mcphost.store.notices import Notice, SessionEnded
 from mcphost.store.records import (
     Contents,
@@ -26,6 +27,7 @@ from mcphost.store.records import (
 )
 from mcphost.store.sqlite import session_file, state_file
 from mcphost.store.sqlite.database import Database
+from mcphost.store.sqlite.record_table import SqliteRecordTable
 from mcphost.store.sqlite.session_table import SessionTable
 from mcphost.store.sqlite.windows import RateWindows
 
@@ -36,6 +38,7 @@ FLUSHES_PER_SWEEP = 12
 class SqliteStore(Store):
     def __init__(self, state_db: Database, sessions_db: Database, resources: AsyncExitStack) -> None:
         self._state = state_db
+        self._record_table = SqliteRecordTable(state_db)
         self._sessions_db = sessions_db
         self._resources = resources
         self._sessions = SessionTable()
@@ -174,13 +177,6 @@ class SqliteStore(Store):
         if not self._sealing_key:
             self._sealing_key = await self._state.write(state_file.settle_sealing_key, new_sealing_key())
         return self._sealing_key
-
-    async def holders(self) -> dict[str, str]:
-        return await self._state.read(state_file.holders)
-
-    async def record_holders(self, holders: Mapping[str, str | None]) -> None:
-        if holders:
-            await self._state.write(state_file.record_holders, dict(holders))
 
     async def publish(self, notice: Notice) -> None:
         for listener in self._listeners:
