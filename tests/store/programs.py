@@ -6,7 +6,7 @@ import resource
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -19,6 +19,18 @@ def start(*arguments, under=()):
     command = [*under, sys.executable, "-m", "tests.store.programs", *arguments]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=Path(__file__).parents[2])
+
+
+def run_together(commands):
+    """Start `*_on_cue` programs, release them at one moment, and return what each says."""
+    with ExitStack() as stack:
+        processes = [stack.enter_context(start(*command)) for command in commands]
+        assert {process.stdout.readline() for process in processes} == {"ready\n"}
+        for process in processes:
+            process.stdin.close()
+        said = [process.stdout.read() for process in processes]
+    assert {process.returncode for process in processes} == {0}
+    return said
 
 
 def on_a_small_disk(tmp_path):

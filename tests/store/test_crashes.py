@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.store.programs import on_a_small_disk, start
+from tests.store.programs import on_a_small_disk, run_together, start
 from tests.store.samples import working
 
 pytestmark = pytest.mark.anyio
@@ -17,13 +17,7 @@ def named(lines, verb):
 
 async def test_many_processes_can_open_a_fresh_state_at_once(opened, tmp_path):
     names = [str(number) for number in range(6)]
-    processes = [start("add_on_cue", tmp_path / "state", name) for name in names]
-    assert {process.stdout.readline() for process in processes} == {"ready\n"}
-    for process in processes:
-        process.stdin.close()
-    for process in processes:
-        with process:
-            assert process.wait() == 0
+    run_together(("add_on_cue", tmp_path / "state", name) for name in names)
     assert await working(await opened(), *names) == names
 
 

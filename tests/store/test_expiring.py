@@ -11,7 +11,7 @@ from mcphost.store import Record, StoreError
 from mcphost.store.backup import encode_backup, read_backup
 from mcphost.store.redis import record_table
 from mcphost.store.sqlite import store as sqlite_store
-from tests.store.programs import start
+from tests.store.programs import run_together
 from tests.store.samples import Code, query, until
 from tests.support.redis import RedisServer
 
@@ -50,13 +50,7 @@ async def test_an_expired_record_is_absent(store):
 
 async def test_of_several_processes_one_takes_each_record(store, url, tmp_path):
     await store.records(Code).write({key: Code(key=key) for key in map(str, range(100))})
-    processes, taken = [start("take_on_cue", tmp_path / "state", url or "") for _ in range(3)], []
-    assert {process.stdout.readline() for process in processes} == {"ready\n"}
-    for process in processes:
-        process.stdin.close()
-    for process in processes:
-        with process:
-            taken += process.stdout.read().split()
+    taken = " ".join(run_together([("take_on_cue", tmp_path / "state", url or "")] * 3)).split()
     assert sorted(map(int, taken)) == list(range(100))
 
 

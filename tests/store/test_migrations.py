@@ -12,7 +12,7 @@ from mcphost.store import StoreError
 from mcphost.store.expiring import Holder
 from mcphost.store.sqlite import state_file
 from mcphost.store.sqlite.database import Database
-from tests.store.programs import on_a_small_disk, start
+from tests.store.programs import on_a_small_disk, run_together, start
 from tests.store.samples import query, token, until, working
 from tests.support.redis import RedisServer, free_port
 
@@ -44,13 +44,7 @@ async def test_commands_that_start_together_migrate_once(opened, url, empty_redi
     await format_1_file(tmp_path / "state", 500)
     format_1_redis(empty_redis, 500)
     empty_redis.command("CONFIG", "RESETSTAT")
-    processes = [start("add_on_cue", tmp_path / "state", name, url or "") for name in "abc"]
-    assert {process.stdout.readline() for process in processes} == {"ready\n"}
-    for process in processes:
-        process.stdin.close()
-    for process in processes:
-        with process:
-            assert process.wait() == 0
+    run_together(("add_on_cue", tmp_path / "state", name, url or "") for name in "abc")
     if url:  # a second SQLite migration would have failed, on a table that exists
         assert empty_redis.command("INFO", "commandstats")["cmdstat_hgetall"]["calls"] == 1
     store = await opened(url)
