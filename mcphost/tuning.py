@@ -10,9 +10,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 def tune_memory() -> None:
     """Call it once the imports are done."""
-    gc.freeze()  # what is imported is never garbage, and a collector would copy the pages that forks share
-    gc.set_threshold(_YOUNG_OBJECTS)  # at Python's 700 it goes over every batch of calls in flight
+    gc.freeze()  # Imported objects are never garbage, and scanning them would copy the pages that forks share.
+    gc.set_threshold(_YOUNG_OBJECTS)  # At Python's default of 700, every batch of calls in flight is scanned.
     if platform.libc_ver()[0] == "glibc":
-        # Or each large message's buffers go back to the kernel, and faulting them in again costs as much as the call.
+        # By default a large message's buffers go back to the kernel, and getting them again costs as much as the call.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)

@@ -1,1 +1,1 @@
-"""What runs in a plugin process."""
+"""What runs in a plugin process. The modules at this level are the author's API."""

@@ -15,8 +15,8 @@ import msgspec
 from mcphost.protocol.channel import OPERATOR_LOG, REQUEST_KEY, Call, CallMeta
 from mcphost.protocol.params import LOG_LEVELS, LogLevel
 from mcphost.protocol.principal import Principal
+from mcphost.sdk.conversion.exact_json import to_json
 from mcphost.sdk.errors import printable
-from mcphost.sdk.handlers.exact_json import to_json
 
 Notify = Callable[[str, dict[str, Any]], None]
 
@@ -64,7 +64,7 @@ class Setup:
 
 
 @dataclass
-class Runtime:
+class SharedState:
     """What the calls of one process share."""
 
     setup: Setup
@@ -82,8 +82,8 @@ class Context:
     cancelled: bool = False
     """The caller has gone or the time is up. Async handlers are also cancelled; sync ones should look here."""
 
-    def __init__(self, runtime: Runtime, channel_id: int, meta: CallMeta, call: Call) -> None:
-        self._runtime = runtime
+    def __init__(self, shared: SharedState, channel_id: int, meta: CallMeta, call: Call) -> None:
+        self._shared = shared
         self._channel_id = channel_id
         self._meta = meta
         self._call = call
@@ -112,20 +112,20 @@ class Context:
 
     @property
     def settings(self) -> Any:
-        return self._runtime.setup.settings
+        return self._shared.setup.settings
 
     @property
     def data_dir(self) -> Path:
-        return self._runtime.setup.data_dir
+        return self._shared.setup.data_dir
 
     @property
     def lifespan(self) -> Any:
         """What the plugin's lifespan yielded."""
-        return self._runtime.lifespan
+        return self._shared.lifespan
 
     @property
     def log(self) -> OperatorLog:
-        return OperatorLog(self._runtime.notify, self.request_id)
+        return OperatorLog(self._shared.notify, self.request_id)
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Tell the client how far the call is, if it asked."""
@@ -133,7 +133,7 @@ class Context:
             raise ValueError("progress must be finite")
         if self._meta.progress_token is not None and not self.cancelled:
             report = {"progressToken": self._meta.progress_token, "progress": done, "total": total, "message": message}
-            self._runtime.notify("notifications/progress", report)
+            self._shared.notify("notifications/progress", report)
 
     def notify(self, message: Any, level: LogLevel = "info") -> None:
         """Send the client a log message (text or JSON), if it asked for this level."""
@@ -142,4 +142,4 @@ class Context:
         wanted = self._meta.log_level
         if wanted and LOG_LEVELS.index(level) >= LOG_LEVELS.index(wanted) and not self.cancelled:
             params = {"level": level, "data": msgspec.Raw(to_json(message)), "_meta": {REQUEST_KEY: self._channel_id}}
-            self._runtime.notify("notifications/message", params)
+            self._shared.notify("notifications/message", params)

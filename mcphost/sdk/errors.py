@@ -26,10 +26,10 @@ def naming(place: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = str(error).partition("\n")[0].partition(" Set `arbitrary_types_allowed")[0]  # that is for models
+        cause = str(error).partition("\n")[0].partition(" Set `arbitrary_types_allowed")[0]  # That hint is for models.
         raise DeclarationError(f"{place}: {cause}") from error
 
 
 def printable(text: str) -> str:
-    """With lone surrogates, as in a badly encoded file name, spelt out."""
+    """Escape lone surrogates, which a badly encoded file name has and JSON cannot hold."""
     return text.encode(errors="backslashreplace").decode()

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from mcphost.protocol.uris import plain_spelling
 from mcphost.sdk.context import Notify
 from mcphost.sdk.errors import DeclarationError, naming
-from mcphost.sdk.handlers.items import Annotations, Completer, Item, Prompt, Resource, Tool
+from mcphost.sdk.handlers.declarations import Annotations, Completer, Declaration, Declarations, Prompt, Resource, Tool
 from mcphost.sdk.handlers.signatures import underlying
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,8 +51,8 @@ class Plugin:
         self.settings_type = settings
         self.exclusive = exclusive
         self.lifespan_function: Callable[..., Any] | None = None
-        self.items: dict[str, dict[str, Item]] = {"tools": {}, "resources": {}, "prompts": {}}
-        self.notify: Notify | None = None  # set by the process that serves it
+        self.items: Declarations = {"tools": {}, "resources": {}, "prompts": {}}
+        self.notify: Notify | None = None  # The adapter sets this once the host has the manifest.
 
     @overload
     def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
@@ -101,7 +101,7 @@ class Plugin:
         if self.notify:
             self.notify("notifications/resources/updated", {"uri": uri, "principal": principal_id})
 
-    def _declare(self, group: str, kind: type[Item], function: Any, options: dict[str, Any]) -> Any:
+    def _declare(self, group: str, kind: type[Declaration], function: Any, options: dict[str, Any]) -> Any:
         caller = sys._getframe(2)
         local_names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
 
@@ -118,7 +118,7 @@ class Plugin:
                     raise DeclarationError("it needs a name")
                 item = kind(function=handler, local_names=local_names, **named)
                 if self.notify:
-                    _ = item.listing_json  # now, or one bad item would block every later change to the list
+                    _ = item.listing_json  # Fail here, or a bad item would block each later change to the list.
                 if self.items[group].setdefault(key, item) is not item:
                     raise DeclarationError("it is declared twice")
             self._announce(group)

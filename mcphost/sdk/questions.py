@@ -13,8 +13,9 @@ from typing import Any
 import msgspec
 from pydantic import TypeAdapter
 
+from mcphost.sdk.conversion.hints import alternatives, unannotated, without
+from mcphost.sdk.conversion.schemas import schema_of
 from mcphost.sdk.errors import DeclarationError, ToolError
-from mcphost.sdk.handlers.schemas import alternatives, schema_of, unannotated, without
 
 Wording = str | Callable[..., str]
 
@@ -104,7 +105,7 @@ def _form_field(schema: dict[str, Any]) -> dict[str, Any]:
     """Forms have no null: an optional field is one that may be left out."""
     kinds = [kind for kind in schema.get("anyOf", []) if kind != {"type": "null"}]
     merged = kinds[0] | schema if len(kinds) == 1 else schema
-    if merged.get("format") not in ("email", "uri", "date", "date-time"):  # the only ones that forms have
+    if merged.get("format") not in ("email", "uri", "date", "date-time"):  # Forms have no other formats.
         merged = merged | {"format": None}
     return {key: value for key, value in merged.items() if key != "anyOf" and value is not None}
 

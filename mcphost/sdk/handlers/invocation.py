@@ -4,51 +4,57 @@ import asyncio
 from itertools import islice
 from typing import Any
 
-import msgspec
-from msgspec import Struct, field
-
-from mcphost.protocol.channel import CallMeta
-from mcphost.protocol.params import CompletedArgument, CompletionContext
 from mcphost.protocol.results import Completion, CompletionResult
 from mcphost.sdk.context import Context
-from mcphost.sdk.handlers.items import Completable, Item
+from mcphost.sdk.errors import NotFound, ToolError, printable
+from mcphost.sdk.handlers.declarations import Completable, Declaration, Declarations
+from mcphost.sdk.handlers.results import error_result
 from mcphost.sdk.handlers.rounds import Rounds
 from mcphost.sdk.handlers.signatures import Signature
 from mcphost.sdk.handlers.threads import ThreadPool
 from mcphost.sdk.questions import InputRequired
+from mcphost.sdk.runtime.adapter import HostParams, HostRequest
 
 MAX_COMPLETIONS = 100
-
-
-class Params(Struct, rename="camel"):
-    """The parameters of every request from the host. A template's variables come as `arguments`."""
-
-    meta: CallMeta | None = field(default=None, name="_meta")
-    arguments: msgspec.Raw = msgspec.Raw(b"{}")
-    uri: str = ""
-    input_responses: dict[str, dict[str, Any]] | None = None
-    request_state: str | None = None
-    ref: dict[str, str] | None = None
-    argument: CompletedArgument | None = None
-    context: CompletionContext | None = None
-    request_id: int | None = None
-    settings: dict[str, Any] | None = None
+_GROUPS = {"tools/call": "tools", "resources/read": "resources", "prompts/get": "prompts"}
+_GROUPS |= {"ref/resource": "resources", "ref/prompt": "prompts"}  # A completion names its group in `ref`.
 
 
 class Invocation:
-    task: asyncio.Task[None] | None = None  # set while cancelling the task would stop the handler
+    _task: asyncio.Task[None] | None = None  # It is set once cancelling the task would stop the handler.
 
-    def __init__(self, context: Context, threads: ThreadPool) -> None:
+    def __init__(self, items: Declarations, key: str, request: HostRequest, context: Context, pool: ThreadPool) -> None:
+        self._items, self._key = items, key
+        self._request = request
         self._context = context
-        self._threads = threads
+        self._threads = pool
 
     def cancel(self) -> None:
-        """A thread cannot be stopped, so its call stays unanswered until it ends. That is how the host finds out."""
+        """A thread cannot be stopped, so its call stays unanswered until it ends, and the host sees that it is busy."""
         self._context.cancelled = True
-        if self.task:
-            self.task.cancel()
+        if self._task:
+            self._task.cancel()
 
-    async def call(self, item: Item, params: Params) -> Any:
+    async def run(self) -> Any:
+        method, params = self._request.method, self._request.params
+        item = self._items[_GROUPS[params.ref["type"] if params.ref else method]].get(self._key)
+        if item is None:  # The plugin has removed it since the host last asked for the manifest.
+            raise NotFound if method == "resources/read" else ToolError("This is no longer offered.")
+        try:
+            return await (self._complete(item, params) if params.ref else self._call(item, params))
+        except (ToolError, NotFound, ExceptionGroup) as error:
+            cause: Exception = error
+            while isinstance(cause, ExceptionGroup) and len(cause.exceptions) == 1:  # A task group wraps even one.
+                cause = cause.exceptions[0]
+            if isinstance(cause, NotFound) and method != "resources/read":
+                cause = ToolError("Not found.")
+            if isinstance(cause, ToolError) and method == "tools/call":
+                return error_result(printable(str(cause)))
+            if isinstance(cause, ToolError | NotFound):
+                raise cause from None
+            raise
+
+    async def _call(self, item: Declaration, params: HostParams) -> Any:
         signature = item.signature
         arguments = item.bind(bytes(params.arguments))
         rounds = None
@@ -58,23 +64,23 @@ class Invocation:
                 return asking
             arguments |= rounds.declared_values(signature.questions)
             self._context.answers, self._context.state = rounds.midway_answers, rounds.state
-        value = await self._run(signature, arguments)
+        value = await self._handle(signature, arguments)
         if type(value) is InputRequired:
             return (rounds or Rounds()).ask(value, arguments)
         return item.result(value, params.uri)
 
-    async def complete(self, item: Item, params: Params) -> Any:
+    async def _complete(self, item: Declaration, params: HostParams) -> Any:
         assert isinstance(item, Completable) and params.argument and params.context
         completer = item.completers.get(params.argument.name, [])
         if isinstance(completer, Signature):
             offered = {"value": params.argument.value, "arguments": params.context.arguments}
-            values = await self._run(completer, {name: offered[name] for name in completer.argument_names}) or []
+            values = await self._handle(completer, {name: offered[name] for name in completer.argument_names}) or []
         else:
             values = [value for value in completer if value.casefold().startswith(params.argument.value.casefold())]
         first = [str(value) for value in islice(values, MAX_COMPLETIONS + 1)]
         return CompletionResult(Completion(first[:MAX_COMPLETIONS], has_more=len(first) > MAX_COMPLETIONS))
 
-    async def _run(self, signature: Signature, arguments: dict[str, Any]) -> Any:
+    async def _handle(self, signature: Signature, arguments: dict[str, Any]) -> Any:
         context = self._context
         if signature.context_name:
             arguments[signature.context_name] = context
@@ -85,9 +91,9 @@ class Invocation:
             return signature.function(**arguments)
 
         value = start() if signature.is_async else await self._threads.run(start)
-        if hasattr(value, "__await__"):  # also from a plain decorator around an async function
+        if hasattr(value, "__await__"):  # A plain decorator around an async function also returns one.
             if context.cancelled:
                 raise asyncio.CancelledError
-            self.task = asyncio.current_task()
+            self._task = asyncio.current_task()
             return await value
         return value

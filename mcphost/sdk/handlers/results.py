@@ -7,7 +7,7 @@ import msgspec
 from mcphost.protocol import results
 from mcphost.protocol.uris import canonical
 from mcphost.sdk.content import MEDIA, Audio, EmbeddedResource, Image, Link, Message
-from mcphost.sdk.handlers.exact_json import to_json
+from mcphost.sdk.conversion.exact_json import to_json
 from mcphost.sdk.handlers.other_libraries import refuse_foreign_content
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from pydantic import ValidationError
 
+from mcphost.sdk.conversion.exact_json import to_json
+from mcphost.sdk.conversion.schemas import describe_problems
 from mcphost.sdk.errors import ArgumentError
-from mcphost.sdk.handlers.exact_json import to_json
-from mcphost.sdk.handlers.schemas import describe_problems
 from mcphost.sdk.questions import InputRequired, Question
 
 # Parameter name: its question and its type.

@@ -8,22 +8,17 @@ from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from mcphost.sdk.content import MEDIA
 from mcphost.sdk.context import Context
+from mcphost.sdk.conversion.hints import alternatives, mentioned_types, unannotated, without
+from mcphost.sdk.conversion.pydantic_internals import json_validator, resolved_adapter
+from mcphost.sdk.conversion.schemas import describe_problems, schema_of
 from mcphost.sdk.errors import ArgumentError, DeclarationError, naming
 from mcphost.sdk.handlers.other_libraries import refuse_foreign_content, refuse_foreign_context
-from mcphost.sdk.handlers.schemas import (
-    alternatives,
-    describe_problems,
-    mentioned_types,
-    schema_of,
-    unannotated,
-    without,
-)
 from mcphost.sdk.questions import InputRequired, Question
 
 
@@ -62,12 +57,13 @@ class Signature:
                 question.check(hint, self.argument_names)
         if takes_object and len(self._fields) > 1:
             raise DeclarationError("with input_schema, the handler takes the arguments as one parameter")
-        self._adapter: TypeAdapter[Any] | None = None
+        self._validate: Callable[[bytes], Any] | None = None
         if not takes_object:
             with self._blaming_a_parameter():
-                self._adapter = _adapter_for(self._fields, local_names)
-                self.input_schema = schema_of(self._adapter, "validation")
+                adapter = _adapter_for(self._fields, local_names)
+                self.input_schema = schema_of(adapter, "validation")
             del self.input_schema["title"]
+            self._validate = json_validator(adapter)
 
     def _hint(self, annotation: Any, otherwise: Any) -> Any:
         if annotation is inspect.Parameter.empty:
@@ -113,7 +109,7 @@ class Signature:
             raise
 
     def output_schema(self) -> dict[str, Any] | None:
-        """None for what is not always JSON with a structure: text, numbers, content, and lists that may hold any."""
+        """There is none unless the result is structured JSON: not for text, numbers, content or untyped lists."""
         if any(kind in (Any, object, list, tuple, list[Any]) for kind in alternatives(self.returns)):
             return None
         if any(part is media for part in mentioned_types(self.returns) for media in MEDIA):
@@ -124,14 +120,14 @@ class Signature:
 
     @functools.cached_property
     def output_adapter(self) -> TypeAdapter[Any]:
-        return _completed(TypeAdapter(self.returns), self._local_names)
+        return resolved_adapter(self.returns, self._local_names)
 
     def bind(self, arguments: bytes) -> dict[str, Any]:
         """The keyword arguments for a JSON object."""
-        if self._adapter is None:
+        if self._validate is None:
             return dict.fromkeys(self.argument_names, msgspec.json.decode(arguments))
         try:
-            bound: dict[str, Any] = self._adapter.validator.validate_json(arguments)
+            bound: dict[str, Any] = self._validate(arguments)
         except ValidationError as error:
             raise ArgumentError(describe_problems(error)) from None
         return bound
@@ -139,14 +135,7 @@ class Signature:
 
 def _adapter_for(fields: dict[str, Any], local_names: Mapping[str, Any]) -> TypeAdapter[Any]:
     arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
-    arguments.__pydantic_config__ = ConfigDict(allow_inf_nan=False)  # type: ignore[attr-defined]
-    return _completed(TypeAdapter(arguments), local_names)
-
-
-def _completed(adapter: TypeAdapter[Any], local_names: Mapping[str, Any]) -> TypeAdapter[Any]:
-    """Types defined inside a function may name each other."""
-    adapter.rebuild(_types_namespace=dict(local_names))
-    return adapter
+    return resolved_adapter(with_config(ConfigDict(allow_inf_nan=False))(arguments), local_names)
 
 
 def _has_structure(schema: dict[str, Any]) -> bool:

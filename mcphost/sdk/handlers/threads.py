@@ -14,7 +14,6 @@ class ThreadPool:
     """`run_in_executor` wakes the loop for each result and costs more than the rest of a call; this gathers them."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = SimpleQueue()
         self._finished: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
         self._delivery_is_due = False
@@ -22,6 +21,8 @@ class ThreadPool:
         self._unfinished = 0
 
     def run(self, job: Callable[[], Any]) -> asyncio.Future[Any]:
+        if not self._threads:
+            self._loop = asyncio.get_running_loop()  # The pool is made before the loop is.
         future = self._loop.create_future()
         self._unfinished += 1
         if self._threads < min(self._unfinished, MAX_THREADS):
@@ -52,7 +53,7 @@ class ThreadPool:
                 continue
             if error is None:
                 future.set_result(value)
-            elif isinstance(error, StopIteration):  # which a future refuses to carry
+            elif isinstance(error, StopIteration):  # A future refuses to carry this exception.
                 wrapped = RuntimeError("the handler raised StopIteration")
                 wrapped.__cause__ = error
                 future.set_exception(wrapped)

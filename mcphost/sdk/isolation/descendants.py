@@ -7,10 +7,10 @@ import time
 
 import psutil
 
-RECOUNT_SECONDS = 0.5  # finding them means reading every process on the machine
+RECOUNT_SECONDS = 0.5  # Finding descendants means reading every process on the machine.
 
 
-class Family:
+class Descendants:
     def __init__(self) -> None:
         self._members: list[psutil.Process] = []
         self._next_count = 0.0
@@ -25,7 +25,7 @@ class Family:
     def kill(self, leader: int) -> None:
         with contextlib.suppress(OSError):
             os.killpg(leader, signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):  # the only proof that none is left
+        with contextlib.suppress(ChildProcessError):  # Only this error proves that no child is left.
             while True:
                 if not os.waitpid(-1, os.WNOHANG)[0]:
                     for member in psutil.Process().children(recursive=True):

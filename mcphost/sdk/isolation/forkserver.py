@@ -12,7 +12,7 @@ import traceback
 
 from pydantic import BaseModel, TypeAdapter
 
-from mcphost.sdk.handlers.schemas import schema_of
+from mcphost.sdk.conversion.schemas import schema_of
 from mcphost.sdk.isolation import keeper
 from mcphost.tuning import tune_memory
 
@@ -21,7 +21,7 @@ def main() -> None:
     class Warm(BaseModel):
         field: int
 
-    schema_of(TypeAdapter(Warm), "validation")  # pydantic loads most of itself on first use
+    schema_of(TypeAdapter(Warm), "validation")  # pydantic loads most of itself on first use.
     tune_memory()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=int(sys.argv[1]))
@@ -38,7 +38,7 @@ def main() -> None:
             os.close(descriptor)
     requests.close()
     with contextlib.suppress(ChildProcessError):
-        os.wait()  # for all its keepers, so that they stay in the host's process tree
+        os.wait()  # This outlasts every keeper, so that they stay in the host's process tree.
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The parent of one plugin process. It stands outside the sandbox, and leaves nothing of the plugin behind.
 
-On the lifeline it reads one Launch, then writes two lines: the plugin's process id, and why it ended. When the
-lifeline closes, because the host wants that or has died, it kills the plugin and every descendant.
+The lifeline is its socket to the host. On it the keeper reads one Launch, then writes two lines: the plugin's process
+id, and why it ended. When the host closes the lifeline or dies, the keeper kills the plugin and every descendant.
 """
 
 import contextlib
@@ -22,12 +22,13 @@ from typing import NoReturn
 import msgspec
 
 from mcphost.protocol.channel import Launch
+from mcphost.sdk.adapters.choice import choose_adapter
 from mcphost.sdk.isolation import kernel, landlock
-from mcphost.sdk.isolation.descendants import Family
-from mcphost.sdk.runtime import runner
+from mcphost.sdk.isolation.descendants import Descendants
+from mcphost.sdk.runtime.runner import Runner
 
 MEMORY_CHECK_SECONDS = 0.1
-UNCLAIMED_SECONDS = 60  # a younger temp folder may be one that its keeper is about to lock
+UNCLAIMED_SECONDS = 60  # A younger temp folder may be one that its keeper is about to lock.
 
 
 def keep(lifeline_fd: int, channel_fd: int, output_fd: int) -> None:
@@ -48,7 +49,7 @@ def keep(lifeline_fd: int, channel_fd: int, output_fd: int) -> None:
         if (pid := os.fork()) == 0:
             lifeline.close()
             os.close(claim)
-            _become_plugin(launch, channel_fd, Path(folder, "t"))  # short, since a socket's path has 108 bytes
+            _become_plugin(launch, channel_fd, Path(folder, "t"))  # A socket's path has only 108 bytes.
         try:
             os.close(channel_fd)
             lifeline.sendall(b"%d\n" % pid)
@@ -57,7 +58,7 @@ def keep(lifeline_fd: int, channel_fd: int, output_fd: int) -> None:
         except OSError:
             cause = "was stopped"
         finally:
-            Family().kill(pid)
+            Descendants().kill(pid)
     with contextlib.suppress(OSError):
         lifeline.sendall(f"{cause}\n".encode())
 
@@ -73,7 +74,7 @@ def _claim(folder: Path) -> int:
 
 
 def _remove_abandoned(temp_root: Path) -> None:
-    """Those whose keepers were killed, as by a power cut."""
+    """Remove the temp folders that no keeper has locked. A keeper that is killed leaves its folder behind."""
     for folder in temp_root.iterdir():
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_mtime > UNCLAIMED_SECONDS:
@@ -98,7 +99,8 @@ def _become_plugin(launch: Launch, channel_fd: int, temp_dir: Path) -> NoReturn:
         if launch.command:
             _run_command(launch.command, channel_fd)
         faulthandler.enable()
-        runner.run(launch, socket.socket(fileno=channel_fd))
+        sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))
+        Runner(lambda notify: choose_adapter(launch, notify)).serve(socket.socket(fileno=channel_fd))
         status = 0
     except BaseException:
         traceback.print_exc()
@@ -127,7 +129,7 @@ def _watch(pid: int, lifeline: socket.socket, memory_mb: int | None) -> str:
     # A service manager that signals the whole service must not cut the host's drain short.
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
-    family = Family()
+    descendants = Descendants()
     while True:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == pid:
@@ -138,5 +140,5 @@ def _watch(pid: int, lifeline: socket.socket, memory_mb: int | None) -> str:
             return "was stopped"
         if woken in ready:
             os.read(woken, 4096)
-        if memory_mb and family.exceeds(memory_mb * 2**20):
+        if memory_mb and descendants.exceeds(memory_mb * 2**20):
             return f"passed memory_mb ({memory_mb})"

@@ -37,11 +37,11 @@ def die_first_when_memory_runs_out() -> None:
 
 
 def drop_capabilities() -> None:
-    """With root's, a process reads any other's environment despite Landlock. These two stay subject to its rules."""
+    """Root's capabilities let a process read any other's environment despite Landlock. The two kept here do not."""
     kept = 1 << _CAP_DAC_OVERRIDE | 1 << _CAP_NET_BIND_SERVICE
     header, held = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
     _call("capget", header, held)
-    if any(held):  # a hardened service has none, and may be forbidden the call
+    if any(held):  # A hardened service has none, and may be forbidden to call capset.
         _call("capset", header, (ctypes.c_uint32 * 6)(*(each & kept for each in held[:3])))
 
 

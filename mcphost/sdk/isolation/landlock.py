@@ -16,7 +16,7 @@ _SHARED_MEMORY = Path("/dev/shm")
 
 
 def confine(launch: Launch, sandbox: Sandbox, temp_dir: Path) -> None:
-    """Do as much as this kernel can. The host names what is missing. The folder above `temp_dir` is this process's."""
+    """Apply each rule that this kernel supports; the host reports the rest. This process owns `temp_dir.parent`."""
     from landlockpy import AccessFS, AccessNet, Ruleset, Scope
 
     read = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.READ_DIR | AccessFS.RESOLVE_UNIX
@@ -45,9 +45,9 @@ def confine(launch: Launch, sandbox: Sandbox, temp_dir: Path) -> None:
         for folder in ancestors - unlistable:
             allow(folder, AccessFS.READ_DIR)
         for prefix in (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()):
-            if not hidden.isdisjoint(prefix.parents):  # its own environment, in the state folder
+            if not hidden.isdisjoint(prefix.parents):  # The plugin's own environment is in the hidden state folder.
                 allow(prefix, read)
-        if has_shared_memory:  # multiprocessing keeps its semaphores there, under random names
+        if has_shared_memory:  # multiprocessing keeps its semaphores there, under random names.
             allow(_SHARED_MEMORY, use_files | AccessFS.MAKE_REG | AccessFS.REMOVE_FILE)
         for name in (launch.data_dir, str(temp_dir), "/dev/null", "/dev/zero", *sandbox.writable):
             allow(Path(name), write)
@@ -57,7 +57,7 @@ def confine(launch: Launch, sandbox: Sandbox, temp_dir: Path) -> None:
 
 
 def _disks() -> Iterator[Path]:
-    """Root could read the state from them."""
+    """The block devices, from which root could read the hidden files directly."""
     for path in (*Path("/dev").glob("*"), *Path("/dev/mapper").glob("*")):
         if not path.is_symlink() and path.is_block_device():
             yield path

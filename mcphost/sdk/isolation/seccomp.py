@@ -13,7 +13,7 @@ from mcphost.sdk.isolation import kernel
 
 # The audit architecture, and the numbers of prlimit64 and socket.
 _MACHINES = {"x86_64": (0xC000003E, 302, 41), "aarch64": (0xC00000B7, 261, 198)}
-_IO_URING_SETUP = 425  # a ring can make sockets
+_IO_URING_SETUP = 425  # io_uring can make sockets without the socket call.
 _X32_CALLS = 0x40000000
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06

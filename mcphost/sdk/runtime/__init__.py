@@ -1,1 +1,1 @@
-"""The main loop of a plugin process."""
+"""The main loop of a plugin process, whatever kind of plugin it serves."""

@@ -1,13 +1,15 @@
 """What authors bring from other libraries works, or is refused with what to write instead."""
 
+from pathlib import Path
+
 import pytest
 from mcp import types
 from mcp.server import mcpserver
 
 from mcphost import Audio, Image, Plugin
+from mcphost.sdk.adapters.native import NativeAdapter
 from mcphost.sdk.errors import DeclarationError
 from mcphost.sdk.handlers.results import resource_result, tool_result
-from mcphost.sdk.runtime.loading import describe
 from mcphost.testing import PluginFailed
 
 TEXT = types.TextContent(type="text", text="hi")
@@ -17,7 +19,7 @@ OWN_TYPES = "mcphost's own Image, Audio, EmbeddedResource or Link"
 def load(handler):
     plugin = Plugin()
     plugin.tool(handler)
-    return describe(plugin)
+    return NativeAdapter(plugin, Path(), print).describe()
 
 
 @pytest.mark.parametrize(

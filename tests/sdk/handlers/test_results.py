@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from mcphost.sdk.handlers.exact_json import to_json
+from mcphost.sdk.conversion.exact_json import to_json
 from mcphost.testing import PluginFailed
 from tests.support.server import reply_of
 

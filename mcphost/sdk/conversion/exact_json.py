@@ -17,11 +17,11 @@ import pydantic_core
 from pydantic import BaseModel
 
 from mcphost.sdk.content import MEDIA, Message
+from mcphost.sdk.conversion.pydantic_internals import is_written_as_stored
 
 _ANY = pydantic_core.SchemaSerializer(pydantic_core.core_schema.any_schema())
 _ALWAYS_EXACT = frozenset([str, int, bool, type(None)])
-_SCALARS = (str, int, float, bool, str | None, int | None, float | None, bool | None)
-_MAX_DEPTH = 255  # pydantic goes no deeper
+_MAX_DEPTH = 255  # pydantic goes no deeper.
 _KEYS_WITH_ONE_SPELLING = (str, int, float, Decimal, Enum, UUID, date, time, PurePath)
 
 
@@ -40,11 +40,11 @@ def _as_dict(value: Any) -> dict[Any, Any]:
 
 
 def _check(level: list[Any]) -> None:
-    """A level of nesting at a time, and all of one type together, so that the loops over members run in C."""
+    """This takes one level of nesting at a time, and each type in it together, so that the inner loops run in C."""
     for _ in range(_MAX_DEPTH):
         below: list[Any] = []
         for kind in set(map(type, level)) - _ALWAYS_EXACT:
-            # Each once, or a value that holds itself would multiply with each level.
+            # Each object is taken once, or a value that holds itself would multiply with each level.
             below += _members(kind, list({id(each): each for each in level if type(each) is kind}.values()))
         if not (level := below):
             return
@@ -67,27 +67,17 @@ def _members(kind: type, values: list[Any]) -> Iterable[Any]:
         raise TypeError(f"the value holds an iterator ({kind.__name__}): return a list")
     if issubclass(kind, (*MEDIA, Message)):
         raise TypeError(f"{kind.__name__} is content, not data: return it alone or in a list of content")
-    if issubclass(kind, BaseModel) and _is_written_as_stored(kind):
+    if issubclass(kind, BaseModel) and is_written_as_stored(kind):
         return chain.from_iterable([each.__dict__.values() for each in values])
     if issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind):
         try:
-            dumped: list[Any] = _ANY.to_python(values, warnings=False)  # with computed fields, without excluded ones
-        except TypeError:  # a set of models, which as dicts cannot be in a set
+            dumped: list[Any] = _ANY.to_python(values, warnings=False)  # This has just the fields that are sent.
+        except TypeError:  # A set of models cannot be dumped, since a set cannot hold dicts.
             return map(vars, values)
         return dumped
     if issubclass(kind, Enum):
         return [each.value for each in values]
     return map(_as_dict, values) if issubclass(kind, Mapping | msgspec.Struct) else ()
-
-
-def _is_written_as_stored(model: type[BaseModel]) -> bool:
-    """True of a typical row, which then needs no dump to be checked."""
-    hooks, fields = model.__pydantic_decorators__, model.__pydantic_fields__.values()
-    return (
-        all(each.annotation in _SCALARS and not (each.metadata or each.exclude or each.exclude_if) for each in fields)
-        and not (hooks.computed_fields or hooks.field_serializers or hooks.model_serializers)
-        and model.model_config.get("extra") != "allow"
-    )
 
 
 def _check_keys(mapping: dict[Any, Any]) -> None:

@@ -15,14 +15,16 @@ from pydantic import BaseModel
 from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
 from mcphost.protocol.results import Result
 from mcphost.protocol.uris import UriTemplate
+from mcphost.sdk.conversion.exact_json import to_json
+from mcphost.sdk.conversion.hints import unannotated
+from mcphost.sdk.conversion.pydantic_internals import has_aliases_outside_models
 from mcphost.sdk.errors import DeclarationError, naming
 from mcphost.sdk.handlers import results
-from mcphost.sdk.handlers.exact_json import to_json
-from mcphost.sdk.handlers.schemas import has_aliases_outside_models, unannotated
 from mcphost.sdk.handlers.signatures import Signature, underlying
 
 Completer = Sequence[str] | Callable[..., Any]
 Annotations = Mapping[str, Any] | BaseModel
+Declarations = dict[str, dict[str, "Declaration"]]  # By group, such as "tools", and then by name or URI.
 
 
 def _present(**members: Any) -> dict[str, Any]:
@@ -36,11 +38,11 @@ def _without_unset(annotations: Annotations | None) -> Mapping[str, Any] | None:
 
 
 @dataclass(kw_only=True)
-class Item(ABC):
-    """Its signature is read on first use, when the names in its type hints have all been defined."""
+class Declaration(ABC):
+    """A function with its options. The signature is read on first use, when all names in its hints are defined."""
 
     function: Callable[..., Any]
-    local_names: Mapping[str, Any]  # of the function that declared it, for its type hints
+    local_names: Mapping[str, Any]  # Its type hints may use the locals of the function that declared it.
     name: str
     title: str | None = None
     description: str | None = None
@@ -81,7 +83,7 @@ class Item(ABC):
 
 
 @dataclass(kw_only=True)
-class Tool(Item):
+class Tool(Declaration):
     annotations: Annotations | None = None
     input_schema: Mapping[str, Any] | None = None
     output_schema: Mapping[str, Any] | None = None
@@ -102,23 +104,24 @@ class Tool(Item):
 
     @cached_property
     def _needs_aliasing(self) -> bool:
+        """Unlike a model, a dict or a plain dataclass does not carry the aliases of its type."""
         is_derived = self.output_schema is None and "outputSchema" in self.listing
-        return is_derived and has_aliases_outside_models(self.signature.output_adapter.core_schema)
+        return is_derived and has_aliases_outside_models(self.signature.output_adapter)
 
     def result(self, value: Any, uri: str) -> Result:
         if self._needs_aliasing:
-            to_json(value)  # raises for what pydantic would write as something else
+            to_json(value)  # This raises for a value that the dump below would silently change.
             value = self.signature.output_adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
         return results.tool_result(value, "outputSchema" in self.listing)
 
 
 @dataclass(kw_only=True)
-class Completable(Item):
+class Completable(Declaration):
     complete: Mapping[str, Completer] = field(default_factory=dict)
 
     @cached_property
     def completers(self) -> dict[str, Signature | list[str]]:
-        """For each argument the one declared, else the values of its enum or Literal."""
+        """Each argument's completer: the one that the author declared, else the values of its enum or Literal."""
         properties = self.signature.input_schema["properties"]
         if unknown := self.complete.keys() - properties.keys():
             raise DeclarationError(f"complete names {', '.join(sorted(unknown))}, which the handler does not take")

@@ -1,0 +1,1 @@
+"""What a plugin process can serve: each kind of plugin implements `runtime.adapter.Adapter` here."""

@@ -1,0 +1,62 @@
+"""The adapter for a `mcphost.Plugin`."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from pydantic import TypeAdapter, ValidationError
+
+from mcphost.protocol.channel import Call, CallMeta
+from mcphost.sdk.context import Context, Notify, OperatorLog, Setup, SharedState
+from mcphost.sdk.conversion.schemas import describe_problems, schema_of
+from mcphost.sdk.errors import DeclarationError, naming
+from mcphost.sdk.handlers.declarations import Resource
+from mcphost.sdk.handlers.invocation import Invocation
+from mcphost.sdk.handlers.lifespan import Lifespan
+from mcphost.sdk.handlers.threads import ThreadPool
+from mcphost.sdk.plugin import Plugin
+from mcphost.sdk.runtime.adapter import Adapter, HostRequest
+
+
+class NativeAdapter(Adapter):
+    def __init__(self, plugin: Plugin, data_dir: Path, notify: Notify) -> None:
+        self._plugin = plugin
+        self._shared = SharedState(Setup(None, data_dir, OperatorLog(notify)), notify)
+        self._lifespan: Lifespan | None = None
+        self._threads = ThreadPool()
+
+    def describe(self) -> dict[str, Any]:
+        self._plugin.notify = self._shared.notify  # From now on the host must hear of each change.
+        manifest: dict[str, Any] = {"tools": [], "resources": [], "resourceTemplates": [], "prompts": []}
+        for group, items in self._plugin.items.items():
+            for key, item in list(items.items()):
+                is_template = isinstance(item, Resource) and item.is_template
+                with naming(f"{group.removesuffix('s')} {key}"):
+                    manifest["resourceTemplates" if is_template else group].append(item.listing_json)
+        schema = self._plugin.settings_type
+        if schema is not None and not isinstance(schema, dict):
+            with naming("settings"):
+                schema = schema_of(TypeAdapter(schema), "validation")
+        return manifest | {"exclusive": self._plugin.exclusive, "settings": schema}
+
+    def configure(self, settings: dict[str, Any]) -> None:
+        if (kind := self._plugin.settings_type) is not None and not isinstance(kind, dict):
+            try:
+                settings = TypeAdapter(kind).validate_json(msgspec.json.encode(settings))
+            except ValidationError as error:
+                raise DeclarationError(f"settings: {describe_problems(error)}") from None
+        self._shared.setup.settings = settings
+
+    async def start(self) -> None:
+        if self._plugin.lifespan_function:
+            self._lifespan = Lifespan(self._plugin.lifespan_function, self._shared)
+            await self._lifespan.entered()
+
+    def call(self, request: HostRequest, meta: CallMeta, call: Call) -> Invocation:
+        context = Context(self._shared, request.id, meta, call)
+        return Invocation(self._plugin.items, call.item, request, context, self._threads)
+
+    async def stop(self) -> None:
+        lifespan, self._lifespan = self._lifespan, None
+        if lifespan:
+            await lifespan.end()
