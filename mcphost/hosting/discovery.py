@@ -2,11 +2,11 @@
 
 import difflib
 import importlib.metadata
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -15,6 +15,7 @@ from mcphost.config import Config, PluginConfig
 from mcphost.config.model import PLUGIN_NAME
 from mcphost.hosting.environments.installations import Environments, Installation
 from mcphost.hosting.environments.sdk_supply import python_of, supply_sdk
+from mcphost.hosting.kinds import PluginKind, kind_of
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
 
 
@@ -29,6 +30,10 @@ class PluginSpec:
     environment: str | None = None  # the folder of its own, if it is not installed beside the host
     is_provided: bool = True  # or else it is only a table in the configuration
 
+    @cached_property
+    def kind(self) -> PluginKind:
+        return kind_of(self.config)
+
 
 def config_of(name: str, config: Config) -> PluginConfig:
     return config.plugins.get(name) or PluginConfig.model_construct()
@@ -41,12 +46,12 @@ def name_for_file(file: Path) -> str:
 
 
 def discover(config: Config, installed: Iterable[Installation] = ()) -> list[PluginSpec]:
-    """By name. `path` and `command` take the place of a package; an environment, of its package beside the host."""
+    """Sorted by name. A table's `path` or `command` wins over a package, and an installed copy over the host's own."""
     providers: dict[str, dict[str, PluginSpec]] = {}
     for spec in (*_beside_the_host(config), *_in_environments(config, installed)):
         providers.setdefault(spec.name, {})[canonicalize_name(str(spec.distribution))] = spec
     names = sorted(providers.keys() | config.plugins.keys())
-    known = [*providers, *(name for name, table in config.plugins.items() if table.path or table.command)]
+    known = [*providers, *(name for name, table in config.plugins.items() if not kind_of(table).is_packaged)]
     return [
         _choose(name, config_of(name, config), list(providers.get(name, {}).values()))
         if name in known
@@ -84,9 +89,8 @@ def _in_environments(config: Config, installed: Iterable[Installation]) -> Itera
 
 
 def _choose(name: str, config: PluginConfig, providers: list[PluginSpec]) -> PluginSpec:
-    if config.path or config.command:
-        is_missing = config.path and not os.path.isfile(config.path)  # noqa: PTH113 (it never raises)
-        return PluginSpec(name, config, problem=f"{config.path} is not a file" if is_missing else None)
+    if not (kind := kind_of(config)).is_packaged:
+        return PluginSpec(name, config, problem=kind.problem())
     if len(providers) > 1:
         rivals = " and ".join(sorted(str(each.distribution) for each in providers))
         return PluginSpec(name, config, problem=f"it is provided by {rivals}; uninstall one")

@@ -16,3 +16,7 @@ class NoAnswer(PluginFailure):
 
 class NeedsSettings(PluginFailure):
     """A plugin is installed, but has required settings and the operator has given none."""
+
+
+class LaunchAgain(Exception):
+    """A server did not survive being asked for its era. A new process will not be asked."""

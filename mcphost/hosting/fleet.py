@@ -5,19 +5,20 @@ import contextlib
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any
 
+from mcphost.background import TaskSet
 from mcphost.config import Config
 from mcphost.hosting.catalog.catalog import Catalog
 from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.catalog.pins import Offer, Pin, PinGuard, read_pins, snapshot_of
 from mcphost.hosting.discovery import PluginSpec, discover
 from mcphost.hosting.environments.installations import Environments, Installation
-from mcphost.hosting.environments.leases import Tenancy
+from mcphost.hosting.environments.leases import Leases
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.process.launcher import Launcher
-from mcphost.hosting.report import PluginReport, report_on
-from mcphost.hosting.supervision.release import Release
+from mcphost.hosting.report import PluginReport
 from mcphost.hosting.supervision.rollout import bring_up
-from mcphost.hosting.supervision.supervisor import Supervisor
+from mcphost.hosting.supervision.startup import Startup
+from mcphost.hosting.supervision.supervisor import Release, Supervisor
 from mcphost.logs import Log
 from mcphost.protocol.uris import canonical
 from mcphost.store import Notice, Store, StoreError
@@ -41,13 +42,13 @@ class Fleet:
         self._elsewhere = elsewhere
         self._serves = serves
         self._guard = PinGuard({})
-        self._tenancy: Tenancy | None = None
+        self._leases: Leases | None = None
         self._launcher = Launcher()
         self._specs: list[PluginSpec] = []
         self._holders: dict[str, str] = {}
         self._loading = asyncio.Lock()
-        self._chores: set[asyncio.Task[None]] = set()
-        self._departed: dict[asyncio.Task[None], str] = {}
+        self._store_writes = TaskSet()
+        self._departing = TaskSet()  # each stops a plugin, and has that plugin's name
         self._is_stopped = False
 
     async def load(
@@ -63,26 +64,27 @@ class Fleet:
         A plugin whose new version fails goes on as it was. Without `start`, plugins are checked and no lifespan runs.
         A `candidate` counts as installed. Raises ConfigError or StoreError, and then changes nothing.
         """
-        tenancy = self._tenancy = self._tenancy or Tenancy(config.state_dir, self._loading)
+        leases = self._leases = self._leases or Leases(config.state_dir, self._loading)
         async with self._loading:
             if self._is_stopped:
                 return {}
-            tenancy.tidy_soon()  # once this load is over
+            leases.tidy_soon()  # once this load is over
             pins = await self._pins_for(config)
-            installed = await asyncio.to_thread(tenancy.environments.lease_installed)
+            installed = await asyncio.to_thread(leases.environments.lease_installed)
             installed |= {candidate.distribution: candidate} if candidate else {}
             if self._specs:
                 self._launcher.close()  # it may hold libraries that have been upgraded since
             found = await asyncio.to_thread(discover, config, installed.values())
             specs = [spec for spec in found if only is None or spec.name in only]
             self._holders = await self._store.holders()
-            releases = {s.name: Release(s, config, self._launcher, self._log) for s in specs if s.config.enabled}
+            releases = {s.name: Release(s, Startup(s, config, self._launcher)) for s in specs if s.config.enabled}
             supervisors = {
-                name: self.supervisors.get(name) or Supervisor(release, self, self._log)
+                name: self.supervisors.get(name)
+                or Supervisor(release, self._log, self._rebuild_catalog, self._resource_updated)
                 for name, release in releases.items()
             }
             try:
-                failures = await bring_up(releases, supervisors, self._departed, self._log, start=start)
+                failures = await bring_up(releases, supervisors, self._departing, self._log, start=start)
             except BaseException:
                 self._give_up(releases, supervisors)
                 raise
@@ -90,11 +92,11 @@ class Fleet:
                 self._give_up(releases, supervisors)
                 return {}
             self._config, self._guard = config, PinGuard(pins, None if start else self._elsewhere)
-            tenancy.keep_for(each.release for each in self.supervisors.values())
+            # Before the commit for the old processes, which may drain for a while, and after it for the new.
+            leases.keep_for(each.release for each in self.supervisors.values())
             self._commit(specs, releases, supervisors, failures, start)
-            tenancy.keep_for(each.release for each in self.supervisors.values())
-            if self._chores:
-                await asyncio.wait(self._chores)
+            leases.keep_for(each.release for each in self.supervisors.values())
+            await self._store_writes.wait()
             return {name: failure for name, failure in failures.items() if not isinstance(failure, NeedsSettings)}
 
     async def check_files(self, config: Config) -> None:
@@ -106,7 +108,7 @@ class Fleet:
         """Take up the pin file, restarting no plugin. Raises ConfigError, and then the old pins stay."""
         async with self._loading:
             self._guard = PinGuard(await self._pins_for(self._config))
-            self.manifest_changed()
+            self._rebuild_catalog()
 
     async def _pins_for(self, config: Config) -> dict[str, Pin]:
         must_exist = self._serves and config.server.pin_file is not None
@@ -114,14 +116,12 @@ class Fleet:
 
     def _give_up(self, releases: dict[str, Release], supervisors: dict[str, Supervisor]) -> None:
         for name, release in releases.items():
-            supervisors[name].dismiss(release)
+            supervisors[name].give_up(release)
             if name not in self.supervisors or self._is_stopped:
-                self._see_off(supervisors[name])
+                self._stop_soon(supervisors[name])
 
-    def _see_off(self, supervisor: Supervisor) -> None:
-        task = asyncio.create_task(supervisor.stop())
-        self._departed[task] = supervisor.name
-        task.add_done_callback(self._departed.pop)
+    def _stop_soon(self, supervisor: Supervisor) -> None:
+        self._departing.start(supervisor.stop()).set_name(supervisor.name)
 
     def _commit(
         self,
@@ -133,7 +133,7 @@ class Fleet:
     ) -> None:
         """In one turn of the loop, so that no call meets one release's schemas and another's process."""
         for name in self.supervisors.keys() - supervisors.keys():
-            self._see_off(self.supervisors[name])
+            self._stop_soon(self.supervisors[name])
         self._specs, self.supervisors = specs, supervisors
         for spec in specs:
             if not (spec.is_provided or spec.config.enabled):
@@ -154,9 +154,9 @@ class Fleet:
                 )
                 for warning in manifest.warnings:
                     self._log.warning("plugin_warning", plugin=name, message=warning)
-        self.manifest_changed()
+        self._rebuild_catalog()
 
-    def manifest_changed(self) -> None:
+    def _rebuild_catalog(self) -> None:
         listed = self._listed()
         items = (item for manifest in listed.values() for item in manifest.items)
         unpinned = {name: self._guard.changes(name, manifest) for name, manifest in listed.items()}
@@ -185,7 +185,7 @@ class Fleet:
             for name, manifest in self._listed().items()
         }
 
-    def resource_updated(self, plugin: str, uri: str, principal_id: str | None) -> None:
+    def _resource_updated(self, plugin: str, uri: str, principal_id: str | None) -> None:
         found = self.catalog.find_resource(uri)
         if found and found[0].plugin == plugin:
             self._announce(ResourceUpdated(canonical(uri), found[0].scopes, principal_id))
@@ -193,31 +193,48 @@ class Fleet:
     def _announce(self, notice: Notice) -> None:
         self._in_background(lambda: self._store.publish(notice))
 
-    def _in_background(self, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def _in_background(self, write: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def run() -> None:
             try:
-                await chore()
+                await write()
             except StoreError as error:
                 self._log.warning("store_unavailable", cause=str(error))
 
-        self._chores.add(task := asyncio.create_task(run()))
-        task.add_done_callback(self._chores.discard)
+        self._store_writes.start(run())
 
     def reports(self) -> list[PluginReport]:
-        return [report_on(spec, self.supervisors.get(spec.name), self.catalog) for spec in self._specs]
+        return [self._report_on(spec) for spec in self._specs]
+
+    def _report_on(self, spec: PluginSpec) -> PluginReport:
+        supervisor = self.supervisors.get(spec.name)
+        spec = supervisor.spec if supervisor else spec
+        report = PluginReport(name=spec.name, distribution=spec.distribution, version=spec.version, status="disabled")
+        if supervisor is None:
+            report.warnings = [] if spec.is_provided else [str(spec.problem)]
+            return report
+        failure, manifest = supervisor.failure, supervisor.release.manifest
+        report.status = "disabled" if isinstance(failure, NeedsSettings) else "failed" if failure else "ok"
+        report.error = failure.cause if failure else None
+        report.pids, report.calls = supervisor.pids, supervisor.calls
+        report.restarts, report.last_incident = supervisor.restarts, supervisor.last_incident
+        if manifest and supervisor.is_listed:
+            report.warnings = manifest.warnings + self.catalog.held_back.get(spec.name, [])
+            for item in manifest.items:
+                if self.catalog.items[item.kind].get(item.key) is item:
+                    report.add(item.kind.group, item.reported_name)
+        return report
 
     async def stop(self, seconds: float) -> None:
         """Let calls finish and lifespans clean up, for at most `seconds`."""
         self._is_stopped = True
         for supervisor in self.supervisors.values():
-            self._see_off(supervisor)
+            self._stop_soon(supervisor)
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds), self._loading:  # a load under way gives up what it has started
-                    await asyncio.gather(*self._departed, *self._chores)
+                    await asyncio.gather(*self._departing, *self._store_writes)
         finally:
-            for task in self._departed:
-                task.cancel()
+            self._departing.cancel()
             self._launcher.close()
-        if self._tenancy:
-            await self._tenancy.close()
+        if self._leases:
+            await self._leases.close()

@@ -15,6 +15,7 @@ from mcphost.hosting.discovery import config_of, name_for_file
 from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.kinds import NO_KIND_KEYS
 from mcphost.hosting.report import PluginReport
 from mcphost.manage.lint import advice_on
 from mcphost.manage.offline_fleet import adjusted, inspecting, report_named
@@ -41,7 +42,7 @@ def _checked(name: str, fleet: Fleet) -> Finding:
     if supervisor and isinstance(supervisor.failure, NeedsSettings) and (manifest := supervisor.release.manifest):
         finding.report.warnings = list(manifest.warnings)
         for item in manifest.items:
-            finding.report.add(item)
+            finding.report.add(item.kind.group, item.reported_name)
     return finding
 
 
@@ -51,20 +52,21 @@ async def check_named(config: Config, name: str) -> list[Finding]:
 
 
 async def check_file(config: Config, file: Path) -> list[Finding]:
-    """Alone, under the name that the configuration gives it, else the file's."""
+    """Check `file` alone, under the name that the configuration gives it, or else under the file's name."""
     configured = (
         name for name, table in config.plugins.items() if table.path and table.path.resolve() == file.resolve()
     )
     name = next(configured, name_for_file(file))
-    return await _try_out(adjusted(config, name, enabled=True, command=None, path=file.absolute()), [name], None)
+    config = adjusted(config, name, enabled=True, **NO_KIND_KEYS | {"path": file.absolute()})
+    return await _try_out(config, [name], None)
 
 
 async def check_candidate(config: Config, candidate: Installation) -> list[Finding]:
-    """Beside the other plugins, and even if the configuration disables or replaces it."""
+    """Check a built package beside the other plugins, even if the configuration disables or replaces it."""
     for name in candidate.plugins:
         if not re.fullmatch(PLUGIN_NAME, name):
             raise PluginFailure(f"the entry point {name} must be 1 to 64 letters, digits, dots, dashes or underscores")
-        config = adjusted(config, name, enabled=True, command=None, path=None)
+        config = adjusted(config, name, enabled=True, **NO_KIND_KEYS)
     return await _try_out(config, candidate.plugins, candidate)
 
 

@@ -26,7 +26,7 @@ class Installer:
         self._environments = Environments(config.state_dir)
 
     def installations(self, names: Collection[str]) -> list[Installation]:
-        """Those of these plugins or distributions; all, with no names."""
+        """The installations of these plugins or distributions, or all of them if no name is given."""
         installed = self._environments.installed()
         by_name = installed | {plugin: each for each in installed.values() for plugin in each.plugins}
         chosen = {}
@@ -40,7 +40,7 @@ class Installer:
         spec = next((each for each in discover(self._config) if each.name == name), None)
         if spec and spec.distribution:
             return f"{name} comes from {spec.distribution}, which is installed beside the host; use pip for it"
-        if spec and (spec.config.path or spec.config.command):
+        if spec and not spec.kind.is_packaged:
             return f"{name} comes from [plugins.{name}] in the configuration; change it there"
         return f"no installed plugin is called {name}; see `mcphost plugins list`"
 

@@ -6,7 +6,7 @@ What MCP has no word for travels under the prefix `mcphost/`, which never passes
 import asyncio
 import os
 import sys
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import msgspec
 from msgspec import Struct, field
@@ -29,6 +29,7 @@ REQUEST_KEY = "mcphost/request"
 # In an error's `data`: the label of the Fault that the plugin chose. Without it an error is a failure, and is masked.
 FAULT_KEY = "mcphost/fault"
 
+EDGE_BYTES = 200  # kept from each end of a line that is too long, which is enough to find its id
 _GATHERED_LINE_BYTES = 16 * 2**10  # a longer line is worth a system call of its own
 
 
@@ -76,15 +77,24 @@ def filterable_machine() -> str | None:
     return machine if machine in ("x86_64", "aarch64") and sys.maxsize > 2**32 else None
 
 
+class LineReader(Protocol):
+    def line_received(self, line: bytes) -> None: ...
+    def line_too_long(self, start: bytes) -> None: ...
+    def long_line_ended(self, start: bytes, end: bytes) -> None: ...
+
+
 class LineChannel(asyncio.Protocol):
     """Splits what arrives into lines. What one turn of the loop sends goes in one write, and wakes the peer once."""
 
     transport: asyncio.Transport
 
-    def __init__(self, max_line_bytes: float = float("inf")) -> None:
+    def __init__(self, max_line_bytes: float = float("inf"), reader: LineReader | None = None) -> None:
+        """Lines go to `reader`, or else to the methods of a subclass."""
         self.max_line_bytes = max_line_bytes
+        self.partial_bytes = 0  # of the line that has not ended yet
+        self._reader = reader or self
         self._partial: list[bytes] = []
-        self._partial_bytes = 0
+        self._long_start = self._long_end = b""
         self._encoder = msgspec.json.Encoder()
         self._unsent: list[bytes] = []
 
@@ -95,6 +105,9 @@ class LineChannel(asyncio.Protocol):
         """A line has passed `max_line_bytes`. The rest of it is skipped."""
         raise NotImplementedError
 
+    def long_line_ended(self, start: bytes, end: bytes) -> None:
+        """The line that was too long is over. These are its two ends."""
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
@@ -102,23 +115,28 @@ class LineChannel(asyncio.Protocol):
         start = 0
         while (end := data.find(b"\n", start)) >= 0:
             line, start = data[start:end], end + 1
-            if self._partial_bytes or len(line) > self.max_line_bytes:
+            if self.partial_bytes or len(line) > self.max_line_bytes:
                 self._keep(line)
+                if self.partial_bytes > self.max_line_bytes:
+                    self._reader.long_line_ended(self._long_start, self._long_end)
                 line = b"".join(self._partial)
-                self._partial, self._partial_bytes = [], 0
+                self._partial, self.partial_bytes = [], 0
             if line:
-                self.line_received(line)
+                self._reader.line_received(line)
         if start < len(data):
             self._keep(data[start:])
 
     def _keep(self, piece: bytes) -> None:
-        was_within_limit = self._partial_bytes <= self.max_line_bytes
-        self._partial_bytes += len(piece)
-        if self._partial_bytes <= self.max_line_bytes:
+        was_within_limit = self.partial_bytes <= self.max_line_bytes
+        self.partial_bytes += len(piece)
+        if self.partial_bytes <= self.max_line_bytes:
             self._partial.append(piece)
         elif was_within_limit:
             start, self._partial = b"".join([*self._partial, piece]), []
-            self.line_too_long(start)
+            self._long_start, self._long_end = start[:EDGE_BYTES], start[-EDGE_BYTES:]
+            self._reader.line_too_long(start)
+        else:
+            self._long_end = (self._long_end + piece[-EDGE_BYTES:])[-EDGE_BYTES:]
 
     def send(self, message: Any) -> None:
         line = self._encoder.encode_lines((message,))

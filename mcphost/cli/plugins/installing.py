@@ -11,6 +11,7 @@ from mcphost.config import Config
 from mcphost.hosting.discovery import config_of
 from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.kinds import kind_of
 from mcphost.manage.checks import Finding
 from mcphost.manage.installer import Installer
 from mcphost.manage.sources import to_remember
@@ -74,5 +75,5 @@ def _report(verb: str, config: Config, installation: Installation, findings: lis
     for finding in findings:
         print_notes(finding)
         table = config_of(name := finding.report.name, config)
-        if not table.enabled or table.path or table.command:
+        if not (table.enabled and kind_of(table).is_packaged):
             say(f"{name}: it is not served, since [plugins.{name}] disables or replaces it")

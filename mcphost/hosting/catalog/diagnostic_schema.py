@@ -8,31 +8,22 @@ It only explains: the schema itself decides what is valid.
 from typing import Any
 from urllib.parse import quote
 
+from mcphost.protocol.subschemas import Schema, Steps, map_subschemas
+
 _UNIONS = ("anyOf", "oneOf")
-_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
-_DATA_KEYWORDS = ("const", "default", "enum", "examples")
 _TYPES = frozenset(["null", "boolean", "integer", "number", "string", "array", "object"])
 
 
-def explaining_schema(root: dict[str, Any]) -> dict[str, Any]:
+def diagnostic_schema(root: dict[str, Any]) -> dict[str, Any]:
     has_conditions = not any(draft in root.get("$schema", "") for draft in ("draft-04", "draft-06"))
 
-    def rewrite(node: Any, pointer: str) -> Any:
-        if isinstance(node, list):
-            return [rewrite(member, f"{pointer}/{position}") for position, member in enumerate(node)]
-        if not isinstance(node, dict):
-            return node
+    def rewrite(node: Schema, pointer: str) -> Schema:
         pointer = "#" if "$id" in node else pointer
-        copy: dict[str, Any] = {}
-        for keyword, value in node.items():
-            key = f"x-{keyword}" if keyword in _UNIONS else keyword  # still there for references, but not applied
-            here = f"{pointer}/{_escaped(key)}"
-            if keyword in _SCHEMA_MAPS and isinstance(value, dict):
-                copy[key] = {name: rewrite(member, f"{here}/{_escaped(name)}") for name, member in value.items()}
-            elif keyword == "$ref" and isinstance(value, str):
-                copy[key] = value.replace("/anyOf/", "/x-anyOf/").replace("/oneOf/", "/x-oneOf/")
-            else:
-                copy[key] = value if keyword in _DATA_KEYWORDS else rewrite(value, here)
+        # Under another name a union is still there for references, but is not applied.
+        renamed = {f"x-{keyword}" if keyword in _UNIONS else keyword: value for keyword, value in node.items()}
+        copy = map_subschemas(renamed, lambda inner, steps: rewrite(inner, pointer + _pointer_to(steps)))
+        if isinstance(reference := copy.get("$ref"), str):
+            copy["$ref"] = reference.replace("/anyOf/", "/x-anyOf/").replace("/oneOf/", "/x-oneOf/")
         for union in _UNIONS:
             if isinstance(node.get(union), list):
                 branches = {f"{pointer}/x-{union}/{n}": _resolved(each, root) for n, each in enumerate(node[union])}
@@ -40,12 +31,11 @@ def explaining_schema(root: dict[str, Any]) -> dict[str, Any]:
                 copy["allOf"] = [*copy.get("allOf", []), *choice]
         return copy
 
-    explaining: dict[str, Any] = rewrite(root, "#")
-    return explaining
+    return rewrite(root, "#")
 
 
-def _escaped(name: str) -> str:
-    return quote(name.replace("~", "~0").replace("/", "~1"), safe="$")
+def _pointer_to(steps: Steps) -> str:
+    return "".join("/" + quote(str(step).replace("~", "~0").replace("/", "~1"), safe="$") for step in steps)
 
 
 def _resolved(schema: Any, root: dict[str, Any]) -> dict[str, Any]:

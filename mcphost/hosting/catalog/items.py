@@ -6,11 +6,11 @@ from typing import Any
 
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.protocol.headers import ParamHeader
-from mcphost.protocol.uris import UriTemplate
+from mcphost.protocol.uris import UriTemplate, plain_spelling
 
 
 class Kind(Enum):
-    """Each: its member in manifests and list results, the member that identifies an item, and its list's group."""
+    """A kind of item has a member in manifests and list results, a member that identifies it, and a capability."""
 
     TOOL = "tools", "name", "tools"
     RESOURCE = "resources", "uri", "resources"
@@ -43,6 +43,10 @@ class Item:
     @property
     def label(self) -> str:
         return f"{self.kind.noun} {self.key}"
+
+    @property
+    def reported_name(self) -> str:
+        return plain_spelling(self.own_key) if self.kind.group == "resources" else self.key
 
 
 @dataclass

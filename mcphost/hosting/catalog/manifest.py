@@ -115,7 +115,7 @@ def _check_item(kind: Kind, declared: dict[str, Any], spec: PluginSpec, checkers
         scopes=tuple(meta.get(SCOPES_KEY) or [spec.name]),
         timeout=meta.get(TIMEOUT_KEY, spec.config.timeout_seconds),
         calls_per_minute=meta.get(LIMIT_KEY),
-        masks_errors=bool(spec.config.command) and not spec.config.pass_errors,
+        masks_errors=spec.kind.masks_errors(),
     )
     if kind is Kind.TOOL:
         item.arguments, item.output = (

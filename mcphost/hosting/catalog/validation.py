@@ -9,7 +9,7 @@ import jsonschema_rs
 import msgspec
 from jsonschema_rs import ValidationError
 
-from mcphost.hosting.catalog.diagnostic_schema import explaining_schema
+from mcphost.hosting.catalog.diagnostic_schema import diagnostic_schema
 from mcphost.protocol.errors import shorten
 from mcphost.protocol.json_size import has_more_members_than, is_too_deep
 
@@ -56,7 +56,7 @@ class Checker:
     @cached_property
     def _explainer(self) -> jsonschema_rs.Validator:
         try:
-            return _compile(explaining_schema(self.schema))
+            return _compile(diagnostic_schema(self.schema))
         except (ValueError, AttributeError, TypeError, jsonschema_rs.ReferencingError):
             return _compile({})  # odd references or unknown keywords: the value is still refused, with no detail
 

@@ -6,23 +6,24 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from mcphost.background import TaskSet
 from mcphost.config import ConfigError
 from mcphost.hosting.environments.installations import Environments
-from mcphost.hosting.supervision.release import Release
+from mcphost.hosting.supervision.supervisor import Release
 from mcphost.store import StoreError
 
 
-class Tenancy:
+class Leases:
     def __init__(self, state_dir: Path, loading: asyncio.Lock) -> None:
         """While `loading` is held, no lease is ended."""
         self.environments = Environments(state_dir)
         self._loading = loading
         self._current: set[str] = set()
         self._by_process: dict[asyncio.Future[Any], str] = {}
-        self._tidying: set[asyncio.Task[None]] = set()
+        self._tidying = TaskSet()
 
     def keep_for(self, releases: Iterable[Release]) -> None:
-        """These are the releases now. The processes that they have now keep their environment until they end."""
+        """Keep the environments of these releases, and that of each of their processes until it has ended."""
         self._current = set()
         for release in releases:
             if folder := release.spec.environment:
@@ -41,14 +42,12 @@ class Tenancy:
             async with self._loading:
                 await self._keep_only({*self._current, *self._by_process.values()})
 
-        self._tidying.add(task := asyncio.create_task(tidy()))
-        task.add_done_callback(self._tidying.discard)
+        self._tidying.start(tidy())
 
     async def close(self) -> None:
         self._by_process.clear()
-        for task in self._tidying:
-            task.cancel()
-        await asyncio.gather(*self._tidying, return_exceptions=True)
+        self._tidying.cancel()
+        await self._tidying.wait()
         await self._keep_only(set())
 
     async def _keep_only(self, folders: set[str]) -> None:

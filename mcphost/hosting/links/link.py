@@ -1,17 +1,20 @@
-"""The host's end of a plugin's channel: requests in flight, their deadlines, and signs of life."""
+"""The host's end of a plugin's channel: requests in flight, their deadlines, and signs of life.
+
+A PluginLink has three parts. A LineChannel frames the messages, a Pacer limits what reading them may cost, and a
+PluginClient knows what to say to one kind of plugin.
+"""
 
 import asyncio
-import re
 import time
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import msgspec
 
 from mcphost.hosting.errors import NoAnswer, PluginFailure
-from mcphost.hosting.links.pacing import PacedChannel
-from mcphost.protocol.channel import REQUEST_KEY, CallMeta
+from mcphost.hosting.links.pacing import Pacer
+from mcphost.hosting.links.replies import PluginError, PluginMessage, reply_id, unchecked_result
+from mcphost.protocol.channel import EDGE_BYTES, OPERATOR_LOG, CallMeta, LineChannel
 from mcphost.protocol.json_size import is_too_deep
 from mcphost.protocol.messages import notification
 
@@ -19,63 +22,20 @@ TICK_SECONDS = 0.1
 CANCEL_SECONDS = 1  # for a handler to stop once its time is up
 ENDLESS_BYTES = 256 * 2**20  # past max_result_bytes, in one line
 _LONG_LINE_BYTES = 4096
-_RESULT = re.compile(rb'\{"jsonrpc":"2.0","id":([0-9]{1,18}),"result":')
 
-# Hears the progress and log messages of one call.
+# Hears the method and params of notifications, such as the progress and log messages of one call.
 Observer = Callable[[str, dict[str, Any]], None]
 
 
-class LinkOwner(Protocol):
-    def kill(self, cause: str) -> None: ...
-    def disconnected(self) -> None: ...
-    def troubled(self, cause: str) -> None: ...
-    def notified(self, method: str, params: dict[str, Any]) -> None: ...
+class PluginClient(Protocol):
+    """How one kind of plugin is described, started, called and stopped."""
 
-
-class PluginError(msgspec.Struct):
-    code: int
-    message: str
-    data: Any = None
-
-
-class PluginMessage(msgspec.Struct):
-    id: int | str | None = None
-    method: str | None = None
-    params: Any = None
-    result: msgspec.Raw = msgspec.Raw()
-    error: PluginError | None = None
-
-
-class _Pending(msgspec.Struct):
-    future: asyncio.Future[msgspec.Raw]
-    method: str
-    timeout: float
-    deadline: float
-    observer: Observer | None
-    is_overdue: bool = False
-
-
-class Link(PacedChannel):
-    """Subclasses say how a kind of plugin is described, started and stopped."""
-
-    answers_cancelled_calls = True
-    ends_with_result = False  # whether nothing ever follows a reply's result
+    answers_cancelled_calls: bool = True
+    ends_with_result: bool = False  # whether nothing ever follows a reply's result
+    forgives_bad_lines: bool = False  # whether a line that cannot be used fails only the call that it answers
     quiet_seconds: float = 1  # of silence before a heartbeat
     unresponsive_seconds: float = 5
 
-    def __init__(self, owner: LinkOwner, max_result_bytes: int) -> None:
-        super().__init__(max_result_bytes)
-        self.closed = self._loop.create_future()
-        self.pending: dict[int | str | None, _Pending] = {}
-        self.has_answered = False  # a request, since it started
-        self.expects_heartbeats = False
-        self._owner = owner
-        self._decoder = msgspec.json.Decoder(PluginMessage)
-        self._last_id = 0
-        self._quiet_ticks = 0  # not the clock, which also runs while the host itself is held up
-        self._failure: PluginFailure | None = None
-
-    @abstractmethod
     async def describe(self, timeout: float) -> bytes:
         """The manifest, as JSON."""
 
@@ -88,126 +48,212 @@ class Link(PacedChannel):
     async def stop(self, timeout: float) -> None:
         """Let go of what `start` took."""
 
-    @abstractmethod
-    def heartbeat(self) -> dict[str, Any]:
-        """The method and params of a request that a live plugin answers at once."""
-
-    @abstractmethod
-    def exception_for(self, error: PluginError, method: str) -> Exception:
-        """A Refusal if the caller may read `error`, else a PluginFailure."""
-
     def call(
         self, method: str, params: dict[str, Any], meta: CallMeta, timeout: float, observer: Observer | None
     ) -> asyncio.Future[msgspec.Raw]:
-        if meta.progress_token is not None:
-            meta.progress_token = self._last_id + 1
-        params["_meta"] = meta
-        return self.request(method, params, timeout, observer)
+        """Send a caller's request. This may change `params` and `meta`."""
+
+    def heartbeat(self) -> dict[str, Any]:
+        """The method and params of a request that a live plugin answers at once."""
+
+    def exception_for(self, error: PluginError, method: str) -> Exception:
+        """A Refusal if the caller may read `error`, else a PluginFailure."""
+
+    def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
+        """The plugin has sent a notification, or a request of its own."""
+
+
+class _PendingRequest(msgspec.Struct):
+    future: asyncio.Future[msgspec.Raw]
+    method: str
+    timeout: float
+    deadline: float
+    observer: Observer | None
+    is_overdue: bool = False
+
+
+class PluginLink(asyncio.Protocol):
+    unsent_bytes: Callable[[], int]
+
+    def __init__(
+        self,
+        make_client: Callable[["PluginLink"], PluginClient],
+        max_result_bytes: int,
+        *,
+        kill: Callable[[str], None],
+        on_trouble: Callable[[str | None], None],
+        on_notice: Observer,
+    ) -> None:
+        """`on_trouble` hears why the process should get no more calls, or None when the channel has closed."""
+        self._loop = asyncio.get_running_loop()
+        self.closed = self._loop.create_future()
+        self.max_result_bytes = max_result_bytes
+        self.next_id = 1
+        self.has_answered = False  # a request, since it started
+        self.has_closed_input = False
+        self.expects_heartbeats = False
+        self.on_notice = on_notice
+        self._on_trouble = on_trouble
+        self._kill = kill
+        self._lines = LineChannel(max_result_bytes, reader=self)
+        self._pacer = Pacer()
+        self._decoder = msgspec.json.Decoder(PluginMessage)
+        self._pending: dict[int | str | None, _PendingRequest] = {}
+        self._answers = 0
+        self._quiet_ticks = 0  # not the clock, which also runs while the host itself is held up
+        self._failure: PluginFailure | None = None
+        self._too_long = f"sent more than max_result_bytes ({max_result_bytes}) in one message"
+        # Every call asks for this and for `unsent_bytes`, so they are bound to built-ins, which cost no Python frame.
+        self.in_flight: Callable[[], int] = self._pending.__len__
+        self.client = make_client(self)
+
+    @property
+    def is_closing(self) -> bool:
+        return self._lines.transport.is_closing()
 
     def request(
         self, method: str, params: dict[str, Any], timeout: float, observer: Observer | None = None
     ) -> asyncio.Future[msgspec.Raw]:
         if self._failure:
             raise NoAnswer(self._failure.cause, self._failure.traceback)
-        self._last_id = identifier = self._last_id + 1
-        self.send({"jsonrpc": "2.0", "id": identifier, "method": method, "params": params})
+        identifier, self.next_id = self.next_id, self.next_id + 1
+        if not self.has_closed_input:
+            self._lines.send({"jsonrpc": "2.0", "id": identifier, "method": method, "params": params})
         future = self._loop.create_future()
-        self.pending[identifier] = _Pending(future, method, timeout, time.monotonic() + timeout, observer)
+        self._pending[identifier] = _PendingRequest(future, method, timeout, time.monotonic() + timeout, observer)
         return future
+
+    def request_unawaited(self, method: str, params: dict[str, Any]) -> int:
+        """Returns the request's id. Its reply is ignored."""
+        identifier, self.next_id = self.next_id, self.next_id + 1
+        self.send({"jsonrpc": "2.0", "id": identifier, "method": method, "params": params})
+        return identifier
+
+    def send(self, message: Any) -> None:
+        if not self.has_closed_input:
+            self._lines.send(message)
 
     def abandon(self, future: asyncio.Future[msgspec.Raw]) -> None:
         """Tell the plugin that nobody waits for `future` any more."""
-        for identifier, pending in self.pending.items():
+        for identifier, pending in self._pending.items():
             if pending.future is future:
                 pending.observer = None
                 self.send(notification("notifications/cancelled", {"requestId": identifier}))
-                if not self.answers_cancelled_calls:
-                    del self.pending[identifier]
+                if not self.client.answers_cancelled_calls:
+                    del self._pending[identifier]
                 return
+
+    def tell_caller(self, request_id: int, method: str, params: dict[str, Any]) -> None:
+        if (pending := self._pending.get(request_id)) and pending.observer:
+            pending.observer(method, params)
+
+    def tell_operator(self, level: Any, message: Any) -> None:
+        text = message if isinstance(message, str) else msgspec.json.encode(message).decode()
+        self.on_notice(OPERATOR_LOG, {"level": level, "message": text})
 
     async def drain(self) -> None:
         """Wait for the calls that somebody still waits for. Each has its deadline."""
-        if awaited := [pending.future for pending in self.pending.values() if not pending.future.done()]:
+        if awaited := [pending.future for pending in self._pending.values() if not pending.future.done()]:
             await asyncio.wait(awaited)
+
+    def close_input(self) -> None:
+        self.has_closed_input = True
+        if not self.is_closing:
+            self._lines.flush()
+            self._lines.transport.write_eof()
+
+    def abort(self) -> None:
+        if hasattr(self._lines, "transport"):  # it may not have connected yet
+            self._lines.transport.abort()
 
     def fail_all(self, failure: PluginFailure) -> None:
         self._failure = failure
-        while self.pending:
-            if not (future := self.pending.popitem()[1].future).done():
+        while self._pending:
+            if not (future := self._pending.popitem()[1].future).done():
                 future.set_exception(NoAnswer(failure.cause, failure.traceback))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
+        self._lines.connection_made(transport)
+        self.unsent_bytes = self._lines.transport.get_write_buffer_size
         self._loop.call_later(TICK_SECONDS, self._tick)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set_result(None)
-        self._owner.disconnected()
+        self._on_trouble(None)
+
+    def data_received(self, data: bytes) -> None:
+        began, answers = time.thread_time(), self._answers
+        self._lines.data_received(data)
+        if self._answers == answers:  # An answer is free, since its caller's limits have already counted it.
+            self._pacer.charge(self._lines.transport, time.thread_time() - began)
 
     def line_received(self, line: bytes) -> None:
-        if self.transport.is_closing():
+        if self._lines.transport.is_closing():
             return
         try:
             # A long result is checked when its caller decodes it; finding its end here would double that cost.
-            found = len(line) > _LONG_LINE_BYTES and self.ends_with_result and _RESULT.match(line)
-            if found and line.endswith(b"}"):
-                message = PluginMessage(int(found[1]), result=msgspec.Raw(memoryview(line)[found.end() : -1]))
-            else:
-                message = self._decoder.decode(line)
+            is_long = len(line) > _LONG_LINE_BYTES and self.client.ends_with_result
+            message = (unchecked_result(line) if is_long else None) or self._decoder.decode(line)
         except (ValueError, RecursionError):
-            self.garbage_received(line)
+            self._garbage_received(line)
             return
         self._quiet_ticks = 0
         if message.method is not None:
-            self.unprompted(message)
+            params = message.params if isinstance(message.params, dict) and not is_too_deep(message.params) else {}
+            self.client.unprompted(message.method, params, message.id)
         elif message.id is None:
-            self.garbage_received(line)
-        elif (pending := self.pending.pop(message.id, None)) and not pending.future.done():
-            self.has_answered, self.was_asked_for = self.expects_heartbeats, True
+            self._garbage_received(line)
+        elif (pending := self._pending.pop(message.id, None)) and not pending.future.done():
+            self._answers += 1
+            self.has_answered = self.expects_heartbeats
             if message.error is None:
                 pending.future.set_result(message.result)
             else:
-                pending.future.set_exception(self.exception_for(message.error, pending.method))
-
-    def unprompted(self, message: PluginMessage) -> None:
-        params = message.params if isinstance(message.params, dict) and not is_too_deep(message.params) else {}
-        meta = params.get("_meta")
-        identifier = params.get("progressToken", meta.get(REQUEST_KEY) if isinstance(meta, dict) else None)
-        if type(identifier) is not int:
-            self._owner.notified(str(message.method), params)
-        elif (pending := self.pending.get(identifier)) and pending.observer:
-            pending.observer(str(message.method), params)
-
-    def garbage_received(self, line: bytes) -> None:
-        self._owner.kill("wrote garbage to its channel")
+                pending.future.set_exception(self.client.exception_for(message.error, pending.method))
 
     def line_too_long(self, start: bytes) -> None:
-        cause = f"sent more than max_result_bytes ({self.max_line_bytes}) in one message"
-        found = re.match(rb'\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d{1,18})', start)
-        if not found or not (pending := self.pending.pop(int(found[1]), None)):
-            self._owner.kill(cause)
-        elif not pending.future.done():
+        if not (self.client.forgives_bad_lines or self._fail_request(start, b"", self._too_long)):
+            self._kill(self._too_long)
+
+    def long_line_ended(self, start: bytes, end: bytes) -> None:
+        """Another program may put a reply's id last, so its call can be failed only now."""
+        if self.client.forgives_bad_lines and not self._fail_request(start, end, self._too_long):
+            self.tell_operator("warning", self._too_long)
+
+    def _garbage_received(self, line: bytes) -> None:
+        if not self.client.forgives_bad_lines:
+            self._kill("wrote garbage to its channel")
+            return
+        text = line.decode(errors="replace").strip()
+        if text and not self._fail_request(line, line[-EDGE_BYTES:], "answered with what is not valid JSON-RPC"):
+            self.tell_operator("info", text)
+
+    def _fail_request(self, start: bytes, end: bytes, cause: str) -> bool:
+        """Fail the request that an unusable line answers. Returns whether there was one."""
+        pending = self._pending.pop(reply_id(start, end), None)
+        if pending and not pending.future.done():
             pending.future.set_exception(PluginFailure(cause))
+        return pending is not None
 
     def _tick(self) -> None:
-        if self.transport.is_closing():
+        if self.is_closing:
             return
         self._loop.call_later(TICK_SECONDS, self._tick)
-        now = time.monotonic()
-        for pending in [pending for pending in self.pending.values() if pending.deadline <= now]:
+        now, client = time.monotonic(), self.client
+        for pending in [pending for pending in self._pending.values() if pending.deadline <= now]:
             self._time_out(pending, now)
-        if self._partial_bytes > self.max_line_bytes + ENDLESS_BYTES:
-            self._owner.kill("wrote an endless line to its channel")
+        if self._lines.partial_bytes > self.max_result_bytes + ENDLESS_BYTES:
+            self._kill("wrote an endless line to its channel")
         self._quiet_ticks = self._quiet_ticks + 1 if self.expects_heartbeats else 0
-        overdue_ticks = self._quiet_ticks - round(self.quiet_seconds / TICK_SECONDS)
+        overdue_ticks = self._quiet_ticks - round(client.quiet_seconds / TICK_SECONDS)
         if overdue_ticks == 0:
-            self.send({"jsonrpc": "2.0", "id": 0, **self.heartbeat()})
-        elif overdue_ticks * TICK_SECONDS > self.unresponsive_seconds:
-            self._owner.troubled(f"blocked its event loop for {self.unresponsive_seconds:g} s")
+            self.send({"jsonrpc": "2.0", "id": 0, **client.heartbeat()})
+        elif overdue_ticks * TICK_SECONDS > client.unresponsive_seconds:
+            self._on_trouble(f"blocked its event loop for {client.unresponsive_seconds:g} s")
 
-    def _time_out(self, pending: _Pending, now: float) -> None:
+    def _time_out(self, pending: _PendingRequest, now: float) -> None:
         if pending.is_overdue:
-            self._owner.troubled("has a handler that outlived its timeout")
+            self._on_trouble("has a handler that outlived its timeout")
             return
         pending.is_overdue, pending.deadline = True, now + CANCEL_SECONDS
         if not pending.future.done():

@@ -1,4 +1,4 @@
-"""The channel to an existing stdio MCP server, of either era."""
+"""What the host says to an existing stdio MCP server, of either era."""
 
 import asyncio
 from typing import Any
@@ -7,13 +7,12 @@ import msgspec
 
 from mcphost.config import PluginConfig
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.links.command_stream import ForgivingLink
-from mcphost.hosting.links.command_survey import SURVEY_METHODS, ServerError, Survey, without_private_meta
-from mcphost.hosting.links.link import LinkOwner, Observer, PluginError, PluginMessage
-from mcphost.hosting.links.upstream import Upstream
+from mcphost.hosting.links.link import Observer, PluginClient, PluginLink
+from mcphost.hosting.links.replies import PluginError
+from mcphost.hosting.links.server_memory import ServerMemory
+from mcphost.hosting.links.server_profile import PROFILE_METHODS, ServerError, ServerProfile, without_private_meta
 from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.errors import Fault, Refusal
-from mcphost.protocol.json_size import is_too_deep
 from mcphost.protocol.messages import notification
 
 EXIT_SECONDS = 2
@@ -22,122 +21,106 @@ _NO_SUCH_RESOURCE = (-32002, -32602)
 _MISSING_CAPABILITY = -32021
 
 
-class CommandLink(ForgivingLink):
+class McpClient(PluginClient):
     answers_cancelled_calls = False
+    forgives_bad_lines = True  # many servers print to their stdout
     quiet_seconds = 30  # some servers log each ping
 
-    def __init__(self, owner: LinkOwner, max_result_bytes: int, config: PluginConfig, upstream: Upstream) -> None:
-        super().__init__(owner, max_result_bytes)
-        # Many servers answer one request at a time.
+    def __init__(self, link: PluginLink, config: PluginConfig, memory: ServerMemory) -> None:
+        # Many servers answer one request at a time, so a heartbeat may wait behind a whole call.
         self.unresponsive_seconds = max(self.unresponsive_seconds, config.timeout_seconds)
+        self._link = link
         self._passes_errors = config.pass_errors
-        self._upstream = upstream
-        self._survey = Survey(self, upstream, config.command)
+        self._memory = memory
+        self._server = ServerProfile(link, memory, config.command)
         self._subscriptions: dict[str, int] = {}  # each URI, and the id of the request for it
-        self._has_closed_input = False
+        link.closed.add_done_callback(lambda _: memory.detach(self._set_subscribed))
 
     async def describe(self, timeout: float) -> bytes:
-        survey = self._survey
-        if survey.capabilities is None:
-            await survey.greet(timeout)
-            changing = {f"{group}ListChanged": True for group in _LISTS if survey.offers(group, "listChanged")}
-            if changing and survey.is_stateless:
-                self._send_unawaited("subscriptions/listen", notifications=changing)
-        return await survey.manifest(timeout)
+        server = self._server
+        if server.capabilities is None:
+            await server.greet(timeout)
+            changing = {f"{group}ListChanged": True for group in _LISTS if server.offers(group, "listChanged")}
+            if changing and server.is_stateless:
+                self._link.request_unawaited("subscriptions/listen", server.params(notifications=changing))
+        return await server.manifest(timeout)
+
+    async def configure(self, settings: dict[str, Any], timeout: float) -> None:
+        """A server takes arguments and environment variables, not settings."""
 
     async def start(self, timeout: float) -> None:
-        if self._has_closed_input or self.closed.done():
+        if self._link.has_closed_input or self._link.closed.done():
             raise PluginFailure("the process has ended")
-        if self._survey.offers("resources", "subscribe"):
-            self._upstream.attach(self)
+        if self._server.offers("resources", "subscribe"):
+            self._memory.attach(self._set_subscribed)
 
     async def stop(self, timeout: float) -> None:
         """The end of its input is how a server is told to clean up and exit."""
-        self._has_closed_input = True
-        if not self.transport.is_closing():
-            self.flush()
-            self.transport.write_eof()
-            await asyncio.wait([self.closed], timeout=min(timeout, EXIT_SECONDS))
-
-    def send(self, message: Any) -> None:
-        if not self._has_closed_input:
-            super().send(message)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._upstream.detach(self)
-        super().connection_lost(exc)
+        self._link.close_input()
+        await asyncio.wait([self._link.closed], timeout=min(timeout, EXIT_SECONDS))
 
     def heartbeat(self) -> dict[str, Any]:
-        if self._survey.is_stateless:
-            return {"method": "server/discover", "params": self._survey.params()}
+        if self._server.is_stateless:
+            return {"method": "server/discover", "params": self._server.params()}
         # One that ignored the probe may ignore a ping too.
-        lists = [f"{group}/list" for group in _LISTS if self._survey.skips_probe and self._survey.offers(group)]
+        lists = [f"{group}/list" for group in _LISTS if self._server.skips_probe and self._server.offers(group)]
         return {"method": lists[0] if lists else "ping", "params": {}}
 
-    def subscribe(self, uri: str) -> None:
-        if self._survey.is_stateless:
-            wanted = {"resourceSubscriptions": [uri]}
-            self._subscriptions[uri] = self._send_unawaited("subscriptions/listen", notifications=wanted)
+    def _set_subscribed(self, uri: str, is_wanted: bool) -> None:
+        if not self._server.is_stateless:
+            self._link.request_unawaited("resources/subscribe" if is_wanted else "resources/unsubscribe", {"uri": uri})
+        elif is_wanted:
+            params = self._server.params(notifications={"resourceSubscriptions": [uri]})
+            self._subscriptions[uri] = self._link.request_unawaited("subscriptions/listen", params)
         else:
-            self._send_unawaited("resources/subscribe", uri=uri)
-
-    def unsubscribe(self, uri: str) -> None:
-        if self._survey.is_stateless:
-            self.send(notification("notifications/cancelled", {"requestId": self._subscriptions.pop(uri)}))
-        else:
-            self._send_unawaited("resources/unsubscribe", uri=uri)
-
-    def _send_unawaited(self, method: str, **params: Any) -> int:
-        self._last_id += 1
-        self.send({"jsonrpc": "2.0", "id": self._last_id, "method": method, "params": self._survey.params(**params)})
-        return self._last_id
+            self._link.send(notification("notifications/cancelled", {"requestId": self._subscriptions.pop(uri)}))
 
     def call(
         self, method: str, params: dict[str, Any], meta: CallMeta, timeout: float, observer: Observer | None
     ) -> asyncio.Future[msgspec.Raw]:
-        if method == "completion/complete" and not self._survey.offers("completions"):
-            nothing = self._loop.create_future()
+        if method == "completion/complete" and not self._server.offers("completions"):
+            nothing = asyncio.get_running_loop().create_future()
             nothing.set_result(msgspec.Raw(b'{"completion":{"values":[]}}'))
             return nothing
         answers, state = params.pop("inputResponses", None), params.pop("requestState", None)
         if method == "resources/read":
             params.pop("arguments", None)
-        if not self._survey.is_stateless:
+        if not self._server.is_stateless:
             if meta.progress_token is not None:
-                params["_meta"] = {"progressToken": self._last_id + 1}
-            return self.request(method, params, timeout, observer)
+                params["_meta"] = {"progressToken": self._link.next_id}
+            return self._link.request(method, params, timeout, observer)
         if answers:
             params["inputResponses"] = without_private_meta(answers)
         if state is not None:
             params["requestState"] = state
         # On stdio a log message does not say which call it belongs to, so none can go to a caller.
-        meta.call, meta.log_level = None, "info" if self._survey.offers("logging") else None
-        return super().call(method, params, meta, timeout, observer)
+        meta.call, meta.log_level = None, "info" if self._server.offers("logging") else None
+        meta.progress_token = None if meta.progress_token is None else self._link.next_id
+        params["_meta"] = meta
+        return self._link.request(method, params, timeout, observer)
 
     def exception_for(self, error: PluginError, method: str) -> Exception:
         if method == "resources/read" and error.code in _NO_SUCH_RESOURCE:
             return Refusal(Fault.UNKNOWN_RESOURCE, "Resource not found")
-        if method in SURVEY_METHODS:
+        if method in PROFILE_METHODS:
             return ServerError(method, error)
-        if error.code == _MISSING_CAPABILITY and self._survey.is_stateless:
+        if error.code == _MISSING_CAPABILITY and self._server.is_stateless:
             return _missing_capability(error.data)
         return Refusal(Fault.DECLINED, error.message) if self._passes_errors else ServerError(method, error)
 
-    def unprompted(self, message: PluginMessage) -> None:
+    def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
         """Only what MCP defines is heard: the host's own notices and fields mean nothing from a server."""
-        params = message.params if isinstance(message.params, dict) and not is_too_deep(message.params) else {}
-        method = str(message.method)
-        if message.id is not None:
+        if request_id is not None:
             unknown = {"error": {"code": -32601, "message": "Method not found"}}
-            self.send({"jsonrpc": "2.0", "id": message.id, **({"result": {}} if method == "ping" else unknown)})
+            self._link.send({"jsonrpc": "2.0", "id": request_id, **({"result": {}} if method == "ping" else unknown)})
         elif method == "notifications/progress" and type(params.get("progressToken")) is int:
-            super().unprompted(message)
+            self._link.tell_caller(params["progressToken"], method, params)
         elif method == "notifications/message":
-            self.tell_operator(params.get("level"), params.get("data"))
+            self._link.tell_operator(params.get("level"), params.get("data"))
         elif method == "notifications/resources/updated":
-            self._owner.notified(method, {"uri": params.get("uri")})
+            self._link.on_notice(method, {"uri": params.get("uri")})
         elif method in (f"notifications/{group}/list_changed" for group in _LISTS):
-            self._owner.notified(method, {})
+            self._link.on_notice(method, {})
 
 
 def _missing_capability(data: Any) -> Refusal:

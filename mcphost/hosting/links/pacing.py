@@ -3,8 +3,6 @@
 import asyncio
 import time
 
-from mcphost.protocol.channel import LineChannel
-
 SHARE_OF_HOST = 0.2  # of its time, for reading one stream
 BURST_SECONDS = 0.05
 
@@ -24,25 +22,18 @@ class Allowance:
         return self._paid_until - now
 
 
-class PacedChannel(LineChannel):
-    """Stops reading for a while when reading has cost more than its share. The writer waits, and loses nothing."""
+class Pacer:
+    """Stops reading a stream for a while when it has cost more than its share. The writer waits, and loses nothing."""
 
-    was_asked_for = False  # set while reading data that answers a call: its caller has been counted for that
-
-    def __init__(self, max_line_bytes: int) -> None:
-        super().__init__(max_line_bytes)
-        self._loop = asyncio.get_running_loop()
+    def __init__(self) -> None:
         self._time = Allowance(SHARE_OF_HOST, BURST_SECONDS)
 
-    def data_received(self, data: bytes) -> None:
-        began, self.was_asked_for = time.thread_time(), False
-        super().data_received(data)
-        if self.was_asked_for:
-            return
-        if (pause := self._time.spend(time.thread_time() - began)) > 0 and not self.transport.is_closing():
-            self.transport.pause_reading()
-            self._loop.call_later(pause, self._resume)
+    def charge(self, stream: asyncio.Transport, seconds: float) -> None:
+        if (pause := self._time.spend(seconds)) > 0 and not stream.is_closing():
+            stream.pause_reading()
+            asyncio.get_running_loop().call_later(pause, _resume, stream)
 
-    def _resume(self) -> None:
-        if not self.transport.is_closing():
-            self.transport.resume_reading()
+
+def _resume(stream: asyncio.Transport) -> None:
+    if not stream.is_closing():
+        stream.resume_reading()

@@ -1,13 +1,15 @@
 """What a plugin prints and logs, passed to the host's log at a bounded rate."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from typing import Any
 
 from mcphost.hosting.discovery import PluginSpec
-from mcphost.hosting.links.pacing import Allowance, PacedChannel
+from mcphost.hosting.links.pacing import Allowance, Pacer
 from mcphost.hosting.process.sandbox_plan import denial_hint
 from mcphost.logs import Log
+from mcphost.protocol.channel import LineChannel
 
 MAX_LINE_BYTES = 8192
 LAST_LINES = 30
@@ -17,12 +19,13 @@ LOGGED_BYTES_PER_SECOND, LOGGED_BURST_BYTES, RECORD_BYTES = 2**19, 2**21, 200
 FLOOD_BYTES_PER_SECOND, FLOOD_BURST_BYTES, FLOOD_LINE_BYTES = 4 * 2**20, 32 * 2**20, 32
 
 
-class PluginOutput(PacedChannel):
+class PluginOutput(LineChannel):
     """Reads a process's stdout and stderr."""
 
     def __init__(self, spec: PluginSpec, log: Log, on_flood: Callable[[str], None]) -> None:
         super().__init__(MAX_LINE_BYTES)
-        self.closed = self._loop.create_future()
+        self.closed = asyncio.get_running_loop().create_future()
+        self._pacer = Pacer()
         self._spec = spec
         self._log = log
         self._on_flood = on_flood
@@ -46,7 +49,9 @@ class PluginOutput(PacedChannel):
             self._on_flood("flooded its output")
             return
         self._is_skipping = time.monotonic() < self._drops_until
+        began = time.thread_time()
         super().data_received(data[max(0, data.rfind(b"\n")) :] if self._is_skipping else data)
+        self._pacer.charge(self.transport, time.thread_time() - began)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().data_received(b"\n")

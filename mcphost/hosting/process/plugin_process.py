@@ -6,21 +6,21 @@ import io
 import os
 import signal
 import socket
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
 from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.links.link import Link
-from mcphost.hosting.links.mcp_client import CommandLink
-from mcphost.hosting.links.native import SdkLink
-from mcphost.hosting.links.upstream import Upstream
+from mcphost.hosting.links.link import PluginLink
+from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.process.output import MAX_LINE_BYTES, PluginOutput
-from mcphost.hosting.process.sandbox_plan import denial_hint
+from mcphost.hosting.process.sandbox_plan import denial_hint, fragile_system_files, inodes_of
 from mcphost.logs import Log
 from mcphost.protocol.channel import OPERATOR_LOG, Launch
 from mcphost.protocol.errors import shorten
@@ -29,43 +29,44 @@ STOP_SECONDS = 5
 _LAST_WORDS_SECONDS = 0.25
 
 
-class ProcessOwner(Protocol):
-    upstream: Upstream
-
-    def process_launched(self, process: "PluginProcess") -> None: ...
-
-    def process_failed(self, process: "PluginProcess", cause: str | None) -> None:
-        """It should get no more calls. With no `cause` it is exiting, and `ended` will give one."""
-
-    def process_notified(self, process: "PluginProcess", method: str, params: dict[str, Any]) -> None: ...
-
-
 class PluginProcess:
     ended: asyncio.Task[PluginFailure]  # done when nothing of it is left
 
-    def __init__(self, spec: PluginSpec, owner: ProcessOwner, log: Log, max_result_bytes: int) -> None:
+    def __init__(
+        self,
+        spec: PluginSpec,
+        memory: ServerMemory,
+        log: Log,
+        max_result_bytes: int,
+        on_failure: Callable[["PluginProcess", str | None], None],
+        on_notice: Callable[["PluginProcess", str, dict[str, Any]], None],
+    ) -> None:
         self.spec = spec
         self.pid: int | None = None
         self.started = 0.0  # when it became ready for calls
-        self.last_call = 0
+        self.last_call = 0  # the number of its latest call, so that idle processes can take turns
         self.manifest: Manifest | None = None
         self.has_new_manifest = False
-        self.system_files: dict[Path, int] = {}  # as its sandbox found them
         self.lifespan_ended = asyncio.get_running_loop().create_future()
         self.lifespan_ended.set_result(None)  # none has begun
-        self.link: Link = (
-            CommandLink(self, max_result_bytes, spec.config, owner.upstream)
-            if spec.config.command
-            else SdkLink(self, max_result_bytes)
+        self.link = PluginLink(
+            lambda link: spec.kind.client(link, memory),
+            max_result_bytes,
+            kill=self.kill,
+            on_trouble=lambda cause: on_failure(self, cause),
+            on_notice=self._notified,
         )
-        self._owner = owner
+        self._on_failure = on_failure
+        self._on_notice = on_notice
+        self._connected = asyncio.get_running_loop().create_future()
+        self._system_files: dict[Path, int] = {}  # their inodes, as its sandbox found them
         self._log = log
         self._output = PluginOutput(spec, log, self.kill)
         self._killed_because: str | None = None
         self._pausing: asyncio.Task[None] | None = None
 
-    async def launch(self, launcher: Launcher, launch: Launch) -> None:
-        loop = asyncio.get_running_loop()
+    def launch(self, launcher: Launcher, launch: Launch) -> None:
+        self._system_files = inodes_of(fragile_system_files(launch))
         with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
             pairs = [socket.socketpair(), socket.socketpair()]
             lifeline, channel = (on_failure.enter_context(ours) for ours, _ in pairs)
@@ -75,22 +76,18 @@ class PluginProcess:
             always.callback(os.close, writing)
             launcher.fork(self.spec.python, [*ends, writing])
             on_failure.pop_all()
-        connected = loop.create_future()
-        self.ended = loop.create_task(self._live(launch, lifeline, channel, output, connected))
+        self.ended = asyncio.create_task(self._live(launch, lifeline, channel, output))
         self.ended.add_done_callback(lambda _: self._note_lifespan_ended())
-        self._owner.process_launched(self)
-        await asyncio.wait([connected, self.ended], return_when=asyncio.FIRST_COMPLETED)
-        if not connected.done():
+
+    async def wait_until_connected(self) -> None:
+        await asyncio.wait([self._connected, self.ended], return_when=asyncio.FIRST_COMPLETED)
+        if not self._connected.done():
             self.ended.result()
 
     async def _live(
-        self,
-        launch: Launch,
-        lifeline: socket.socket,
-        channel: socket.socket,
-        output: io.FileIO,
-        connected: asyncio.Future[None],
+        self, launch: Launch, lifeline: socket.socket, channel: socket.socket, output: io.FileIO
     ) -> PluginFailure:
+        """Returns why it ended. The keeper reports on `lifeline`, and kills the process when we close our side."""
         loop = asyncio.get_running_loop()
         reader, writer = await asyncio.open_connection(sock=lifeline)
         with contextlib.ExitStack() as closing:
@@ -98,12 +95,12 @@ class PluginProcess:
             writer.write(msgspec.json.encode(launch) + b"\n")
             closing.callback((await loop.connect_read_pipe(lambda: self._output, output))[0].close)
             closing.callback((await loop.connect_accepted_socket(lambda: self.link, channel))[0].abort)
-            connected.set_result(None)
+            self._connected.set_result(None)
             if self._killed_because:
-                self.link.transport.abort()
+                self.link.abort()
             report = loop.create_task(self._read_report(reader))
             await asyncio.wait([report, self.link.closed], return_when=asyncio.FIRST_COMPLETED)
-            self.disconnected()
+            self._on_failure(self, None)
             if not self._killed_because:
                 await asyncio.wait([report], timeout=_LAST_WORDS_SECONDS)
             with contextlib.suppress(OSError, RuntimeError):  # the keeper may have gone
@@ -128,15 +125,21 @@ class PluginProcess:
 
     def kill(self, cause: str) -> None:
         self._killed_because = self._killed_because or cause
-        if hasattr(self.link, "transport"):
-            self.link.transport.abort()
-        self.disconnected()
+        self.link.abort()
+        self._on_failure(self, None)
 
     async def start(self, timeout: float) -> None:
         if not self.ended.done():
             self.lifespan_ended = asyncio.get_running_loop().create_future()
         self._pausing = None
-        await self.link.start(timeout)
+        await self.link.client.start(timeout)
+
+    def mark_ready(self) -> None:
+        self.link.expects_heartbeats, self.started = True, time.monotonic()
+
+    def is_stale(self) -> bool:
+        """Whether its sandbox bars a system file, because the file has been replaced since the launch."""
+        return inodes_of(self._system_files) != self._system_files
 
     def pause(self, *, is_responsive: bool = True) -> asyncio.Task[None]:
         """Let its calls finish and its lifespan clean up. If that goes well, it can start again."""
@@ -147,16 +150,16 @@ class PluginProcess:
 
     async def _wind_down(self, seconds: float) -> None:
         await self.link.drain()
-        if self.link.transport.is_closing():
+        if self.link.is_closing:
             return
         try:
-            await self.link.stop(seconds)
+            await self.link.client.stop(seconds)
         except PluginFailure as failure:
             self._log.warning(
                 "plugin_cleanup_failed", plugin=self.spec.name, cause=failure.cause, traceback=failure.traceback
             )
         else:
-            if not (self.link.pending or self.link.transport.is_closing()):  # a thread may have outlived its call
+            if not (self.link.in_flight() or self.link.is_closing):  # a thread may have outlived its call
                 self._note_lifespan_ended()
                 return
         self.kill("was stopped")
@@ -171,15 +174,9 @@ class PluginProcess:
         finally:
             self.kill("was stopped")
 
-    def disconnected(self) -> None:
-        self._owner.process_failed(self, None)
-
-    def troubled(self, cause: str) -> None:
-        self._owner.process_failed(self, f"the process {cause}")
-
-    def notified(self, method: str, params: dict[str, Any]) -> None:
+    def _notified(self, method: str, params: dict[str, Any]) -> None:
         if method not in (OPERATOR_LOG, "notifications/message"):
-            self._owner.process_notified(self, method, params)
+            self._on_notice(self, method, params)
             return
         fields = params.get("fields") or None
         if (size := len(msgspec.json.encode(fields))) > 8 * MAX_LINE_BYTES:

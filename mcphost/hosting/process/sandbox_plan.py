@@ -75,10 +75,10 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
     if spec.environment:  # another install of mcphost may have linked its own SDK since this one loaded
         link_sdk(Environments(config.state_dir).root / spec.environment)
     passed = {name: os.environ[name] for name in spec.config.env if name in os.environ}
+    program: dict[str, Any] = {"path": None, "command": None} | spec.kind.program()
     return Launch(
         name=spec.name,
-        path=str(spec.config.path) if spec.config.path else None,
-        command=spec.config.command,
+        **program,
         environment=base_environment(spec.python) | {"HOME": str(data_dir)} | passed,
         working_dir=str(config.base if os.access(config.base, os.X_OK) else data_dir),
         data_dir=str(data_dir),
@@ -110,7 +110,7 @@ def _steps_to(path: Path) -> list[Path]:
 
 
 def fragile_system_files(launch: Launch) -> list[Path]:
-    """Those beside a hidden path or one of its ancestors. They are granted one by one, so a new copy is not."""
+    """System files that share a folder with a hidden path or its ancestor. Only their present inodes are granted."""
     ancestors = {parent for path in (launch.sandbox.hidden if launch.sandbox else ()) for parent in Path(path).parents}
     certificates = [Path(file) for name in _CA_FILE_VARIABLES if (file := launch.environment.get(name))]
     files = [*(Path("/etc", name) for name in _SYSTEM_FILES), *certificates]

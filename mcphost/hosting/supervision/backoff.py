@@ -4,7 +4,7 @@ import time
 
 FIRST_SECONDS = 0.1
 STEADY_SECONDS = 10  # a process that served this long was not part of a crash loop
-# The most that a failure can cost. Were a caller able to earn the longest wait, one could keep a plugin down for all.
+# The longest waits. A crash that a call may have caused gets a short one, or a caller could keep a plugin down.
 AFTER_ANSWERING_SECONDS, AFTER_A_CALL_SECONDS, MAX_SECONDS = 0.1, 1, 30
 
 
@@ -25,7 +25,7 @@ class Backoff:
 
     def crashed(self, started: float, *, was_called: bool, has_answered: bool) -> None:
         if started < self._failed_at:
-            return  # with its siblings, as when they lose one database: that is one failure
+            return  # Processes that fail together, as when they lose one database, count as one failure.
         if time.monotonic() - started > STEADY_SECONDS:
             self._next_delay = 0
         self.failed(

@@ -1,11 +1,11 @@
-"""Bringing up a new release of every plugin side by side, short of committing to any."""
+"""Bringing up a new release of every plugin side by side, without committing to any."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 
+from mcphost.background import TaskSet
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.supervision.release import Release
-from mcphost.hosting.supervision.supervisor import Supervisor
+from mcphost.hosting.supervision.supervisor import Release, Supervisor
 from mcphost.logs import Log
 
 LOADS_AT_ONCE = 8
@@ -15,7 +15,7 @@ SLOW_SECONDS = 3
 async def bring_up(
     releases: Mapping[str, Release],
     supervisors: Mapping[str, Supervisor],
-    departing: Mapping[asyncio.Task[None], str],
+    departing: TaskSet,
     log: Log,
     *,
     start: bool,
@@ -25,7 +25,7 @@ async def bring_up(
     turns = asyncio.Semaphore(LOADS_AT_ONCE)
 
     async def prepare(name: str) -> None:
-        if earlier := [task for task, leaver in departing.items() if leaver == name]:
+        if earlier := [task for task in departing if task.get_name() == name]:
             await asyncio.wait(earlier)
         async with turns:
             await supervisors[name].prepare(releases[name], start=start)

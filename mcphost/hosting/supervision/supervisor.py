@@ -1,48 +1,104 @@
-"""One plugin as the host sees it: where its calls go or wait, and how it changes release."""
+"""One plugin as the host sees it: its state, its releases and their processes. Only Supervisor changes any of them."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Literal
 
 import msgspec
 
+from mcphost.background import TaskSet
+from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.discovery import PluginSpec
-from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.errors import LaunchAgain, NeedsSettings, PluginFailure
 from mcphost.hosting.links.link import Observer
+from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.process.sandbox_plan import denial_hint
-from mcphost.hosting.supervision.backoff import AFTER_A_CALL_SECONDS
-from mcphost.hosting.supervision.pool import Pool
-from mcphost.hosting.supervision.release import Release
+from mcphost.hosting.report import LastIncident
+from mcphost.hosting.supervision.backoff import AFTER_A_CALL_SECONDS, Backoff
+from mcphost.hosting.supervision.startup import Startup, stage
 from mcphost.logs import Log
 from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 
 MAX_UNSENT_BYTES = 32 * 2**20
+MAX_LEAVING = 4  # for each of `processes`; past it, a troubled process stays at work until another has gone
+RENEWAL_CHECK_SECONDS = 2
 
 
-class SupervisorOwner(Protocol):
-    def manifest_changed(self) -> None: ...
-    def resource_updated(self, plugin: str, uri: str, principal_id: str | None) -> None: ...
+class Phase(Enum):
+    IDLE = auto()  # Nothing is replaced. A plugin begins here, and stays here if it is only being checked.
+    RUNNING = auto()  # Failed processes are replaced, and changed lists are read.
+    HANDING_OVER = auto()  # An exclusive plugin has been paused for its successor. Calls queue with no time limit.
+    STOPPED = auto()  # Calls are refused, and the last processes finish.
+
+
+IDLE, RUNNING, HANDING_OVER, STOPPED = Phase
+Move = Literal["hand over", "give up", "commit", "resume", "stop"]
+
+# A load prepares a release, hands over to it if the plugin is exclusive, and then gives it up or commits and resumes.
+# Loads take turns, so a hand-over never meets another. A stop can come at any point, and nothing undoes it.
+MOVES: dict[Phase, dict[Move, Phase]] = {
+    IDLE: {"hand over": HANDING_OVER, "give up": IDLE, "commit": IDLE, "resume": RUNNING, "stop": STOPPED},
+    RUNNING: {"hand over": HANDING_OVER, "give up": RUNNING, "commit": IDLE, "resume": RUNNING, "stop": STOPPED},
+    HANDING_OVER: {"give up": RUNNING, "commit": IDLE, "stop": STOPPED},
+    STOPPED: {"hand over": STOPPED, "give up": STOPPED, "commit": STOPPED, "resume": STOPPED, "stop": STOPPED},
+}
+
+
+@dataclass(eq=False)
+class Release:
+    """One plugin as one load of the configuration found it."""
+
+    spec: PluginSpec
+    startup: Startup
+    manifest: Manifest | None = None
+    declared: Manifest | None = None  # the manifest before any lifespan added to it
+    processes: list[PluginProcess] = field(default_factory=list)  # those that take its calls
+    failure: PluginFailure | None = None  # why its last process did not come up
+    is_listed: bool = False  # whether one of its processes has passed every check
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.manifest is not None and self.manifest.exclusive
 
 
 class Supervisor:
-    def __init__(self, release: Release, owner: SupervisorOwner, log: Log) -> None:
+    def __init__(
+        self,
+        release: Release,
+        log: Log,
+        on_manifest: Callable[[], None],
+        on_resource_update: Callable[[str, str, str | None], None],
+    ) -> None:
+        """`on_resource_update` hears the plugin's name, the URI, and the principal that it concerns, if only one."""
         self.name = release.spec.name
+        self.release = release
+        self.phase = IDLE
         self.calls = 0
-        self.waiting = 0  # calls that wait for a process
-        self.last_incident: dict[str, Any] | None = None
-        self._owner = owner
+        self.restarts = 0
+        self.last_incident: LastIncident | None = None
         self._log = log
-        self._pool = Pool(release, self, log)
-        self._changed = asyncio.Event()
-        self._is_handing_over = False
+        self._on_manifest = on_manifest
+        self._on_resource_update = on_resource_update
+        self._memory = ServerMemory()
+        self._backoff = Backoff()
+        self._queued_calls = 0
+        self._alive: set[PluginProcess] = set()  # of every release, until nothing of them is left
+        self._paused: list[PluginProcess] = []  # of this release, kept in case its successor fails
+        self._upkeep = TaskSet()  # runs only in RUNNING
+        self._retiring = TaskSet()
+        self._changed = asyncio.Event()  # wakes the queued calls
+        self._needs_process = asyncio.Event()
+        self._has_new_manifest = asyncio.Event()
 
     @property
-    def release(self) -> Release:
-        return self._pool.release
+    def spec(self) -> PluginSpec:
+        return self.release.spec
 
     @property
     def failure(self) -> PluginFailure | None:
@@ -53,40 +109,27 @@ class Supervisor:
         return self.release.is_listed
 
     @property
-    def spec(self) -> PluginSpec:
-        return self.release.spec
-
-    @property
     def has_process(self) -> bool:
         """Whether `call` can be used now."""
-        return bool(self._pool.release.processes)
+        return bool(self.release.processes)
 
     @property
     def pids(self) -> list[int]:
         return [process.pid for process in self.release.processes if process.pid]
 
-    def watch_resource(self, uri: str) -> None:
-        """A client wants to hear when `uri` changes."""
-        self._pool.upstream.watch(uri)
-
-    @property
-    def restarts(self) -> int:
-        return self._pool.restarts
+    # Calls.
 
     async def call(
         self, method: str, params: dict[str, Any], meta: CallMeta, timeout: float, observer: Observer | None
     ) -> msgspec.Raw:
         """Sent once, to one process, whatever happens to it. There must be one: see `wait_for_process`."""
-        release = self._pool.release
+        release = self.release
         process = release.processes[0] if len(release.processes) == 1 else min(release.processes, key=_load)
         link = process.link
-        if (
-            len(link.pending) >= release.spec.config.max_pending
-            or link.transport.get_write_buffer_size() > MAX_UNSENT_BYTES
-        ):
+        if link.in_flight() >= release.spec.config.max_pending or link.unsent_bytes() > MAX_UNSENT_BYTES:
             raise _overloaded("The plugin is overloaded")
         self.calls = process.last_call = self.calls + 1
-        reply = link.call(method, params, meta, timeout, observer)
+        reply = link.client.call(method, params, meta, timeout, observer)
         try:
             return await reply
         except asyncio.CancelledError:
@@ -94,99 +137,256 @@ class Supervisor:
             raise
 
     async def wait_for_process(self) -> None:
-        pool, config = self._pool, self.release.spec.config
-        if self.waiting >= config.max_pending * config.processes:
+        config = self.spec.config
+        if self._queued_calls >= config.max_pending * config.processes:
             raise _overloaded("The plugin is overloaded")
-        self.waiting += 1
+        self._queued_calls += 1
         try:
             async with asyncio.timeout(None) as limit:
                 while not self.release.processes:
-                    if pool.is_closed:
+                    if self.phase is STOPPED:
                         raise _overloaded("The plugin is stopping")
-                    if not pool.is_running:
+                    if self.phase is not RUNNING:
                         limit.reschedule(None)  # a reload fails no call, and each of its steps has a deadline
-                    elif self.failure or pool.backoff.remaining > AFTER_A_CALL_SECONDS:
-                        raise _overloaded("The plugin is restarting", pool.backoff.remaining)
+                    elif self.failure or self._backoff.remaining > AFTER_A_CALL_SECONDS:
+                        raise _overloaded("The plugin is restarting", self._backoff.remaining)
                     elif limit.when() is None:
                         limit.reschedule(asyncio.get_running_loop().time() + config.start_seconds)
                     await self._changed.wait()
         except TimeoutError:
             raise _overloaded("The plugin is restarting") from None
         finally:
-            self.waiting -= 1
+            self._queued_calls -= 1
 
-    def processes_changed(self) -> None:
+    def _wake_queued_calls(self) -> None:
         self._changed.set()
         self._changed.clear()
 
-    def manifest_changed(self) -> None:
-        self._owner.manifest_changed()
-
-    def resource_updated(self, uri: str, principal_id: str | None) -> None:
-        self._owner.resource_updated(self.name, uri, principal_id)
+    def watch_resource(self, uri: str) -> None:
+        """A client wants to hear when `uri` changes."""
+        self._memory.watch(uri)
 
     def record_incident(self, failure: PluginFailure, **fields: Any) -> str:
-        hint = denial_hint(self.release.spec.config, f"{failure.cause} {failure.traceback}")
+        hint = denial_hint(self.spec.config, f"{failure.cause} {failure.traceback}")
         incident = self._log.incident(
             plugin=self.name, **fields, exception=failure.cause, traceback=failure.traceback, **hint
         )
-        self.last_incident = {"id": incident, "time": time.time()}
+        self.last_incident = LastIncident(incident, time.time())
         return incident
 
-    # Changing release: prepare, hand over, commit, resume. Until commit, a failure leaves the old release serving.
+    # Changing release. Until the commit, a failure leaves the old release serving.
+
+    def _move(self, move: Move) -> None:
+        before, self.phase = self.phase, MOVES[self.phase][move]
+        if before is RUNNING and self.phase is not RUNNING:
+            self._upkeep.cancel()
+        elif before is not RUNNING and self.phase is RUNNING:
+            self._drop_closed()
+            if not (self.spec.problem or isinstance(self.failure, NeedsSettings)):
+                self._upkeep.start(self._keep_full(self.release))
+                self._upkeep.start(self._follow_lists(self.release))
+        self._wake_queued_calls()
 
     async def prepare(self, release: Release, *, start: bool) -> None:
-        with self._dismissing_on_failure(release):
+        with self._giving_up_on_failure(release):
             for _ in range(release.spec.config.processes if start else 1):
-                release.processes.append(process := await release.launch(self._pool))
-                if start and not self._takes_turns(release):
-                    await release.start(process)
-
-    def _takes_turns(self, release: Release) -> bool:
-        return release is not self.release and (release.is_exclusive or self.release.is_exclusive)
+                release.processes.append(process := await self._launch(release))
+                takes_turns = release is not self.release and (release.is_exclusive or self.release.is_exclusive)
+                if start and not takes_turns:
+                    await self._start(release, process)
 
     async def hand_over(self, release: Release) -> None:
-        """An exclusive plugin stops before its successor starts. Calls queue meanwhile."""
-        with self._dismissing_on_failure(release):
+        """An exclusive plugin ends its lifespan before its successor starts one, but keeps its code loaded."""
+        with self._giving_up_on_failure(release):
             for process in release.processes:
-                if process.link.transport.is_closing():
+                if process.link.is_closing:
                     raise await asyncio.shield(process.ended)
             if unstarted := [process for process in release.processes if not process.started]:
-                self._is_handing_over = True
-                await self._pool.pause()
+                self._move("hand over")
+                self._paused += self.release.processes
+                self.release.processes.clear()
+                for process in self._paused:
+                    process.pause()
+                await self._other_lifespans_ended()
                 for process in unstarted:
-                    await release.start(process)
+                    await self._start(release, process)
 
     @contextlib.contextmanager
-    def _dismissing_on_failure(self, release: Release) -> Iterator[None]:
+    def _giving_up_on_failure(self, release: Release) -> Iterator[None]:
         try:
             yield
         except BaseException:
-            self.dismiss(release)
+            self.give_up(release)
             raise
 
-    def dismiss(self, release: Release) -> None:
-        """Give up a release that has not been committed."""
-        self._pool.dismiss(release)
-        if self._is_handing_over:
-            self.resume()
+    def give_up(self, release: Release) -> None:
+        """End a release that has not been committed."""
+        self._retire(release)
+        self._move("give up")
 
     def commit(self, release: Release, failure: PluginFailure | None = None) -> None:
         """With `failure`, `release` has no process yet."""
         release.failure, release.is_listed = failure, failure is None
-        self._pool.switch_to(release)
+        self._move("commit")
+        if release is not self.release:
+            self._retire(self.release)
+        self.release, self._backoff = release, Backoff()
+        if self.phase is STOPPED:
+            self._retire(release)
+        if failure:
+            self._backoff.failed(at_least=1)
 
     def resume(self) -> None:
-        self._is_handing_over = False
-        self._pool.run()
+        self._move("resume")
 
     async def stop(self) -> None:
         """Cancelling this kills what has not finished."""
-        await self._pool.close()
+        self._move("stop")
+        self._retire(self.release)
+        try:
+            while waiting := [*self._upkeep, *self._retiring, *(process.ended for process in self._alive)]:
+                await asyncio.wait(waiting)
+        finally:
+            for process in list(self._alive):
+                process.kill("was stopped before its calls finished")
+
+    # The life of one process.
+
+    async def _launch(self, release: Release) -> PluginProcess:
+        """A process that has passed the checks. Its lifespan has not run."""
+        if release.spec.problem:
+            raise PluginFailure(release.spec.problem)
+        try:
+            return await self._launch_once(release)
+        except LaunchAgain:
+            return await self._launch_once(release)
+
+    async def _launch_once(self, release: Release) -> PluginProcess:
+        startup, limit = release.startup, release.startup.config.server.max_result_bytes
+        process = PluginProcess(release.spec, self._memory, self._log, limit, self._failed, self._notified)
+        with stage("loading", process):
+            settings = startup.launch(process, self._log.hide)
+            self._alive.add(process)
+            process.ended.add_done_callback(lambda _: self._alive.discard(process))
+            await process.wait_until_connected()
+            manifest = await startup.read_manifest(process)
+            release.declared = release.declared or manifest
+            if not release.is_listed:  # A listed manifest keeps what lifespans have added, until this one starts.
+                release.manifest = manifest
+            await startup.configure(process, manifest, settings)
+        return process
+
+    async def _start(self, release: Release, process: PluginProcess) -> None:
+        release.manifest = await release.startup.start(process, is_exclusive=release.is_exclusive)
+
+    def _notified(self, process: PluginProcess, method: str, params: dict[str, Any]) -> None:
+        if method.endswith("/list_changed"):
+            process.has_new_manifest = True
+            self._has_new_manifest.set()
+        elif method == "notifications/resources/updated" and isinstance(params.get("uri"), str):
+            principal_id = params.get("principal")
+            self._on_resource_update(self.name, params["uri"], None if principal_id is None else str(principal_id))
+
+    def _failed(self, process: PluginProcess, cause: str | None) -> None:
+        """It should get no more calls. With no `cause` it is exiting, and its end will give one."""
+        serving = self.release.processes
+        if process not in serving or not self.is_listed:
+            return
+        if cause and len(self._alive) - len(serving) >= MAX_LEAVING * self.spec.config.processes:
+            return  # Its link goes on reporting it, so it is replaced once there is room.
+        serving.remove(process)
+        self.restarts += 1
+        self._backoff.crashed(process.started, was_called=process.last_call > 0, has_answered=process.link.has_answered)
+        self._retiring.start(self._retire_failed(process, cause))
+        self._needs_process.set()
+
+    def _drop_closed(self) -> None:
+        """Deal with processes that failed before they were put to work, when `_failed` ignored them."""
+        for process in [each for each in self.release.processes if each.link.is_closing]:
+            self._failed(process, None)
+
+    async def _retire_failed(self, process: PluginProcess, cause: str | None) -> None:
+        failure = PluginFailure(f"the process {cause}") if cause else await asyncio.shield(process.ended)
+        self.record_incident(failure, pid=process.pid)
+        await process.retire(is_responsive=False)
+
+    def _retire(self, release: Release) -> None:
+        if release is self.release:
+            release.processes += self._paused
+            self._paused.clear()
+        while release.processes:
+            self._retiring.start(release.processes.pop().retire())
+
+    async def _other_lifespans_ended(self) -> None:
+        """Wait until no process has a lifespan, except those that take calls."""
+        others = self._alive.difference(self.release.processes)
+        await asyncio.gather(*(asyncio.shield(each.lifespan_ended) for each in others))
+
+    # Upkeep.
+
+    async def _keep_full(self, release: Release) -> None:
+        while True:
+            if len(release.processes) < release.spec.config.processes:
+                await asyncio.sleep(self._backoff.remaining)
+                await self._add_process(release)
+            elif not self._backoff.remaining and (stale := next((p for p in release.processes if p.is_stale()), None)):
+                await self._renew(release, stale)
+            else:
+                self._needs_process.clear()
+                timer = asyncio.get_running_loop().call_later(RENEWAL_CHECK_SECONDS, self._needs_process.set)
+                await self._needs_process.wait()
+                timer.cancel()
+
+    async def _renew(self, release: Release, stale: PluginProcess) -> None:
+        self._log.info("plugin_renewing", plugin=self.name, cause="a system file was replaced")
+        if not release.is_exclusive:
+            await self._add_process(release)
+        if stale in release.processes and (release.is_exclusive or not release.failure):
+            release.processes.remove(stale)
+            self._retiring.start(stale.retire())
+
+    async def _add_process(self, release: Release) -> None:
+        """A paused process is preferred, since it still has the code that worked, whatever is on disk now."""
+        if release.is_exclusive or self._paused:
+            await self._other_lifespans_ended()
+        self._paused = [each for each in self._paused if not each.link.is_closing]
+        try:
+            process = self._paused.pop() if self._paused else await self._launch(release)
+            await self._start(release, process)
+        except PluginFailure as failure:
+            if release.failure is None or failure.cause != release.failure.cause:
+                self.record_incident(failure)
+            release.failure = failure
+            self._backoff.failed()
+        else:
+            release.processes.append(process)
+            release.failure, release.is_listed = None, True
+            self._log.info("plugin_started", plugin=self.name, pid=process.pid)
+            self._on_manifest()
+            self._has_new_manifest.set()
+            self._drop_closed()
+        self._wake_queued_calls()
+
+    async def _follow_lists(self, release: Release) -> None:
+        while True:
+            process = next((each for each in release.processes if each.has_new_manifest), None)
+            if process is None:
+                self._has_new_manifest.clear()
+                await self._has_new_manifest.wait()
+                continue
+            began = time.monotonic()
+            try:
+                release.manifest = await release.startup.read_manifest(process)
+            except PluginFailure as failure:
+                self.record_incident(PluginFailure(f"its changed list is refused: {failure.cause}", failure.traceback))
+            else:
+                self._on_manifest()
+            # A plugin that changes its lists without end gets at most a fifth of the time.
+            await asyncio.sleep(max(0.02, 4 * (time.monotonic() - began)))
 
 
 def _load(process: PluginProcess) -> tuple[int, int]:
-    return len(process.link.pending), process.last_call
+    return process.link.in_flight(), process.last_call
 
 
 def _overloaded(message: str, retry_after: float = 1) -> Refusal:

@@ -44,24 +44,25 @@ def pieces(data, positions):
 
 
 async def with_process(check):
-    process = PluginProcess(PluginSpec("subject", PluginConfig()), Mock(), Mock(), LIMIT)
+    process = PluginProcess(PluginSpec("subject", PluginConfig()), Mock(), Mock(), LIMIT, Mock(), Mock())
     ours, theirs = socket.socketpair()
     with theirs:
         await asyncio.get_running_loop().connect_accepted_socket(lambda: process.link, ours)
         try:
             await check(process.link, theirs)
         finally:
-            process.link.transport.abort()
+            process.link.abort()
 
 
 @given(st.lists(st.binary(max_size=12).map(lambda line: line.replace(b"\n", b""))), cuts)
 def test_lines_do_not_depend_on_how_the_bytes_arrive(sent, positions):
     channel = LineChannel(8)
-    channel.line_received, channel.line_too_long = Mock(), Mock()
+    channel.line_received, channel.line_too_long, channel.long_line_ended = Mock(), Mock(), Mock()
     for piece in pieces(b"".join(line + b"\n" for line in sent), positions):
         channel.data_received(piece)
     assert [call.args[0] for call in channel.line_received.mock_calls] == [line for line in sent if 0 < len(line) <= 8]
     assert channel.line_too_long.call_count == sum(len(line) > 8 for line in sent)
+    assert [call.args[1] for call in channel.long_line_ended.mock_calls] == [line for line in sent if len(line) > 8]
 
 
 @settings(max_examples=300)
@@ -72,7 +73,7 @@ def test_anything_is_an_answer_a_failure_or_ignored(sent, positions):
         for piece in pieces(b"\n".join([*sent, b""]), positions):
             link.data_received(piece)
         for identifier, future in enumerate(futures, 1):
-            assert future.done() != (identifier in link.pending)
+            assert future.done() != (identifier in link._pending)
             assert not future.done() or isinstance(future.exception(), PluginFailure | Refusal | None)
 
     uvloop.run(with_process(check))
@@ -93,7 +94,7 @@ def test_a_plugin_that_talks_without_end_is_made_to_wait_and_loses_nothing():
     async def check(link, theirs):
         loop, answer = asyncio.get_running_loop(), link.request("tools/call", {}, 60)
         theirs.setblocking(False)
-        while link.transport.is_reading():
+        while link._lines.transport.is_reading():
             await loop.sock_sendall(theirs, b"\n" * 50_000)
             await asyncio.sleep(0)
         await loop.sock_sendall(theirs, b'{"id":1,"result":7}\n')

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcphost.hosting.links.upstream import MAX_WATCHED
+from mcphost.hosting.links.server_memory import MAX_WATCHED
 from mcphost.testing import PluginFailed, Refused, caller
 from tests.support.server import Server, events, reply_of
 

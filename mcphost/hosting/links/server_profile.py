@@ -1,4 +1,4 @@
-"""Finding out what an existing server is: its era, then its lists."""
+"""What an existing server is, and how the host finds out: its era and capabilities, then its lists."""
 
 import asyncio
 import contextlib
@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from mcphost.hosting.catalog.items import Kind
-from mcphost.hosting.errors import NoAnswer, PluginFailure
-from mcphost.hosting.links.command_stream import ForgivingLink
-from mcphost.hosting.links.link import PluginError
-from mcphost.hosting.links.upstream import LaunchAgain, Upstream
+from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure
+from mcphost.hosting.links.link import PluginLink
+from mcphost.hosting.links.replies import PluginError
+from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.json_size import is_too_deep
 from mcphost.protocol.messages import notification
@@ -27,7 +27,7 @@ _LIST_METHODS = {
     Kind.TEMPLATE: "resources/templates/list",
     Kind.PROMPT: "prompts/list",
 }
-SURVEY_METHODS = frozenset(["server/discover", "initialize", *_LIST_METHODS.values()])
+PROFILE_METHODS = frozenset(["server/discover", "initialize", *_LIST_METHODS.values()])
 
 
 class ServerError(PluginFailure):
@@ -36,18 +36,18 @@ class ServerError(PluginFailure):
         self.code = error.code
 
 
-class Survey:
-    def __init__(self, link: ForgivingLink, upstream: Upstream, command: list[str] | None) -> None:
+class ServerProfile:
+    def __init__(self, link: PluginLink, memory: ServerMemory, command: list[str] | None) -> None:
         self.is_stateless = True
         self.capabilities: dict[str, Any] | None = None
         self.skips_probe = False
         self._link = link
-        self._upstream = upstream
+        self._memory = memory
         self._command = command
-        self._left_out: set[str] = set()  # lists are read again whenever they change
+        self._left_out: set[str] = set()  # warnings already given, since lists are read again whenever they change
 
     def params(self, **params: Any) -> dict[str, Any]:
-        """For a request of the host's own."""
+        """The params of a request that the host makes for itself, as this server's era wants them."""
         return params | {"_meta": CallMeta(STATELESS_REVISION, {})} if self.is_stateless else params
 
     def offers(self, capability: str, feature: str | None = None) -> bool:
@@ -55,14 +55,14 @@ class Survey:
         return isinstance(declared, dict) and (feature is None or bool(declared.get(feature)))
 
     async def greet(self, timeout: float) -> None:
-        self.skips_probe = self._upstream.unprobed_command == self._command
+        self.skips_probe = self._memory.unprobed_command == self._command
         try:
             greeting = await (self._initialize_first if self.skips_probe else self._probe_first)(timeout)
         except PluginFailure:
             self.skips_probe = False
             raise
         finally:
-            self._upstream.unprobed_command = self._command if self.skips_probe else None
+            self._memory.unprobed_command = self._command if self.skips_probe else None
         declared = greeting.get("capabilities")
         self.capabilities = declared if isinstance(declared, dict) else {}
 
@@ -87,7 +87,7 @@ class Survey:
             raise LaunchAgain from None
         finally:
             if not probe.cancel():
-                probe.exception()  # it has been dealt with
+                probe.exception()  # so that asyncio does not log it as never retrieved
 
     async def _initialize_first(self, timeout: float) -> dict[str, Any]:
         try:
@@ -109,7 +109,7 @@ class Survey:
         return greeting if isinstance(versions, list) and STATELESS_REVISION in versions else None
 
     async def _initialize(self, timeout: float) -> dict[str, Any]:
-        """With no capabilities: the one session is shared by all callers, so it has no client to ask."""
+        """The host declares no capabilities: all callers share the one session, so there is no client to ask."""
         hello = {"protocolVersion": DEFAULT_REVISION, "capabilities": {}, "clientInfo": SERVER_INFO}
         greeting = await self._ask("initialize", hello, timeout)
         if (revision := greeting.get("protocolVersion")) not in SESSION_REVISIONS:
@@ -125,7 +125,7 @@ class Survey:
             try:
                 manifest[kind.member] = [item async for item in self._list(kind, deadline) if self._is_usable(item)]
             except ServerError as error:
-                if error.code != _UNKNOWN_METHOD and kind is not Kind.TEMPLATE:  # which many servers lack
+                if error.code != _UNKNOWN_METHOD and kind is not Kind.TEMPLATE:  # Many servers have no such list.
                     raise
         return msgspec.json.encode(without_private_meta(manifest))
 
@@ -144,7 +144,7 @@ class Survey:
             page = await self._ask(method, self.params(**position), deadline - time.monotonic())
             if not isinstance(items := page.get(kind.member) or [], list):
                 raise PluginFailure(f"{method}: {kind.member} is not a list")
-            if (size := size + len(msgspec.json.encode(items))) > self._link.max_line_bytes:
+            if (size := size + len(msgspec.json.encode(items))) > self._link.max_result_bytes:
                 raise PluginFailure(f"{method}: the list is larger than max_result_bytes")
             for item in items:
                 yield item

@@ -1,15 +1,22 @@
-"""The channel to a plugin written with the SDK."""
+"""What the host says to a plugin written with the SDK."""
 
+import asyncio
 from typing import Any
 
+import msgspec
+
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.links.link import Link, PluginError
+from mcphost.hosting.links.link import Observer, PluginClient, PluginLink
+from mcphost.hosting.links.replies import PluginError
 from mcphost.protocol import channel
 from mcphost.protocol.errors import Fault, Refusal, shorten
 
 
-class SdkLink(Link):
+class SdkClient(PluginClient):
     ends_with_result = True
+
+    def __init__(self, link: PluginLink) -> None:
+        self._link = link
 
     async def describe(self, timeout: float) -> bytes:
         return await self._manage(channel.DESCRIBE, {}, timeout)
@@ -25,9 +32,25 @@ class SdkLink(Link):
 
     async def _manage(self, method: str, params: dict[str, Any], timeout: float) -> bytes:
         try:
-            return bytes(await self.request(method, params, timeout))
+            return bytes(await self._link.request(method, params, timeout))
         except Refusal as refusal:
             raise PluginFailure(refusal.message) from None
+
+    def call(
+        self, method: str, params: dict[str, Any], meta: channel.CallMeta, timeout: float, observer: Observer | None
+    ) -> asyncio.Future[msgspec.Raw]:
+        if meta.progress_token is not None:
+            meta.progress_token = self._link.next_id
+        params["_meta"] = meta
+        return self._link.request(method, params, timeout, observer)
+
+    def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
+        meta = params.get("_meta")
+        call_id = params.get("progressToken", meta.get(channel.REQUEST_KEY) if isinstance(meta, dict) else None)
+        if type(call_id) is int:
+            self._link.tell_caller(call_id, method, params)
+        else:
+            self._link.on_notice(method, params)
 
     def heartbeat(self) -> dict[str, Any]:
         return {"method": channel.HEARTBEAT, "params": {}}

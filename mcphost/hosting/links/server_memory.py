@@ -1,40 +1,34 @@
 """What the host remembers about a command plugin's server from one of its processes to the next."""
 
-from typing import Protocol
+from collections.abc import Callable
 
 MAX_WATCHED = 1000
 
-
-class LaunchAgain(Exception):
-    """The server did not survive being asked for its era. A new process will not be asked."""
-
-
-class Subscriber(Protocol):
-    def subscribe(self, uri: str) -> None: ...
-    def unsubscribe(self, uri: str) -> None: ...
+# Subscribes one process to a URI, or with False unsubscribes it.
+SetSubscribed = Callable[[str, bool], None]
 
 
-class Upstream:
+class ServerMemory:
     def __init__(self) -> None:
         self.unprobed_command: list[str] | None = None  # one that gave no answer when asked for its era
         self._watched: dict[str, None] = {}  # least recently asked for first
-        self._links: set[Subscriber] = set()
+        self._subscribers: set[SetSubscribed] = set()
 
     def watch(self, uri: str) -> None:
         """A client wants updates of `uri`. Unlike an SDK plugin, a server sends only those that it is asked for."""
         if uri not in self._watched:
-            for link in self._links:
-                link.subscribe(uri)
+            for set_subscribed in self._subscribers:
+                set_subscribed(uri, True)
         self._watched[uri] = self._watched.pop(uri, None)
         if len(self._watched) > MAX_WATCHED:
             del self._watched[oldest := next(iter(self._watched))]
-            for link in self._links:
-                link.unsubscribe(oldest)
+            for set_subscribed in self._subscribers:
+                set_subscribed(oldest, False)
 
-    def attach(self, link: Subscriber) -> None:
-        self._links.add(link)
+    def attach(self, set_subscribed: SetSubscribed) -> None:
+        self._subscribers.add(set_subscribed)
         for uri in self._watched:
-            link.subscribe(uri)
+            set_subscribed(uri, True)
 
-    def detach(self, link: Subscriber) -> None:
-        self._links.discard(link)
+    def detach(self, set_subscribed: SetSubscribed) -> None:
+        self._subscribers.discard(set_subscribed)

@@ -1,0 +1,73 @@
+"""The kinds of plugin, and all that differs between them. A new kind is a class here, listed in `_CONFIGURED`."""
+
+import os
+from typing import Any
+
+from mcphost.config import PluginConfig
+from mcphost.hosting.links.link import PluginClient, PluginLink
+from mcphost.hosting.links.mcp_client import McpClient
+from mcphost.hosting.links.sdk_client import SdkClient
+from mcphost.hosting.links.server_memory import ServerMemory
+
+
+class PluginKind:
+    """The defaults suit any plugin that the SDK runs."""
+
+    key: str  # the key of [plugins.NAME] that selects this kind
+    is_packaged = False  # whether a package provides the plugin, rather than its table
+
+    def __init__(self, config: PluginConfig) -> None:
+        self.config = config
+
+    def problem(self) -> str | None:
+        """Why it cannot be started at all, if that is known without trying."""
+        return None
+
+    def masks_errors(self) -> bool:
+        """Whether the text of a tool's error result is kept from callers."""
+        return False
+
+    def program(self) -> dict[str, Any]:
+        """The fields of its Launch that say what to run. With none, the entry point of the plugin's name runs."""
+        return {}
+
+    def client(self, link: PluginLink, memory: ServerMemory) -> PluginClient:
+        return SdkClient(link)
+
+
+class EntryPointKind(PluginKind):
+    is_packaged = True
+
+
+class FileKind(PluginKind):
+    key = "path"
+
+    def problem(self) -> str | None:
+        path = str(self.config.path)
+        return None if os.path.isfile(path) else f"{path} is not a file"  # noqa: PTH113 (it never raises)
+
+    def program(self) -> dict[str, Any]:
+        return {"path": str(self.config.path)}
+
+
+class CommandKind(PluginKind):
+    """An existing stdio MCP server."""
+
+    key = "command"
+
+    def masks_errors(self) -> bool:
+        return not self.config.pass_errors
+
+    def program(self) -> dict[str, Any]:
+        return {"command": self.config.command}
+
+    def client(self, link: PluginLink, memory: ServerMemory) -> PluginClient:
+        return McpClient(link, self.config, memory)
+
+
+_CONFIGURED = (FileKind, CommandKind)
+NO_KIND_KEYS = dict.fromkeys(kind.key for kind in _CONFIGURED)  # the changes that make a table select no kind
+
+
+def kind_of(config: PluginConfig) -> PluginKind:
+    return next((kind for kind in _CONFIGURED if getattr(config, kind.key)), EntryPointKind)(config)

@@ -1,0 +1,37 @@
+"""What a plugin sends on its channel, and how to tell which request a line answers without decoding it."""
+
+import re
+from typing import Any
+
+import msgspec
+
+_ID_FIRST = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"method")')
+_ID_LAST = re.compile(rb'[,{]\s*"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z')
+_RESULT_KEY = b'"result":'
+
+
+class PluginError(msgspec.Struct):
+    code: int
+    message: str
+    data: Any = None
+
+
+class PluginMessage(msgspec.Struct):
+    id: int | str | None = None
+    method: str | None = None
+    params: Any = None
+    result: msgspec.Raw = msgspec.Raw()
+    error: PluginError | None = None
+
+
+def reply_id(start: bytes, end: bytes) -> int | None:
+    """The id of the reply that starts and ends so, if the id is its first or last member."""
+    found = _ID_FIRST.match(start) or _ID_LAST.search(end)
+    return int(found[1]) if found else None
+
+
+def unchecked_result(line: bytes) -> PluginMessage | None:
+    """The reply in `line`, if a result follows its id. All the rest of the line is taken to be that result."""
+    if (found := _ID_FIRST.match(line)) and line.startswith(_RESULT_KEY, found.end()) and line.endswith(b"}"):
+        return PluginMessage(int(found[1]), result=msgspec.Raw(memoryview(line)[found.end() + len(_RESULT_KEY) : -1]))
+    return None

@@ -1,0 +1,80 @@
+"""The steps that bring up one process, checking it before it gets a call. The supervisor takes them in order."""
+
+import asyncio
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mcphost.config import Config
+from mcphost.hosting.catalog.items import Manifest
+from mcphost.hosting.catalog.manifest import check_manifest, check_settings
+from mcphost.hosting.discovery import PluginSpec
+from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure
+from mcphost.hosting.process.launcher import Launcher
+from mcphost.hosting.process.plugin_process import PluginProcess
+from mcphost.hosting.process.sandbox_plan import plan_launch, read_settings
+from mcphost.hosting.supervision.exclusive_lock import starting_alone
+
+
+class Startup:
+    """For the processes of one plugin, as one load of the configuration found it."""
+
+    def __init__(self, spec: PluginSpec, config: Config, launcher: Launcher) -> None:
+        self.spec = spec
+        self.config = config
+        self._launcher = launcher
+        self._last_checked: tuple[bytes, Manifest] | None = None
+
+    def launch(self, process: PluginProcess, hide: Callable[[str], None]) -> dict[str, Any]:
+        """Returns the settings, which are read first so that `hide` knows their secrets before anything is printed."""
+        settings = read_settings(self.spec, hide)
+        process.launch(self._launcher, plan_launch(self.spec, self.config))
+        return settings
+
+    async def read_manifest(self, process: PluginProcess) -> Manifest:
+        process.has_new_manifest = False
+        try:
+            data = await process.link.client.describe(self.spec.config.start_seconds)
+            if self._last_checked is None or self._last_checked[0] != data:
+                self._last_checked = data, await asyncio.to_thread(check_manifest, data, self.spec)
+        except asyncio.CancelledError:
+            process.has_new_manifest = True
+            raise
+        except (PluginFailure, LaunchAgain):
+            raise
+        except Exception as error:  # whatever a plugin sends, only that plugin fails
+            raise PluginFailure(f"its manifest cannot be read: {error!r}", traceback.format_exc()) from None
+        process.manifest = self._last_checked[1]
+        return process.manifest
+
+    async def configure(self, process: PluginProcess, manifest: Manifest, settings: dict[str, Any]) -> None:
+        checked = check_settings(manifest, settings, self.spec.name)
+        await process.link.client.configure(checked, self.spec.config.start_seconds)
+
+    async def start(self, process: PluginProcess, *, is_exclusive: bool) -> Manifest | None:
+        """Run the lifespan. Returns the manifest, to which the lifespan may have added."""
+        with stage("starting", process):
+            with starting_alone(process, self.config.state_dir) if is_exclusive else contextlib.nullcontext():
+                await process.start(self.spec.config.start_seconds)
+            if process.has_new_manifest:
+                await self.read_manifest(process)
+        process.mark_ready()
+        return process.manifest
+
+
+@contextlib.contextmanager
+def stage(name: str, process: PluginProcess) -> Iterator[None]:
+    """Whatever goes wrong inside this kills the process, and a failure says at which stage it came."""
+    try:
+        yield
+    except BaseException as error:
+        process.kill(f"failed while {name}")
+        if isinstance(error, OSError):
+            raise PluginFailure(f"cannot start a process: {error}") from None
+        if isinstance(error, NoAnswer):
+            last_words = (error.traceback or "").rpartition("\n")[2]
+            setting = " (see start_seconds)" if error.cause.startswith("timed out") else ""
+            cause = f"{error.cause} while {name}{setting}" + (f": {last_words}" if last_words else "")
+            raise PluginFailure(cause, error.traceback) from None
+        raise
