@@ -58,7 +58,7 @@ def _row(plugin: PluginStatus) -> list[Any]:
         *(plugin.name, plugin.version, plugin.status, len(plugin.pids)),
         _megabytes(plugin.memory_bytes) if plugin.pids else None,
         *(plugin.restarts, plugin.calls),
-        incident and f"{incident['id']} at {timestamp(incident['time'])}",
+        incident and f"{incident.id} at {timestamp(incident.time)}",
     ]
 
 
