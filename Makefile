@@ -2,18 +2,35 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet
 PLUGINS := $(wildcard plugins/*/pyproject.toml)
+PROJECT := -e '.[redis]' $(PLUGINS:%/pyproject.toml=-e %)
+NEWEST_PYTHON ?= python3.15
+# The released commits, oldest first. The upgrade tests start from each, and the benchmark runs the last.
+RELEASES := $(shell cat tests/upgrade/releases.txt)
+# A copy without git history builds none, and the tests that need them skip.
+BUILT_RELEASES := $(foreach commit,$(RELEASES),\
+	$(shell git cat-file -e $(commit) 2>/dev/null && echo .cache/released/$(commit)/ready))
+# About a minute of tests that reach each library and each part of the host.
+CORE_TESTS := tests/serving/test_error_table.py tests/serving/test_asking.py tests/transport/http/test_endpoint.py \
+	tests/transport/http/server tests/access/oauth tests/store/test_credentials.py tests/store/test_sessions.py \
+	tests/store/test_redis_sharing.py tests/sdk/handlers tests/hosting/supervision/test_faults.py \
+	tests/hosting/catalog/test_validation.py tests/cli/test_credentials.py tests/config tests/test_logs.py plugins/files
 HAS_NODE := node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null
 
 # Without cached bytecode every start compiles every import, which slows the tests and skews the benchmarks.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint conformance node-packages bench stress constraints
+.PHONY: run test test-lowest test-newest releases lint conformance node-packages bench stress constraints
 
 run: .venv/installed
 	$(BIN)/mcphost dev $(ARGS)
 
-test: .venv/developed .cache/mcp1/ready .cache/peers/ready node-packages
+test: .venv/developed .cache/mcp1/ready .cache/peers/ready node-packages releases
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+test-lowest test-newest: test-%: .cache/%/ready
+	.cache/$*/bin/pytest -n 2 --dist loadfile $(or $(ARGS),$(CORE_TESTS))
+
+releases: $(BUILT_RELEASES)
 
 lint: .venv/developed
 	$(BIN)/ruff check .
@@ -28,7 +45,7 @@ node-packages:
 	@if $(HAS_NODE); then $(MAKE) --no-print-directory tests/node/node_modules; \
 	else echo "Node 22 is not installed: the tests that need it will skip"; fi
 
-bench: .cache/bench/ready .cache/peers/ready benchmarks/node_modules
+bench: .cache/bench/ready .cache/peers/ready benchmarks/node_modules releases
 	.cache/bench/bin/python -m benchmarks $(ARGS)
 
 stress: .cache/bench/ready
@@ -43,7 +60,7 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
 .venv/installed: pyproject.toml constraints.txt $(PLUGINS) | $(BIN)/uv
-	$(INSTALL) --python .venv --constraint constraints.txt -e '.[redis]' $(PLUGINS:%/pyproject.toml=-e %)
+	$(INSTALL) --python .venv --constraint constraints.txt $(PROJECT)
 	touch $@
 
 .venv/developed: .venv/installed
@@ -56,9 +73,26 @@ $(BIN)/uv:
 .cache/peers/ready: benchmarks/peers/requirements.txt
 .cache/bench/ready: PACKAGES = --constraint constraints.txt -e '.[redis]' tomli-w
 .cache/bench/ready: pyproject.toml constraints.txt
+.cache/lowest/ready: PACKAGES = --constraint .cache/lowest.txt $(PROJECT) --group dev
+.cache/lowest/ready: .cache/lowest.txt
+.cache/newest/ready: PACKAGES = --constraint constraints.txt $(PROJECT) --group dev
+.cache/newest/ready: INTERPRETER = $(NEWEST_PYTHON)
+.cache/newest/ready: pyproject.toml constraints.txt $(PLUGINS)
 .cache/%/ready: | $(BIN)/uv
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv venv --quiet --clear --python $(or $(INTERPRETER),$(BIN)/python) $(@D)
 	$(INSTALL) --python $(@D) $(PACKAGES)
+	touch $@
+
+# The test tools are left out here, so that they cannot raise a version above its floor.
+.cache/lowest.txt: pyproject.toml $(PLUGINS) | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --upgrade --resolution lowest-direct --python $(BIN)/python --no-header --no-annotate \
+		pyproject.toml $(PLUGINS) --all-extras --output-file $@
+
+# A release's files, and the release installed from them with the library versions that it was tested with.
+.cache/released/%/ready: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	git archive --prefix source/ $* | tar -x -C $(@D)
+	$(INSTALL) --python $(@D) --compile-bytecode --constraint $(@D)/source/constraints.txt '$(@D)/source[redis]'
 	touch $@
 
 %/node_modules: %/package.json
