@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 NODE_PROJECT = ROOT / "tests" / "node"
 NODE_PACKAGES = NODE_PROJECT / "node_modules" / "@modelcontextprotocol"
+RELEASES = (ROOT / "tests" / "upgrade" / "releases.txt").read_text().split()
 
 
 def require(found, what):
@@ -30,3 +31,9 @@ def python_with(environment):
     """The Python of `mcp1` (the official SDK 1.x) or of `peers` (FastMCP and the official SDK 2.x)."""
     path = ROOT / ".cache" / environment / "bin" / "python"
     return str(require(path.exists() and path, f"`make .cache/{environment}/ready`"))
+
+
+def built_release(commit):
+    """The environment in which one of RELEASES is installed. Its files are in the folder `source` there."""
+    path = ROOT / ".cache" / "released" / commit
+    return require((path / "ready").exists() and path, "git history and `make releases`")
