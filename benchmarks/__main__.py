@@ -8,13 +8,11 @@ import click
 from benchmarks import against_peers as peers
 from benchmarks import variations
 from benchmarks.profile import profile
-from benchmarks.servers import LOAD_CORE, PEERS
+from benchmarks.servers import LOAD_CORE, PEERS, RELEASE, RELEASED_MCPHOST
 
 TABLES = [
-    (
-        ["Work", "mcphost", *PEERS, "Against the best in Python", "Against the best"],
-        [peers.small, peers.single, peers.large, peers.sessions],
-    ),
+    (peers.headers(peers.WITH_RELEASE), [peers.small]),
+    (peers.headers(peers.WITH_PEERS), [peers.single, peers.large, peers.sessions]),
     (["Footprint", "mcphost", *PEERS], [peers.footprint]),
     (["CPU time for each call", "Host", "Plugin"], [profile]),
     (
@@ -32,6 +30,8 @@ def main(groups, **options):
     """Run GROUPS of rows, or all."""
     if missing := [program for program in ("wrk", "taskset", "node", "redis-server") if not shutil.which(program)]:
         raise click.ClickException(f"install {', '.join(missing)} first")
+    if (not groups or "small" in groups) and not shutil.which(RELEASED_MCPHOST):
+        raise click.ClickException(f"the group small runs the release {RELEASE}, which needs a clone with its history")
     os.sched_setaffinity(0, {LOAD_CORE})
     for headers, members in TABLES:
         if chosen := [group for group in members if not groups or group.__name__ in groups]:

@@ -1,4 +1,4 @@
-"""The rows that set mcphost beside the fastest peer."""
+"""The rows that set mcphost beside the fastest peer, and beside its last release."""
 
 import contextlib
 import statistics
@@ -7,9 +7,14 @@ import time
 
 from benchmarks import servers
 from benchmarks.load import HELLO, Request, compare, run_wrk, small_call, tool_call
-from benchmarks.servers import PEERS, PYTHON_PEERS, Deployment, plugin_for
+from benchmarks.servers import PEERS, PYTHON_PEERS, RELEASE, Deployment, plugin_for
 
 ROWS = [{"id": index, "name": f"row {index}", "price": index / 4, "active": index % 2 == 0} for index in range(1000)]
+PROGRAMS = {"mcphost": servers.MCPHOST, RELEASE: servers.RELEASED_MCPHOST}
+# Each ratio sets mcphost against the fastest of these rivals.
+RATIOS = {"Against the release": (RELEASE,), "Against the best in Python": PYTHON_PEERS, "Against the best": PEERS}
+WITH_PEERS = ("mcphost", *PEERS)
+WITH_RELEASE = ("mcphost", RELEASE, *PEERS)
 LARGE_REQUESTS = {
     "1,000 rows in": tool_call("total", {"rows": ROWS}, '"text":"499500"'),
     "1,000 rows out": tool_call("make_rows", {"count": 1000}, '"name":"row 999"'),
@@ -17,16 +22,24 @@ LARGE_REQUESTS = {
 }
 
 
+def _ratios(names):
+    return {title: rivals for title, rivals in RATIOS.items() if set(rivals) <= set(names)}
+
+
+def headers(names):
+    return ["Work", *names, *_ratios(names)]
+
+
 def _start(name, workload, mode):
-    if name == "mcphost":
-        return servers.mcphost({"bench": {"source": plugin_for(workload)}})
+    if name in PROGRAMS:
+        return servers.mcphost({"bench": {"source": plugin_for(workload)}}, PROGRAMS[name])
     return servers.peer(name, workload, mode)
 
 
 @contextlib.contextmanager
-def _all_servers(workload, mode):
+def _all_servers(workload, mode, names=WITH_PEERS):
     with contextlib.ExitStack() as stack:
-        yield {name: stack.enter_context(_start(name, workload, mode)) for name in ("mcphost", *PEERS)}
+        yield {name: stack.enter_context(_start(name, workload, mode)) for name in names}
 
 
 def _row(title, running, request, connections, options):
@@ -37,24 +50,24 @@ def _row(title, running, request, connections, options):
     else:
         cells = [f"{each.rate:,.0f}/s, {each.p99_ms:.0f} ms" for each in figures.values()]
         speeds = {name: each.rate for name, each in figures.items()}
-    ratios = [speeds["mcphost"] / max(speeds[name] for name in rivals) for rivals in (PYTHON_PEERS, PEERS)]
+    ratios = [speeds["mcphost"] / max(speeds[name] for name in rivals) for rivals in _ratios(running).values()]
     return [title, *cells, *(f"{ratio:.2f}x" for ratio in ratios)]
 
 
-def _small_calls(connections, options):
+def _small_calls(names, connections, options):
     for dialect in ("stateless", "session", "plain"):
-        with _all_servers("small", "session" if dialect == "session" else "stateless") as running:
+        with _all_servers("small", "session" if dialect == "session" else "stateless", names) as running:
             for style, tool in (("async", "add"), ("sync", "add_sync")):
                 title = f"Small call, {dialect}, {style}" + (", one connection" if connections == 1 else "")
                 yield _row(title, running, small_call(tool, dialect), connections, options)
 
 
 def small(options):
-    return _small_calls(32, options)
+    return _small_calls(WITH_RELEASE, 32, options)
 
 
 def single(options):
-    return _small_calls(1, options)
+    return _small_calls(WITH_PEERS, 1, options)
 
 
 def large(options):
@@ -94,7 +107,7 @@ def footprint(options):
     yield ["`plugins list`, 5 plugins", medians["list"], "", "", ""]
     yield ["`--help`", medians["help"], "", "", ""]
     sizes = []
-    for name in ("mcphost", *PEERS):  # one at a time, or they would share their libraries' pages
+    for name in WITH_PEERS:  # one at a time, or they would share their libraries' pages
         with _start(name, "small", "stateless") as running:
             run_wrk(running, [small_call()], 32, 2 * options["seconds"])
             sizes.append(f"{running.megabytes():.0f} MB")

@@ -15,6 +15,8 @@ import tomli_w
 
 ROOT = Path(__file__).parents[1]
 MCPHOST = str(Path(sys.executable).with_name("mcphost"))
+RELEASE = (ROOT / "tests/upgrade/releases.txt").read_text().split()[-1]
+RELEASED_MCPHOST = str(ROOT / ".cache/released" / RELEASE / "bin/mcphost")
 PEER_PYTHON = str(ROOT / ".cache/peers/bin/python")
 PYTHON_PEERS = ("Python SDK", "FastMCP")
 PEERS = (*PYTHON_PEERS, "TypeScript SDK")
@@ -82,8 +84,9 @@ def peer(name, workload, mode):
 class Deployment:
     """mcphost as shipped: a stored token, both rate limits, validation, metrics, a log file, sandboxed plugins."""
 
-    def __init__(self, plugins, **sections):
+    def __init__(self, plugins, program=MCPHOST, **sections):
         """`plugins` maps each name to its table in the configuration, where `source` may stand for `path`."""
+        self.program = program
         self._folder = tempfile.TemporaryDirectory(prefix="mcphost-bench-")
         self.folder = Path(self._folder.name)
         self.config, self.log = self.folder / "mcphost.toml", self.folder / "log"
@@ -104,7 +107,7 @@ class Deployment:
         self._folder.cleanup()
 
     def command(self, *arguments):
-        return [MCPHOST, *arguments, "--config", str(self.config)]
+        return [self.program, *arguments, "--config", str(self.config)]
 
     def ask(self, *arguments):
         return json.loads(subprocess.check_output(self.command(*arguments, "--json")))
@@ -124,6 +127,6 @@ def plugin_for(workload):
 
 
 @contextlib.contextmanager
-def mcphost(plugins, **sections):
-    with Deployment(plugins, **sections) as deployment, deployment.serve() as running:
+def mcphost(plugins, program=MCPHOST, **sections):
+    with Deployment(plugins, program, **sections) as deployment, deployment.serve() as running:
         yield running
