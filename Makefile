@@ -10,10 +10,10 @@ RELEASES := $(shell cat tests/upgrade/releases.txt)
 BUILT_RELEASES := $(foreach commit,$(RELEASES),\
 	$(shell git cat-file -e $(commit) 2>/dev/null && echo .cache/released/$(commit)/ready))
 # About a minute of tests that reach each library and each part of the host.
-CORE_TESTS := tests/serving/test_error_table.py tests/serving/test_asking.py tests/transport/http/test_endpoint.py \
-	tests/transport/http/server tests/access/oauth tests/store/test_credentials.py tests/store/test_sessions.py \
-	tests/store/test_redis_sharing.py tests/sdk/handlers tests/hosting/supervision/test_faults.py \
-	tests/hosting/catalog/test_validation.py tests/cli/test_credentials.py tests/config tests/test_logs.py plugins/files
+CORE_TESTS := tests/serving/test_error_table.py tests/transport/http/test_endpoint.py tests/transport/http/server \
+	tests/access/oauth/test_issuers.py tests/store/test_sessions.py tests/store/test_redis_sharing.py \
+	tests/sdk/handlers tests/hosting/supervision/test_faults.py tests/hosting/catalog/test_validation.py \
+	tests/cli/test_credentials.py tests/config tests/test_logs.py plugins/files plugins/sql/tests/test_sqlite.py
 HAS_NODE := node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null
 
 # Without cached bytecode every start compiles every import, which slows the tests and skews the benchmarks.

@@ -61,7 +61,7 @@ def _attempt(path: Path, job: Job) -> dict[str, Any] | None:
         has_log, _ = before = companions()
         is_idle = is_wal and not all(before)
         options = "" if not is_idle else "&vfs=unix-none" if has_log else "&immutable=1"
-        connection = sqlite3.connect(f"{path.as_uri()}?mode=ro{options}", job.max_seconds, uri=True)
+        connection = sqlite3.connect(f"{path.as_uri()}?mode=ro{options}", timeout=job.max_seconds, uri=True)
         # Left open until the process ends: closing would drop our lock, and may delete a log that it takes for its own.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
         try:
