@@ -55,8 +55,8 @@ def test_an_installed_plugin_keeps_its_environment_and_data(release, tmp_path, r
         assert today.client().result("tools/call", {"name": "read"})["structuredContent"] == {
             "text": "before the upgrade"
         }
-        assert old_sdk.is_relative_to(release)
-        assert Path(today.client().text("sdk_folder")) == ROOT / "mcphost"
+        assert old_sdk.is_relative_to(release.resolve())
+        assert Path(today.client().text("sdk_folder")) == ROOT.resolve() / "mcphost"
 
 
 def test_pins_hold_back_the_changed_item_and_no_other(release, tmp_path):
