@@ -12,10 +12,10 @@ from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.catalog.pins import Offer, Pin, PinGuard, read_pins, snapshot_of
 from mcphost.hosting.discovery import PluginSpec, discover
 from mcphost.hosting.environments.installations import Environments, Installation
-from mcphost.hosting.environments.leases import Leases
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.report import PluginReport
+from mcphost.hosting.supervision.leases import Leases
 from mcphost.hosting.supervision.rollout import bring_up
 from mcphost.hosting.supervision.startup import Startup
 from mcphost.hosting.supervision.supervisor import Release, Supervisor

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from mcphost.config import PluginConfig
-from mcphost.hosting.links.link import PluginClient, PluginLink
+from mcphost.hosting.links.link import LinkClient, PluginLink
 from mcphost.hosting.links.mcp_client import McpClient
 from mcphost.hosting.links.sdk_client import SdkClient
 from mcphost.hosting.links.server_memory import ServerMemory
@@ -31,7 +31,7 @@ class PluginKind:
         """The fields of its Launch that say what to run. With none, the entry point of the plugin's name runs."""
         return {}
 
-    def client(self, link: PluginLink, memory: ServerMemory) -> PluginClient:
+    def client(self, link: PluginLink, memory: ServerMemory) -> LinkClient:
         return SdkClient(link)
 
 
@@ -61,7 +61,7 @@ class CommandKind(PluginKind):
     def program(self) -> dict[str, Any]:
         return {"command": self.config.command}
 
-    def client(self, link: PluginLink, memory: ServerMemory) -> PluginClient:
+    def client(self, link: PluginLink, memory: ServerMemory) -> LinkClient:
         return McpClient(link, self.config, memory)
 
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mcphost.hosting.catalog.items import Item, Kind
+from mcphost.hosting.catalog.items import Item
+from mcphost.protocol.item_kinds import ItemKind
 
 _GIVE_A_TYPE = {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
 
@@ -13,7 +14,7 @@ def advice_on(item: Item) -> Iterator[str]:
     # The SDK describes an undocumented item by its name.
     if _letters(item.listing.get("description", "")) in ("", _letters(item.own_key), _letters(item.listing["name"])):
         yield f"{item.label}: it has no description beyond its name; agents choose by descriptions, so add a docstring"
-    if item.kind is Kind.TOOL:
+    if item.kind is ItemKind.TOOL:
         yield from (f"{item.label}: {note}" for note in dict.fromkeys(_on_input_schema(item.listing["inputSchema"])))
 
 

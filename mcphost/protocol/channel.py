@@ -33,7 +33,7 @@ EDGE_BYTES = 200  # kept from each end of a line that is too long, which is enou
 _GATHERED_LINE_BYTES = 16 * 2**10  # a longer line is worth a system call of its own
 
 
-class Call(Struct, omit_defaults=True):
+class CallOrigin(Struct, omit_defaults=True):
     """What the host established about a request. `item` names the handler, so the plugin does no routing."""
 
     item: str
@@ -46,7 +46,7 @@ class Call(Struct, omit_defaults=True):
 class CallMeta(Struct, omit_defaults=True):
     version: str = field(name=VERSION_KEY)
     capabilities: dict[str, Any] = field(name=CAPABILITIES_KEY)
-    call: Call | None = field(default=None, name="mcphost/call")
+    call: CallOrigin | None = field(default=None, name="mcphost/call")
     log_level: str | None = field(default=None, name=LOG_LEVEL_KEY)
     progress_token: int | None = field(default=None, name="progressToken")
 

@@ -12,7 +12,7 @@ from typing import Any, Never
 
 import msgspec
 
-from mcphost.protocol.channel import OPERATOR_LOG, REQUEST_KEY, Call, CallMeta
+from mcphost.protocol.channel import OPERATOR_LOG, REQUEST_KEY, CallMeta, CallOrigin
 from mcphost.protocol.params import LOG_LEVELS, LogLevel
 from mcphost.protocol.principal import Principal
 from mcphost.sdk.conversion.exact_json import to_json
@@ -82,7 +82,7 @@ class Context:
     cancelled: bool = False
     """The caller has gone or the time is up. Async handlers are also cancelled; sync ones should look here."""
 
-    def __init__(self, shared: SharedState, channel_id: int, meta: CallMeta, call: Call) -> None:
+    def __init__(self, shared: SharedState, channel_id: int, meta: CallMeta, call: CallOrigin) -> None:
         self._shared = shared
         self._channel_id = channel_id
         self._meta = meta

@@ -4,12 +4,13 @@ from functools import partial
 from typing import Any
 
 from mcphost.config.model import ServerConfig
-from mcphost.hosting.catalog.items import Item, Kind
+from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
 from mcphost.protocol import params as shapes
 from mcphost.protocol import uris
-from mcphost.protocol.channel import Call
+from mcphost.protocol.channel import CallOrigin
 from mcphost.protocol.errors import Fault, Refusal, shorten, unknown_resource
+from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.results import ToolResult
 from mcphost.protocol.revisions import Dialect
 from mcphost.serving.exchange import Exchange
@@ -39,7 +40,7 @@ class Calls:
         if (found := self._fleet.catalog.find_resource(params.uri)) is None:
             raise unknown_resource(params.uri)
         item, variables = found
-        body = {"uri": item.own_key if item.kind is Kind.RESOURCE else params.uri, "arguments": variables}
+        body = {"uri": item.own_key if item.kind is ItemKind.RESOURCE else params.uri, "arguments": variables}
         call = self._call_of(item, body, exchange, params)
         call.plain_uri = params.uri if exchange.dialect is Dialect.PLAIN else None
         try:
@@ -48,7 +49,7 @@ class Calls:
             raise unknown_resource(params.uri) if refusal.fault is Fault.UNKNOWN_RESOURCE else refusal from None
 
     async def get_prompt(self, exchange: Exchange, params: shapes.GetPrompt) -> Any:
-        prompt = self._fleet.catalog.items[Kind.PROMPT].get(params.name)
+        prompt = self._fleet.catalog.items[ItemKind.PROMPT].get(params.name)
         if prompt is None:
             raise _unknown("prompt", params.name)
         body = {"name": prompt.own_key, "arguments": params.arguments or {}}
@@ -57,12 +58,12 @@ class Calls:
     async def complete(self, exchange: Exchange, params: shapes.Complete) -> Any:
         items, ref = self._fleet.catalog.items, params.ref
         if isinstance(ref, shapes.PromptReference):
-            if (item := items[Kind.PROMPT].get(ref.name)) is None:
+            if (item := items[ItemKind.PROMPT].get(ref.name)) is None:
                 raise _unknown("prompt", ref.name)
             ref.name = item.own_key
         else:
             key = uris.canonical_template(ref.uri)
-            if (item := items[Kind.TEMPLATE].get(key) or items[Kind.RESOURCE].get(key)) is None:
+            if (item := items[ItemKind.TEMPLATE].get(key) or items[ItemKind.RESOURCE].get(key)) is None:
                 raise _unknown("template", key)
             ref.uri = item.own_key
         body = {"ref": ref, "argument": params.argument, "context": params.context}
@@ -70,7 +71,7 @@ class Calls:
 
     def _call_of(self, item: Item, body: dict[str, Any], exchange: Exchange, params: shapes.Params) -> ItemCall:
         exchange.item, headers = item, exchange.headers
-        origin = Call(item.own_key, exchange.caller, exchange.request_id, exchange.address)
+        origin = CallOrigin(item.own_key, exchange.caller, exchange.request_id, exchange.address)
         if self._server.pass_headers and headers:
             origin.headers = {name: headers[name] for name in self._server.pass_headers if name in headers}
         call = ItemCall(str(exchange.method), item, body, origin, exchange.revision, exchange.capabilities)

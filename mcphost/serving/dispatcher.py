@@ -7,11 +7,11 @@ from typing import Any
 
 from mcphost.access.gate import END_SESSION, Gate
 from mcphost.config import Config
-from mcphost.hosting.catalog.items import Kind
 from mcphost.hosting.fleet import Fleet
 from mcphost.protocol import params as shapes
 from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten
 from mcphost.protocol.headers import check_version
+from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.revisions import CAPABILITIES_KEY, DEFAULT_REVISION, REVISIONS, STATELESS_REVISION, Dialect
 from mcphost.protocol.translate import server_capabilities, translate_fields
 from mcphost.serving.calls import Calls
@@ -52,10 +52,10 @@ class Dispatcher:
             "resources/read": (shapes.ReadResource, calls.read_resource),
             "prompts/get": (shapes.GetPrompt, calls.get_prompt),
             "completion/complete": (shapes.Complete, calls.complete),
-            "tools/list": (shapes.Page, partial(self._list, Kind.TOOL)),
-            "resources/list": (shapes.Page, partial(self._list, Kind.RESOURCE)),
-            "resources/templates/list": (shapes.Page, partial(self._list, Kind.TEMPLATE)),
-            "prompts/list": (shapes.Page, partial(self._list, Kind.PROMPT)),
+            "tools/list": (shapes.Page, partial(self._list, ItemKind.TOOL)),
+            "resources/list": (shapes.Page, partial(self._list, ItemKind.RESOURCE)),
+            "resources/templates/list": (shapes.Page, partial(self._list, ItemKind.TEMPLATE)),
+            "prompts/list": (shapes.Page, partial(self._list, ItemKind.PROMPT)),
         }
         stateless: dict[str, _Method] = {
             **common,
@@ -137,7 +137,7 @@ class Dispatcher:
             self._cancellations.hear(notice)
         self.subscriptions.listeners.hear(notice)
 
-    async def _list(self, kind: Kind, exchange: Exchange, params: shapes.Page) -> Any:
+    async def _list(self, kind: ItemKind, exchange: Exchange, params: shapes.Page) -> Any:
         if self._listings.catalog is not self._fleet.catalog:
             self._listings = Listings(self._fleet.catalog)
         return self._listings.page(kind, exchange, params)

@@ -9,7 +9,7 @@ from mcphost.access.policy import require_access
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.catalog.validation import SchemaMismatch
 from mcphost.hosting.links.link import Observer
-from mcphost.protocol.channel import Call
+from mcphost.protocol.channel import CallOrigin
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.headers import check_param_headers
 from mcphost.protocol.results import InputRequest
@@ -24,7 +24,7 @@ class ItemCall(Struct):
     method: str
     item: Item
     body: dict[str, Any]  # the parameters that the plugin gets
-    origin: Call
+    origin: CallOrigin
     revision: str
     capabilities: dict[str, Any]
     routing_headers: Mapping[str, str] | None = None  # they must agree with the arguments

@@ -7,9 +7,9 @@ import msgspec
 
 from mcphost.access.policy import Rights, may_use, rights_of
 from mcphost.hosting.catalog.catalog import Catalog
-from mcphost.hosting.catalog.items import Kind
 from mcphost.protocol import uris
 from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.params import Page
 from mcphost.protocol.revisions import Dialect
 from mcphost.protocol.translate import translate_fields, translate_item
@@ -25,7 +25,7 @@ class Listings:
         self._pages: dict[tuple[Any, ...], msgspec.Raw] = {}
         self._kept_bytes = 0
 
-    def page(self, kind: Kind, exchange: Exchange, params: Page) -> msgspec.Raw:
+    def page(self, kind: ItemKind, exchange: Exchange, params: Page) -> msgspec.Raw:
         rights = rights_of(exchange.principal)
         key = kind, rights, exchange.revision, exchange.dialect is Dialect.PLAIN, params.cursor
         if (page := self._pages.get(key)) is None:
@@ -38,7 +38,7 @@ class Listings:
         return page
 
     def _make_page(
-        self, kind: Kind, rights: Rights, revision: str, is_plain: bool, cursor: str | None
+        self, kind: ItemKind, rights: Rights, revision: str, is_plain: bool, cursor: str | None
     ) -> dict[str, Any]:
         visible = [item for item in self.catalog.items[kind].values() if may_use(rights, item.scopes)]
         starts = {f"from-{start}": start for start in range(PAGE_SIZE, len(visible), PAGE_SIZE)}

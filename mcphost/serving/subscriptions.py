@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcphost.access.policy import require_access
-from mcphost.hosting.catalog.items import Kind
 from mcphost.hosting.fleet import Fleet
 from mcphost.protocol import params as shapes
 from mcphost.protocol.errors import Fault, Refusal, invalid_session, unknown_resource
+from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.revisions import SUBSCRIPTION_KEY
 from mcphost.protocol.translate import translate_fields
 from mcphost.protocol.uris import canonical
@@ -91,7 +91,7 @@ class Subscriptions:
         """A command plugin's server sends only the updates that it is asked for."""
         found = self._fleet.catalog.find_resource(uri)
         if found and (supervisor := self._fleet.supervisors.get(found[0].plugin)):
-            supervisor.watch_resource(found[0].own_key if found[0].kind is Kind.RESOURCE else uri)
+            supervisor.watch_resource(found[0].own_key if found[0].kind is ItemKind.RESOURCE else uri)
 
     @contextlib.contextmanager
     def _listening(self, listener: Listener) -> Iterator[None]:

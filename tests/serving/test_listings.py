@@ -3,7 +3,7 @@
 import tracemalloc
 
 from mcphost.hosting.catalog.catalog import Catalog
-from mcphost.hosting.catalog.items import Kind
+from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.messages import Incoming
 from mcphost.protocol.params import Page
 from mcphost.protocol.principal import Principal
@@ -18,7 +18,7 @@ def test_callers_with_ever_new_scopes_do_not_outgrow_the_cache(monkeypatch):
     try:
         for token in range(100):
             principal = Principal("client:a", "a", tuple(f"a:{token}:{number}" for number in range(1000)))
-            lists.page(Kind.TOOL, local_exchange(Incoming(), principal), Page())
+            lists.page(ItemKind.TOOL, local_exchange(Incoming(), principal), Page())
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

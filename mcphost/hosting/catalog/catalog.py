@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Set
 
-from mcphost.hosting.catalog.items import Item, Kind
+from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.catalog.pins import Change
 from mcphost.protocol import uris
+from mcphost.protocol.item_kinds import ItemKind
 
 
 class Catalog:
@@ -18,8 +19,8 @@ class Catalog:
         unpinned: Mapping[str, list[Change]] = {},
     ) -> None:
         """`holders` gives each name's recorded plugin. It keeps the name while it is `down` or the item `unpinned`."""
-        self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in Kind}
-        self.tools = self.items[Kind.TOOL]
+        self.items: dict[ItemKind, dict[str, Item]] = {kind: {} for kind in ItemKind}
+        self.tools = self.items[ItemKind.TOOL]
         self.unpinned = unpinned
         self.held_back = {plugin: [each.note(plugin) for each in changes] for plugin, changes in unpinned.items()}
         withheld = {(plugin, each.item) for plugin in unpinned for each in unpinned[plugin] if each.kind != "removed"}
@@ -42,11 +43,11 @@ class Catalog:
                     rival = holder or " and ".join(plugin for plugin in plugins if plugin != item.plugin)
                     self.held_back.setdefault(item.plugin, []).append(_conflict_note(item, rival))
         # The template with the longest fixed start is the most particular.
-        self._templates = sorted(self.items[Kind.TEMPLATE].values(), key=lambda item: -item.key.find("{"))
+        self._templates = sorted(self.items[ItemKind.TEMPLATE].values(), key=lambda item: -item.key.find("{"))
 
     def find_resource(self, uri: str) -> tuple[Item, dict[str, str]] | None:
         """The resource or template that serves `uri`, and the template's variables."""
-        if item := self.items[Kind.RESOURCE].get(uris.canonical(uri)):
+        if item := self.items[ItemKind.RESOURCE].get(uris.canonical(uri)):
             return item, {}
         spelling = uris.plain_spelling(uri)
         for item in self._templates:
@@ -58,7 +59,7 @@ class Catalog:
     def changes_since(self, earlier: "Catalog") -> dict[str, list[tuple[str, ...]]]:
         """For each list that differs, the scopes of the items that do."""
         changes: dict[str, set[tuple[str, ...]]] = {}
-        for kind in Kind:
+        for kind in ItemKind:
             before, now = earlier.items[kind], self.items[kind]
             for key in before.keys() | now.keys():
                 old, new = before.get(key), now.get(key)

@@ -1,32 +1,17 @@
 """What a plugin offers, once checked."""
 
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any
 
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.protocol.headers import ParamHeader
+from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.uris import UriTemplate, plain_spelling
-
-
-class Kind(Enum):
-    """A kind of item has a member in manifests and list results, a member that identifies it, and a capability."""
-
-    TOOL = "tools", "name", "tools"
-    RESOURCE = "resources", "uri", "resources"
-    TEMPLATE = "resourceTemplates", "uriTemplate", "resources"
-    PROMPT = "prompts", "name", "prompts"
-
-    def __init__(self, member: str, identified_by: str, group: str) -> None:
-        self.member = member
-        self.identified_by = identified_by
-        self.group = group
-        self.noun = self._name_.lower()
 
 
 @dataclass(slots=True, eq=False)
 class Item:
-    kind: Kind
+    kind: ItemKind
     plugin: str
     key: str  # the name or URI that MCP clients know
     own_key: str  # the one that the plugin knows

@@ -8,7 +8,7 @@ import jsonschema
 import jsonschema_rs
 import msgspec
 
-from mcphost.hosting.catalog.items import Item, Kind, Manifest
+from mcphost.hosting.catalog.items import Item, Manifest
 from mcphost.hosting.catalog.manifest_schema import ITEM_SHAPES, MANIFEST_SHAPE, TOOL_ANNOTATIONS
 from mcphost.hosting.catalog.validation import Checker, SchemaMismatch
 from mcphost.hosting.discovery import PluginSpec
@@ -17,6 +17,7 @@ from mcphost.protocol import uris
 from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
 from mcphost.protocol.errors import shorten
 from mcphost.protocol.headers import declared_param_headers
+from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
 from mcphost.protocol.translate import public_meta
 
@@ -34,7 +35,7 @@ def check_manifest(data: bytes, spec: PluginSpec) -> Manifest:
         _require_shape(document, MANIFEST_SHAPE)
         checkers: dict[bytes, Checker] = {}
         items: dict[str, Item] = {}
-        for kind in Kind:
+        for kind in ItemKind:
             for declared in document[kind.member]:
                 where = f"{kind.noun} {shorten(str(declared.get(kind.identified_by)))}"
                 # Before the checks: excluding an item is how an operator gets past a fault in it.
@@ -98,7 +99,7 @@ def _checker(schema: dict[str, Any], known: dict[bytes, Checker]) -> Checker:
     return known[key]
 
 
-def _check_item(kind: Kind, declared: dict[str, Any], spec: PluginSpec, checkers: dict[bytes, Checker]) -> Item:
+def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, checkers: dict[bytes, Checker]) -> Item:
     listing = {member: value for member, value in declared.items() if value is not None}
     _require_shape(listing, ITEM_SHAPES[kind.member])
     meta = listing.pop("_meta", {})
@@ -117,19 +118,19 @@ def _check_item(kind: Kind, declared: dict[str, Any], spec: PluginSpec, checkers
         calls_per_minute=meta.get(LIMIT_KEY),
         masks_errors=spec.kind.masks_errors(),
     )
-    if kind is Kind.TOOL:
+    if kind is ItemKind.TOOL:
         item.arguments, item.output = (
             _tool_schema(listing, name, checkers) for name in ("inputSchema", "outputSchema")
         )
         item.param_headers = declared_param_headers(listing["inputSchema"])
-    elif kind is Kind.PROMPT:
+    elif kind is ItemKind.PROMPT:
         arguments = listing.get("arguments", [])
         required = [argument["name"] for argument in arguments if argument.get("required")]
         names = {argument["name"]: True for argument in arguments}
         if len(names) < len(arguments):
             raise ValueError("two arguments have one name")
         item.arguments = Checker({"properties": names, "required": required, "additionalProperties": False})
-    elif kind is Kind.TEMPLATE:
+    elif kind is ItemKind.TEMPLATE:
         item.templates = [uris.UriTemplate(text) for text in dict.fromkeys([key, uris.plain_spelling(own_key)])]
     if kind.group == "resources" and re.search(r"[\s\x00-\x1f]", key):
         raise ValueError("a URI cannot hold white space or control characters")
@@ -143,19 +144,19 @@ def _tool_schema(listing: dict[str, Any], name: str, checkers: dict[bytes, Check
         raise ValueError(f"{name}: {error}") from None
 
 
-def _key(kind: Kind, own_key: str, spec: PluginSpec) -> str:
-    spell = {Kind.RESOURCE: uris.canonical, Kind.TEMPLATE: uris.canonical_template}.get(kind)
+def _key(kind: ItemKind, own_key: str, spec: PluginSpec) -> str:
+    spell = {ItemKind.RESOURCE: uris.canonical, ItemKind.TEMPLATE: uris.canonical_template}.get(kind)
     return spell(own_key) if spell else spec.config.prefix + own_key
 
 
-def _spellings(kind: Kind, declared: dict[str, Any], spec: PluginSpec) -> set[str]:
+def _spellings(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec) -> set[str]:
     own_key = str(declared.get(kind.identified_by))
     return {own_key, _key(kind, own_key, spec), uris.plain_spelling(own_key)}
 
 
 def _warnings(item: Item) -> Iterator[str]:
     """What is legal but breaks common clients."""
-    if item.kind is Kind.TOOL:
+    if item.kind is ItemKind.TOOL:
         if not _PORTABLE_NAME.fullmatch(item.key):
             yield f"common clients refuse names outside {_PORTABLE_NAME.pattern}"
         for keyword in ("oneOf", "anyOf", "allOf"):

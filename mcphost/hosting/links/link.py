@@ -1,7 +1,7 @@
 """The host's end of a plugin's channel: requests in flight, their deadlines, and signs of life.
 
 A PluginLink has three parts. A LineChannel frames the messages, a Pacer limits what reading them may cost, and a
-PluginClient knows what to say to one kind of plugin.
+LinkClient knows what to say to one kind of plugin.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ _LONG_LINE_BYTES = 4096
 Observer = Callable[[str, dict[str, Any]], None]
 
 
-class PluginClient(Protocol):
+class LinkClient(Protocol):
     """How one kind of plugin is described, started, called and stopped."""
 
     answers_cancelled_calls: bool = True
@@ -77,7 +77,7 @@ class PluginLink(asyncio.Protocol):
 
     def __init__(
         self,
-        make_client: Callable[["PluginLink"], PluginClient],
+        make_client: Callable[["PluginLink"], LinkClient],
         max_result_bytes: int,
         *,
         kill: Callable[[str], None],

@@ -7,7 +7,7 @@ import msgspec
 
 from mcphost.config import PluginConfig
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.links.link import Observer, PluginClient, PluginLink
+from mcphost.hosting.links.link import LinkClient, Observer, PluginLink
 from mcphost.hosting.links.replies import PluginError
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.links.server_profile import PROFILE_METHODS, ServerError, ServerProfile, without_private_meta
@@ -21,7 +21,7 @@ _NO_SUCH_RESOURCE = (-32002, -32602)
 _MISSING_CAPABILITY = -32021
 
 
-class McpClient(PluginClient):
+class McpClient(LinkClient):
     answers_cancelled_calls = False
     forgives_bad_lines = True  # many servers print to their stdout
     quiet_seconds = 30  # some servers log each ping

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.links.link import Observer, PluginClient, PluginLink
+from mcphost.hosting.links.link import LinkClient, Observer, PluginLink
 from mcphost.hosting.links.replies import PluginError
 from mcphost.protocol import channel
 from mcphost.protocol.errors import Fault, Refusal, shorten
 
 
-class SdkClient(PluginClient):
+class SdkClient(LinkClient):
     ends_with_result = True
 
     def __init__(self, link: PluginLink) -> None:

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
-from mcphost.hosting.catalog.items import Kind
 from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure
 from mcphost.hosting.links.link import PluginLink
 from mcphost.hosting.links.replies import PluginError
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.protocol.channel import CallMeta
+from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.json_size import is_too_deep
 from mcphost.protocol.messages import notification
 from mcphost.protocol.revisions import DEFAULT_REVISION, SERVER_INFO, SESSION_REVISIONS, STATELESS_REVISION
@@ -22,10 +22,10 @@ from mcphost.protocol.translate import public_meta
 MAX_PAGES = 1000
 _UNKNOWN_METHOD = -32601
 _LIST_METHODS = {
-    Kind.TOOL: "tools/list",
-    Kind.RESOURCE: "resources/list",
-    Kind.TEMPLATE: "resources/templates/list",
-    Kind.PROMPT: "prompts/list",
+    ItemKind.TOOL: "tools/list",
+    ItemKind.RESOURCE: "resources/list",
+    ItemKind.TEMPLATE: "resources/templates/list",
+    ItemKind.PROMPT: "prompts/list",
 }
 PROFILE_METHODS = frozenset(["server/discover", "initialize", *_LIST_METHODS.values()])
 
@@ -120,12 +120,12 @@ class ServerProfile:
 
     async def manifest(self, timeout: float) -> bytes:
         deadline = time.monotonic() + timeout
-        manifest: dict[str, list[Any]] = {kind.member: [] for kind in Kind}
-        for kind in filter(lambda kind: self.offers(kind.group), Kind):
+        manifest: dict[str, list[Any]] = {kind.member: [] for kind in ItemKind}
+        for kind in filter(lambda kind: self.offers(kind.group), ItemKind):
             try:
                 manifest[kind.member] = [item async for item in self._list(kind, deadline) if self._is_usable(item)]
             except ServerError as error:
-                if error.code != _UNKNOWN_METHOD and kind is not Kind.TEMPLATE:  # Many servers have no such list.
+                if error.code != _UNKNOWN_METHOD and kind is not ItemKind.TEMPLATE:  # Many servers have no such list.
                     raise
         return msgspec.json.encode(without_private_meta(manifest))
 
@@ -138,7 +138,7 @@ class ServerProfile:
                 return False
         return True
 
-    async def _list(self, kind: Kind, deadline: float) -> AsyncIterator[Any]:
+    async def _list(self, kind: ItemKind, deadline: float) -> AsyncIterator[Any]:
         method, position, size = _LIST_METHODS[kind], dict[str, Any](), 0
         for _ in range(MAX_PAGES):
             page = await self._ask(method, self.params(**position), deadline - time.monotonic())

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from pydantic import TypeAdapter, ValidationError
 
-from mcphost.protocol.channel import Call, CallMeta
+from mcphost.protocol.channel import CallMeta, CallOrigin
 from mcphost.sdk.context import Context, Notify, OperatorLog, Setup, SharedState
 from mcphost.sdk.conversion.schemas import describe_problems, schema_of
 from mcphost.sdk.errors import DeclarationError, naming
@@ -52,7 +52,7 @@ class NativeAdapter(Adapter):
             self._lifespan = Lifespan(self._plugin.lifespan_function, self._shared)
             await self._lifespan.entered()
 
-    def call(self, request: HostRequest, meta: CallMeta, call: Call) -> Invocation:
+    def call(self, request: HostRequest, meta: CallMeta, call: CallOrigin) -> Invocation:
         context = Context(self._shared, request.id, meta, call)
         return Invocation(self._plugin.items, call.item, request, context, self._threads)
 

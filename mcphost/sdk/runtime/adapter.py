@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from msgspec import Raw, Struct, field
 
-from mcphost.protocol.channel import Call, CallMeta
+from mcphost.protocol.channel import CallMeta, CallOrigin
 from mcphost.protocol.params import CompletedArgument, CompletionContext
 
 
@@ -47,7 +47,7 @@ class Adapter(Protocol):
 
     async def start(self) -> None: ...
 
-    def call(self, request: HostRequest, meta: CallMeta, call: Call) -> AcceptedCall:
+    def call(self, request: HostRequest, meta: CallMeta, call: CallOrigin) -> AcceptedCall:
         """Accept a tool call, read, prompt or completion for `call.item`. It neither raises nor starts the work."""
 
     async def stop(self) -> None: ...

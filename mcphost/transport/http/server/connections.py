@@ -12,7 +12,7 @@ from mcphost.transport.http.server.socket_stream import SocketStream
 MAX_HELD_BYTES = 128 * 2**20
 
 
-class Phase(Enum):
+class ConnectionPhase(Enum):
     """Where a connection stands. In every phase but BUSY the client has the next move, and a deadline for it."""
 
     NEW = auto()  # it has yet to send its first request's headers
@@ -29,13 +29,13 @@ class Connection:
     stream: SocketStream
     address: Any
     protocol: str
-    phase: Phase = Phase.NEW
+    phase: ConnectionPhase = ConnectionPhase.NEW
     deadline: float = 0
     held_bytes: int = 0  # of an unfinished body or an unread reply
 
     @property
     def is_mid_request(self) -> bool:
-        return self.phase not in (Phase.NEW, Phase.IDLE)
+        return self.phase not in (ConnectionPhase.NEW, ConnectionPhase.IDLE)
 
 
 class Connections:
@@ -59,10 +59,10 @@ class Connections:
                 return False
             self._drop(next(iter(self._awaited)), "max_connections")
         self._open.add(connection)
-        self.enter(connection, Phase.NEW, seconds)
+        self.enter(connection, ConnectionPhase.NEW, seconds)
         return True
 
-    def enter(self, connection: Connection, phase: Phase, seconds: float | None = None) -> None:
+    def enter(self, connection: Connection, phase: ConnectionPhase, seconds: float | None = None) -> None:
         """Begin `phase`, which the client has `seconds` to end. What the last phase held is given back."""
         connection.phase = phase
         self._awaited.pop(connection, None)
@@ -92,7 +92,7 @@ class Connections:
         for connection in [each for each in self._awaited if each.deadline <= now]:
             self._drop(connection, "slow" if connection.is_mid_request else "idle")
 
-    def shorten_waits(self, seconds: dict[Phase, float]) -> None:
+    def shorten_waits(self, seconds: dict[ConnectionPhase, float]) -> None:
         now = time.monotonic()
         for connection in self._awaited:
             if connection.phase in seconds:

@@ -15,14 +15,14 @@ from tornado.web import Application
 
 from mcphost.transport.http.endpoint import EndpointRequest
 from mcphost.transport.http.routes import NotFoundHandler, routes
-from mcphost.transport.http.server.connections import Connection, Connections, Phase
+from mcphost.transport.http.server.connections import Connection, ConnectionPhase, Connections
 from mcphost.transport.http.server.socket_stream import READ_AHEAD_BYTES, SocketStream
 from mcphost.transport.http.site import Site
 
 _ACCEPTED_AT_ONCE = 128
 _OTHER_BODY_BYTES = 64 * 2**10
 # At shutdown, the time left for a request that may be on its way.
-_LAST_WAITS = {Phase.NEW: 2, Phase.IDLE: 0.3}
+_LAST_WAITS = {ConnectionPhase.NEW: 2, ConnectionPhase.IDLE: 0.3}
 _CANCEL_SECONDS = 0.3
 
 
@@ -77,8 +77,10 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
 
     def start_request(self, server_conn: Any, request_conn: Any) -> httputil.HTTPMessageDelegate:
         limits, connection = self.site.host.config.server, server_conn.context
-        is_new = connection.phase is Phase.NEW
-        phase, seconds = (Phase.NEW, limits.read_seconds) if is_new else (Phase.IDLE, limits.idle_seconds)
+        is_new = connection.phase is ConnectionPhase.NEW
+        phase, seconds = (
+            (ConnectionPhase.NEW, limits.read_seconds) if is_new else (ConnectionPhase.IDLE, limits.idle_seconds)
+        )
         self.connections.enter(connection, phase, _LAST_WAITS[phase] if self._is_draining else seconds)
         return _RequestRouter(self, server_conn, request_conn)
 
@@ -124,7 +126,9 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
         server, path = self._server, start_line.path.partition("?")[0]
         if not (server.started.is_set() or path in server.health_paths):
             return self._once_started(start_line, headers)
-        server.connections.enter(self._connection, Phase.RECEIVING, server.site.host.config.server.read_seconds)
+        server.connections.enter(
+            self._connection, ConnectionPhase.RECEIVING, server.site.host.config.server.read_seconds
+        )
         if path in server.site.endpoint_paths:
             self._handler = EndpointRequest(server.site, self._request_conn, self._await_reader)
         else:
@@ -142,12 +146,12 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
 
     def finish(self) -> None:
         if isinstance(self._handler, EndpointRequest):  # the other paths answer at once, so their deadline stands
-            self._server.connections.enter(self._connection, Phase.BUSY)
+            self._server.connections.enter(self._connection, ConnectionPhase.BUSY)
         self._handler.finish()
 
     def _await_reader(self, unread_bytes: int) -> None:
         self._server.connections.enter(
-            self._connection, Phase.SENDING, self._server.site.host.config.server.idle_seconds
+            self._connection, ConnectionPhase.SENDING, self._server.site.host.config.server.idle_seconds
         )
         self._server.connections.hold(self._connection, unread_bytes)
 
