@@ -68,6 +68,10 @@ class Refusal(Exception):
         self.data = data
         self.scopes = scopes
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A refusal may be raised in a worker process."""
+        return Refusal, (self.fault, self.message), self.__dict__
+
     def render(
         self, dialect: Dialect = Dialect.PLAIN, method: str | None = None, request_id: str | int | None = None
     ) -> tuple[int, dict[str, Any]]:

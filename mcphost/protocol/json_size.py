@@ -1,4 +1,4 @@
-"""How deep and how large a decoded JSON value is.
+"""How deep and how large a JSON value is.
 
 `gc.get_referents` gives the members of a whole level of lists and dicts in one C call. For 1,000 small rows that takes
 0.04 ms, against 0.4 ms for a walk in Python and 0.24 ms to parse them. It is a CPython debugging aid, so it
@@ -9,6 +9,7 @@ import gc
 from typing import Any
 
 MAX_DEPTH = 100
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b",[{"))
 
 
 def is_too_deep(value: Any) -> bool:
@@ -21,3 +22,20 @@ def has_more_members_than(limit: int, value: Any) -> bool:
     while level and members <= limit:
         members += len(level := gc.get_referents(*level))
     return members > limit
+
+
+def count_values(text: bytes, limit: int) -> int:
+    """About how many values JSON `text` holds, without decoding it. Past `limit` the count may stop.
+
+    Decoding costs time and memory for each value, not for each byte. The count is never too low, and commas and
+    brackets inside strings are left out of it whenever they would take it past `limit`.
+    """
+    if (count := _count_marks(text)) <= limit:
+        return count
+    pieces = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * limit)
+    return _count_marks(b"".join(pieces[::2]))
+
+
+def _count_marks(text: bytes) -> int:
+    """Every value but the outermost follows a comma or an opening bracket."""
+    return 1 + len(text.translate(None, _ALL_BUT_MARKS))

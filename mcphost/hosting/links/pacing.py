@@ -1,25 +1,11 @@
 """Keeping what one plugin sends from taking up the host."""
 
 import asyncio
-import time
+
+from mcphost.allowance import Allowance
 
 SHARE_OF_HOST = 0.2  # of its time, for reading one stream
 BURST_SECONDS = 0.05
-
-
-class Allowance:
-    """A token bucket that can be overdrawn."""
-
-    def __init__(self, per_second: float, burst: float) -> None:
-        self._per_second = per_second
-        self._seconds_saved = burst / per_second
-        self._paid_until = float("-inf")
-
-    def spend(self, amount: float) -> float:
-        """Returns the seconds until the debt is paid, which are negative if there is none."""
-        now = time.monotonic()
-        self._paid_until = max(self._paid_until, now - self._seconds_saved) + amount / self._per_second
-        return self._paid_until - now
 
 
 class Pacer:

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from mcphost.allowance import Allowance
 from mcphost.hosting.discovery import PluginSpec
-from mcphost.hosting.links.pacing import Allowance, Pacer
+from mcphost.hosting.links.pacing import Pacer
 from mcphost.hosting.process.sandbox_plan import denial_hint
 from mcphost.logs import Log
 from mcphost.protocol.channel import LineChannel
