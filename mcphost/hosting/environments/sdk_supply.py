@@ -5,19 +5,17 @@ import secrets
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
-SDK_LIBRARIES = frozenset({"landlockpy", "msgspec", "psutil", "pydantic", "stevedore", "typing-extensions", "uvloop"})
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def sdk_requirements() -> list[Requirement]:
-    """Those of the host's requirements that a plugin process imports."""
+    """The `sdk` extra: what a plugin process imports, in ranges that may be wider than the host's own."""
     declared = map(Requirement, importlib.metadata.requires("mcphost") or [])
     return [
-        each
+        Requirement(f"{each.name}{each.specifier}")
         for each in declared
-        if canonicalize_name(each.name) in SDK_LIBRARIES and (each.marker is None or each.marker.evaluate())
+        if each.marker and each.marker.evaluate({"extra": "sdk"}) and not each.marker.evaluate()
     ]
 
 

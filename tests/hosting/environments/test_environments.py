@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.utils import canonicalize_name
 
-from mcphost.hosting.environments.sdk_supply import SDK_LIBRARIES
+from mcphost.hosting.environments.sdk_supply import sdk_requirements
 from mcphost.hosting.errors import PluginFailure
 from mcphost.manage.sources import hide_credentials, is_package_path, to_remember
 from tests.support.ecosystem import environments, listed
@@ -29,7 +29,7 @@ def test_an_environment_gets_exactly_the_libraries_that_the_sdk_imports():
     libraries = {name.partition(".")[0] for name in imported} - {"mcphost", *sys.stdlib_module_names}
     owners = importlib.metadata.packages_distributions()
     needed = {canonicalize_name(owners.get(name, [name])[0]) for name in libraries}
-    assert needed - {"pydantic-core"} == SDK_LIBRARIES
+    assert needed - {"pydantic-core"} == {each.name for each in sdk_requirements()}
 
 
 @pytest.mark.parametrize(
