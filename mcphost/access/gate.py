@@ -1,19 +1,21 @@
-"""The guards that need no transport: rate limits, then authentication."""
+"""The guards that need no transport: a rate limit outranks a missing or wrong token."""
 
+import time
 from collections.abc import Mapping
+from typing import NoReturn
 
 from mcphost.access.addresses import Proxies
 from mcphost.access.authenticator import Authenticator
-from mcphost.access.identity import LOCAL_PRINCIPAL
-from mcphost.access.limits import RateLimits
+from mcphost.access.identity import LOCAL_PRINCIPAL, Identity
+from mcphost.access.limits import RateLimits, Traffic
 from mcphost.access.origins import OriginPolicy
 from mcphost.config import Config
 from mcphost.config.fields import is_loopback
 from mcphost.protocol.errors import Fault, Refusal, unauthorized, unavailable
-from mcphost.protocol.principal import Principal
 from mcphost.store import Store
 
 END_SESSION = object()  # given as the method of the HTTP DELETE that ends a session
+_LOCAL = Identity(LOCAL_PRINCIPAL)
 _OPENED_BY_INITIALIZE = frozenset({"notifications/initialized", "server/discover", END_SESSION})
 _FORWARDING_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"})
 
@@ -33,38 +35,62 @@ class Gate:
         self.origins = OriginPolicy(config.server)
         self.proxies = Proxies(config.server.trusted_proxies)
         self.authenticator = authenticator
+        self._store = store
         self.limits = RateLimits(config.limits, store)
         self._public: set[object] = set(config.auth.public_methods)
         if "initialize" in self._public:
             self._public |= _OPENED_BY_INITIALIZE
 
-    async def admit(self, headers: Mapping[str, str], address: str, method: object, resource: str) -> Principal | None:
+    async def admit(
+        self,
+        headers: Mapping[str, str],
+        address: str,
+        method: object,
+        resource: str,
+        traffic: Traffic = Traffic.REQUEST,
+        size: int = 0,
+    ) -> Identity | None:
         """The caller, or None for a public method called with no token. Raises Refusal or StoreError."""
-        if not self.authenticator.store_is_up:
-            raise unavailable()
-        token = token_in(headers)
-        identity = await self.authenticator.identify(token, resource) if token else None
-        await self.limits.count(identity, address, is_tool_call=method == "tools/call")
-        if identity is None and token:  # after the count, so that a flood gets no signatures checked
-            identity = await self.authenticator.verify_jwt(token, may_fetch=True)
+        identity = await self.identify(headers, address, resource)
+        await self.limits.count(identity, address, traffic, size)
         if identity is not None:
-            return identity.principal
-        if token is None and self.authenticator.admits_anyone:
-            # An embedding application may listen more widely than server.host says.
-            if not (is_loopback(address) and _FORWARDING_HEADERS.isdisjoint(headers)):
-                message = "Forbidden: auth.allow_unauthenticated serves only this machine, and not through a proxy"
-                raise Refusal(Fault.FORBIDDEN, message)
-            return LOCAL_PRINCIPAL
-        if token is None and method in self._public:
+            return identity
+        if token_in(headers) is None and self.authenticator.admits_anyone:
+            message = "Forbidden: auth.allow_unauthenticated serves only this machine, and not through a proxy"
+            raise Refusal(Fault.FORBIDDEN, message)
+        if token_in(headers) is None and method in self._public:
             return None
         raise unauthorized()
 
-    async def still_admits(self, headers: Mapping[str, str], resource: str) -> bool:
-        """For an open stream, whose credential may have been revoked or have expired. Raises StoreError."""
+    async def identify(self, headers: Mapping[str, str], address: str, resource: str) -> Identity | None:
+        """None for a stranger. This counts nothing. Raises Refusal or StoreError."""
+        authenticator = self.authenticator
+        if not authenticator.store_is_up:
+            raise unavailable()
+        if token := token_in(headers):
+            identity = await authenticator.identify(token, resource)
+            return identity or await authenticator.verify_jwt(token, may_fetch=True)
+        # An embedding application may listen more widely than server.host says.
+        is_local = token is None and is_loopback(address) and _FORWARDING_HEADERS.isdisjoint(headers)
+        return _LOCAL if is_local and authenticator.admits_anyone else None
+
+    async def turn_away(self, address: str) -> NoReturn:
+        """Count and refuse a stranger's request without knowing its method."""
+        await self.limits.count(None, address)
+        raise unauthorized()
+
+    async def still_admits(
+        self, headers: Mapping[str, str], resource: str, identity: Identity | None, *, outlives_expiry: bool
+    ) -> bool:
+        """For an open stream that was admitted as `identity`. Revocation ends any stream. Raises StoreError."""
         authenticator = self.authenticator
         if not authenticator.store_is_up:  # the stream would miss other hosts' notices
             return False
         if not (token := token_in(headers)):
             return authenticator.admits_anyone
-        identity = await authenticator.identify(token, resource)
-        return (identity or await authenticator.verify_jwt(token, may_fetch=False)) is not None
+        if await authenticator.identify(token, resource) or await authenticator.verify_jwt(token, may_fetch=False):
+            return True
+        if not (outlives_expiry and identity and identity.expires <= time.time()):
+            return False
+        credential = identity.credential_id and await self._store.credential(identity.credential_id)
+        return not (credential and credential.revoked)

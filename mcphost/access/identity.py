@@ -18,6 +18,7 @@ class Identity(Struct, frozen=True):
     audience: str | None = None  # the one resource that an access token is good for
     requests_per_minute: int | None = None
     tools_per_minute: int | None = None
+    credential_id: str | None = None  # if it is stored
 
     @classmethod
     def stored(cls, secret: Secret, credential: Credential) -> "Identity":
@@ -28,4 +29,5 @@ class Identity(Struct, frozen=True):
             secret.audience,
             credential.requests_per_minute,
             credential.tools_per_minute,
+            credential.id,
         )

@@ -23,8 +23,10 @@ from mcphost.logs import Log
 from mcphost.protocol.uris import canonical
 from mcphost.store import Notice, Store, StoreError
 from mcphost.store.notices import ListsChanged, ResourceUpdated
+from mcphost.workers.pool import Workers
 
 MAX_LOGGED_DIFF = 16_000
+MAX_LOGGED_ITEMS = 500  # that one change holds back; `mcphost status` names them all
 
 
 class Fleet:
@@ -37,6 +39,7 @@ class Fleet:
         """
         self.catalog = Catalog()
         self.supervisors: dict[str, Supervisor] = {}
+        self.workers = Workers()
         self._store = store
         self._log = log
         self._elsewhere = elsewhere
@@ -69,7 +72,7 @@ class Fleet:
             if self._is_stopped:
                 return {}
             leases.tidy_soon()  # once this load is over
-            pins = await self._pins_for(config)
+            guard = await asyncio.to_thread(PinGuard, await self._pins_for(config), None if start else self._elsewhere)
             installed = await asyncio.to_thread(leases.environments.lease_installed)
             installed |= {candidate.distribution: candidate} if candidate else {}
             if self._specs:
@@ -77,7 +80,9 @@ class Fleet:
             found = await asyncio.to_thread(discover, config, installed.values())
             specs = [spec for spec in found if only is None or spec.name in only]
             self._holders = await self._store.holders()
-            releases = {s.name: Release(s, Startup(s, config, self._launcher)) for s in specs if s.config.enabled}
+            releases = {
+                s.name: Release(s, Startup(s, config, self._launcher, self.workers)) for s in specs if s.config.enabled
+            }
             supervisors = {
                 name: self.supervisors.get(name)
                 or Supervisor(release, self._log, self._rebuild_catalog, self._resource_updated)
@@ -91,7 +96,7 @@ class Fleet:
             if self._is_stopped:
                 self._give_up(releases, supervisors)
                 return {}
-            self._config, self._guard = config, PinGuard(pins, None if start else self._elsewhere)
+            self._config, self._guard = config, guard
             # Before the commit for the old processes, which may drain for a while, and after it for the new.
             leases.keep_for(each.release for each in self.supervisors.values())
             self._commit(specs, releases, supervisors, failures, start)
@@ -107,7 +112,7 @@ class Fleet:
     async def read_pins(self) -> None:
         """Take up the pin file, restarting no plugin. Raises ConfigError, and then the old pins stay."""
         async with self._loading:
-            self._guard = PinGuard(await self._pins_for(self._config))
+            self._guard = await asyncio.to_thread(PinGuard, await self._pins_for(self._config))
             self._rebuild_catalog()
 
     async def _pins_for(self, config: Config) -> dict[str, Pin]:
@@ -163,9 +168,9 @@ class Fleet:
         down = self.supervisors.keys() - listed.keys()
         earlier, self.catalog = self.catalog, Catalog(items, self._holders, down, unpinned)
         for plugin, notes in self.catalog.held_back.items():
-            for note in sorted(set(notes).difference(earlier.held_back.get(plugin, ()))):
+            for note in sorted(set(notes).difference(earlier.held_back.get(plugin, ())))[:MAX_LOGGED_ITEMS]:
                 self._log.warning("item_held_back", plugin=plugin, message=note)
-            for change in set(unpinned[plugin]).difference(earlier.unpinned.get(plugin, ())):
+            for change in [*set(unpinned[plugin]).difference(earlier.unpinned.get(plugin, ()))][:MAX_LOGGED_ITEMS]:
                 self._log.warning("pin_differs", plugin=plugin, item=change.item, diff=change.diff[:MAX_LOGGED_DIFF])
         before, self._holders = self._holders, self.catalog.holders
         if moved := {label: self._holders.get(label) for label, _ in before.items() ^ self._holders.items()}:
@@ -235,6 +240,7 @@ class Fleet:
                     await asyncio.gather(*self._departing, *self._store_writes)
         finally:
             self._departing.cancel()
+            self.workers.close()
             self._launcher.close()
         if self._leases:
             await self._leases.close()

@@ -8,6 +8,8 @@ is used nowhere else, and tests/protocol/test_json_size.py holds it to a plain w
 import gc
 from typing import Any
 
+from msgspec import Raw
+
 MAX_DEPTH = 100
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(b",[{"))
 
@@ -24,18 +26,28 @@ def has_more_members_than(limit: int, value: Any) -> bool:
     return members > limit
 
 
-def count_values(text: bytes, limit: int) -> int:
+def count_values(text: bytes | Raw, limit: int) -> int:
     """About how many values JSON `text` holds, without decoding it. Past `limit` the count may stop.
 
     Decoding costs time and memory for each value, not for each byte. The count is never too low, and commas and
     brackets inside strings are left out of it whenever they would take it past `limit`.
     """
-    if (count := _count_marks(text)) <= limit:
+    text = bytes(text)
+    if (count := count_marks(text)) <= limit:
         return count
     pieces = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * limit)
-    return _count_marks(b"".join(pieces[::2]))
+    return count_marks(b"".join(pieces[::2]))
 
 
-def _count_marks(text: bytes) -> int:
-    """Every value but the outermost follows a comma or an opening bracket."""
+def count_marks(text: bytes) -> int:
+    """An upper bound on the values in JSON `text`: all but the outermost follow a comma or an opening bracket."""
     return 1 + len(text.translate(None, _ALL_BUT_MARKS))
+
+
+def has_few_brackets(text: bytes) -> bool:
+    """True of most prose and of all base64. It takes a twentieth of the time of counting."""
+    for bracket in b"[{":
+        position = -1
+        if all((position := text.find(bracket, position + 1)) >= 0 for _ in range(200)):
+            return False
+    return True

@@ -7,8 +7,12 @@ import jsonschema_rs
 import msgspec
 
 from mcphost.protocol.errors import Fault, Refusal, shorten
-from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
+from mcphost.protocol.json_size import MAX_DEPTH, count_values, is_too_deep
+from mcphost.protocol.outline import MAX_VALUES, Outline, TooManyValues
 from mcphost.protocol.revisions import VERSION_KEY
+
+SHORT_BYTES = 2048  # a message up to this size is decoded whole
+_NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 RequestId = str | int
 
@@ -41,23 +45,74 @@ class Incoming(msgspec.Struct):
     response: dict[str, Any] | None = None
     has_version_meta: bool = False
     defect: Refusal | None = None
+    size: int = 0  # of its JSON
+    arguments: msgspec.Raw | None = None  # of a long tool call, whose `params` then lack them
+    memory_bytes: int = 0  # about what a long one takes
 
 
-def parse_message(body: bytes, check_envelope: bool = True) -> Incoming:
+def parse_message(body: bytes | bytearray, check_envelope: bool = True) -> Incoming:
+    text = body.removeprefix(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else body
     try:
-        document = msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8))
-        if len(body) > 2 * MAX_DEPTH and is_too_deep(document):
+        message = _parse_long(text, check_envelope) if len(text) > SHORT_BYTES else None
+        message = message or _message_in(decode_json(text), check_envelope)
+    except Refusal as refusal:
+        message = Incoming(defect=refusal.with_traceback(None))
+    message.size = len(body)
+    return message
+
+
+def decode_json(text: bytes | bytearray | msgspec.Raw) -> Any:
+    """Raises Refusal."""
+    try:
+        value = msgspec.json.decode(text)
+        if len(text) > 2 * MAX_DEPTH and is_too_deep(value):
             raise RecursionError
-    except RecursionError:
-        return _defective(Fault.INVALID_JSON, f"Parse error: JSON is nested more than {MAX_DEPTH} deep")
-    except (msgspec.DecodeError, UnicodeError) as error:
-        return _defective(Fault.INVALID_JSON, f"Parse error: {shorten(str(error))}")
+    except _NOT_JSON as error:
+        raise _parse_error(error) from None
+    return value
+
+
+def _parse_error(error: Exception) -> Refusal:
+    cause = f"JSON is nested more than {MAX_DEPTH} deep" if isinstance(error, RecursionError) else shorten(str(error))
+    return Refusal(Fault.INVALID_JSON, f"Parse error: {cause}")
+
+
+def _parse_long(text: bytes | bytearray, check_envelope: bool) -> Incoming | None:
+    """None for a malformed message that is cheap to decode whole, which gives the better error."""
+    document: dict[str, Any] = {}
+    try:
+        outline = Outline(text, strict=check_envelope)
+        for name in outline.members:
+            if name == "params" and document.get("method") == "tools/call":
+                outline.set_arguments_aside()
+            document[name] = outline.decode(name)
+        if is_too_deep(document):
+            raise RecursionError
+    except msgspec.ValidationError as error:
+        if count_values(bytes(text), MAX_VALUES) <= MAX_VALUES:
+            return None
+        raise Refusal(Fault.INVALID_REQUEST, f"Invalid request: {shorten(str(error))}") from None
+    except TooManyValues:
+        cause = f"Request too large: apart from a tool's arguments, it may hold {MAX_VALUES} JSON values"
+        return Incoming(_id_in(document), defect=Refusal(Fault.TOO_LARGE, cause))
+    except _NOT_JSON as error:
+        raise _parse_error(error) from None
+    message = _message_in(document, check_envelope)
+    message.arguments, message.memory_bytes = outline.arguments, outline.memory_bytes
+    return message
+
+
+def _id_in(document: dict[str, Any]) -> RequestId | None:
+    identifier = document.get("id")
+    return identifier if type(identifier) in (str, int) else None
+
+
+def _message_in(document: Any, check_envelope: bool) -> Incoming:
     if type(document) is not dict:
         cause = "batches are not supported" if isinstance(document, list) else "the body must be a JSON object"
-        return _defective(Fault.INVALID_REQUEST, f"Invalid request: {cause}")
-
-    identifier, method, params = document.get("id"), document.get("method"), document.get("params", {})
-    message = Incoming(identifier if type(identifier) in (str, int) else None, method if type(method) is str else None)
+        raise Refusal(Fault.INVALID_REQUEST, f"Invalid request: {cause}")
+    method, params = document.get("method"), document.get("params", {})
+    message = Incoming(_id_in(document), method if type(method) is str else None)
     if type(params) is dict:
         message.params = params
         if type(meta := params.get("_meta")) is dict:
@@ -69,10 +124,6 @@ def parse_message(body: bytes, check_envelope: bool = True) -> Incoming:
     elif message.method is None:
         message.response = document
     return message
-
-
-def _defective(fault: Fault, cause: str) -> Incoming:
-    return Incoming(defect=Refusal(fault, cause))
 
 
 def _structural_problem(document: dict[str, Any], message: Incoming) -> str | None:

@@ -30,6 +30,7 @@ _ITEM_MEMBERS = {
     **dict.fromkeys(["title", "outputSchema", "_meta"], _STRUCTURE),
     "icons": _ICONS,
 }
+_ARGUMENT_MEMBERS = ("name", "title", "description", "required")
 
 
 def public_meta(meta: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -53,15 +54,14 @@ def translate_item(item: dict[str, Any], revision: str) -> dict[str, Any]:
     if "annotations" in listed and revision < _STRUCTURE:
         listed["annotations"] = {key: value for key, value in item["annotations"].items() if key != "lastModified"}
     if "arguments" in listed:
-        listed["arguments"] = [translate_item(argument, revision) for argument in item["arguments"]]
-    if "outputSchema" in listed and revision < STATELESS_REVISION and wraps_result(item["outputSchema"]):
+        listed["arguments"] = [
+            {key: each[key] for key in each if key in _ARGUMENT_MEMBERS and _ITEM_MEMBERS[key] <= revision}
+            for each in item["arguments"]
+        ]
+    # Before 2026-07-28 structured content must be an object.
+    if "outputSchema" in listed and revision < STATELESS_REVISION and item["outputSchema"].get("type") != "object":
         listed["outputSchema"] = _wrapped_schema(item["outputSchema"])
     return listed
-
-
-def wraps_result(output_schema: dict[str, Any]) -> bool:
-    """Before 2026-07-28 structured content must be an object."""
-    return output_schema.get("type") != "object"
 
 
 def _wrapped_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -87,8 +87,8 @@ def translate_fields(fields: dict[str, Any], revision: str, *, cacheable: bool =
     return {**fields, **hints, "resultType": "complete", "_meta": SERVER_META | fields.get("_meta", {})}
 
 
-def translate_result(result: Result, revision: str, output_schema: dict[str, Any] | None = None) -> Result:
-    """A plugin's complete result, changed in place."""
+def translate_result(result: Result, revision: str, declares_object: bool | None = None) -> Result:
+    """A plugin's complete result, changed in place. `declares_object` is None for a tool with no output schema."""
     stateless = revision >= STATELESS_REVISION
     result.result_type = "complete" if stateless else None
     result.input_requests = result.request_state = None
@@ -103,7 +103,7 @@ def translate_result(result: Result, revision: str, output_schema: dict[str, Any
         if result.is_error or revision < _STRUCTURE:
             result.structured_content = UNSET
         elif structured is not UNSET and not stateless:
-            wrap = wraps_result(output_schema) if output_schema is not None else not isinstance(structured, dict)
+            wrap = not (isinstance(structured, dict) if declares_object is None else declares_object)
             result.structured_content = {"result": structured} if wrap else structured
     elif isinstance(result, ResourceResult):
         result.ttl_ms, result.cache_scope = (max(result.ttl_ms or 0, 0), "private") if stateless else (None, None)

@@ -31,7 +31,8 @@ class Calls:
         tool = self._fleet.catalog.tools.get(params.name)
         if tool is None:
             raise _unknown("tool", params.name)
-        body = {"name": tool.own_key, "arguments": params.arguments or {}}
+        body = {"name": tool.own_key, "arguments": exchange.message.arguments or params.arguments or {}}
+        exchange.message.arguments = None  # the checked copy will be the only one
         result = await self._relay.run(self._call_of(tool, body, exchange, params))
         exchange.is_tool_error = type(result) is ToolResult and bool(result.is_error)
         return result
@@ -74,7 +75,8 @@ class Calls:
         origin = CallOrigin(item.own_key, exchange.caller, exchange.request_id, exchange.address)
         if self._server.pass_headers and headers:
             origin.headers = {name: headers[name] for name in self._server.pass_headers if name in headers}
-        call = ItemCall(str(exchange.method), item, body, origin, exchange.revision, exchange.capabilities)
+        method, size = str(exchange.method), exchange.message.size
+        call = ItemCall(method, item, body, origin, exchange.revision, exchange.capabilities, size)
         if exchange.dialect is Dialect.STATELESS:
             call.is_stateless, call.routing_headers = True, headers
         elif exchange.outlet is not None:

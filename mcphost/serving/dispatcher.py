@@ -16,6 +16,7 @@ from mcphost.protocol.revisions import CAPABILITIES_KEY, DEFAULT_REVISION, REVIS
 from mcphost.protocol.translate import server_capabilities, translate_fields
 from mcphost.serving.calls import Calls
 from mcphost.serving.cancellation import Cancellations
+from mcphost.serving.checks import CallChecks
 from mcphost.serving.exchange import Exchange, Purpose
 from mcphost.serving.listings import Listings
 from mcphost.serving.outcomes import Outcomes
@@ -23,6 +24,7 @@ from mcphost.serving.questions import SessionQuestions
 from mcphost.serving.relay import Relay
 from mcphost.serving.sessions import Sessions
 from mcphost.serving.subscriptions import Subscriptions
+from mcphost.serving.traffic import traffic_of
 from mcphost.store import Notice, Store
 from mcphost.store.notices import ClientAnswered, RequestCancelled, SessionEnded
 
@@ -41,12 +43,14 @@ class Dispatcher:
         self._questions = SessionQuestions(store)
         self._cancellations = Cancellations(store)
         self._listings = Listings(fleet.catalog)
+        self._checks = CallChecks(fleet.workers, config.server)
         self.subscriptions = Subscriptions(store, fleet, self._sessions)
         self.configure(config, gate)
 
     def configure(self, config: Config, gate: Gate) -> None:
-        self._gate, self._sessions.config = gate, config
-        calls = Calls(self._fleet, Relay(self._store, self._fleet, config.server), self._questions, config.server)
+        self._gate, self._sessions.config, self._checks.server = gate, config, config.server
+        relay = Relay(self._store, self._fleet, self._checks, config.server)
+        calls = Calls(self._fleet, relay, self._questions, config.server)
         common: dict[str, _Method] = {
             "tools/call": (shapes.CallTool, calls.call_tool),
             "resources/read": (shapes.ReadResource, calls.read_resource),
@@ -79,7 +83,10 @@ class Dispatcher:
         try:
             if headers is not None:
                 method = END_SESSION if exchange.purpose is Purpose.END_SESSION else message.method
-                exchange.principal = await self._gate.admit(headers, exchange.address, method, exchange.resource)
+                exchange.identity = identity = await self._gate.admit(
+                    headers, exchange.address, method, exchange.resource, traffic_of(exchange, headers), message.size
+                )
+                exchange.principal = identity.principal if identity else None
             if message.defect:
                 raise message.defect
             if headers is not None and exchange.dialect is not Dialect.STATELESS and message.method != "initialize":
@@ -114,6 +121,7 @@ class Dispatcher:
             else:
                 exchange.revision, exchange.capabilities = session.revision, session.capabilities
                 exchange.log_level = session.log_level or "info"
+        message.params.clear()  # what the method does not read is not kept while it runs
         if session or exchange.connection:
             return self._cancellations.watch(exchange, handle(exchange, params))
         return handle(exchange, params)

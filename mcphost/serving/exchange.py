@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, Protocol
 
+from mcphost.access.identity import Identity
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.errors import PluginFailure
 from mcphost.protocol.errors import Refusal, unauthorized
@@ -60,6 +61,7 @@ class Exchange(RequestRecord):
     connection: str | None = None  # names a connection on which the client cancels by request id, without a session
 
     # Learnt on the way.
+    identity: Identity | None = None
     session: Session | None = None
     revision: str = DEFAULT_REVISION
     capabilities: dict[str, Any] = {}  # noqa: RUF012 (replaced, never changed)

@@ -7,12 +7,11 @@ import msgspec
 
 from mcphost.access.policy import Rights, may_use, rights_of
 from mcphost.hosting.catalog.catalog import Catalog
-from mcphost.protocol import uris
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.params import Page
 from mcphost.protocol.revisions import Dialect
-from mcphost.protocol.translate import translate_fields, translate_item
+from mcphost.protocol.translate import translate_fields
 from mcphost.serving.exchange import Exchange
 
 PAGE_SIZE = 1000  # large, because some clients never ask for a second page
@@ -45,10 +44,7 @@ class Listings:
         if cursor and cursor not in starts:
             raise Refusal(Fault.INVALID_PARAMS, "Invalid params: unknown cursor; list again from the start")
         start = starts.get(cursor or "", 0)
-        listed = []
-        for item in visible[start : start + PAGE_SIZE]:
-            listed.append(entry := translate_item(item.listing, revision))
-            if is_plain and kind.group == "resources":
-                entry[kind.identified_by] = uris.plain_spelling(item.own_key)
+        on_page = visible[start : start + PAGE_SIZE]
+        listed = [msgspec.Raw((item.plain_entries if is_plain else item.entries)[revision]) for item in on_page]
         following = {"nextCursor": after} if (after := f"from-{start + PAGE_SIZE}") in starts else {}
         return translate_fields({kind.member: listed, **following}, revision, cacheable=True)

@@ -43,6 +43,7 @@ class Outcomes:
     def _refusal_for(self, request: RequestRecord, error: Exception, log: FilteringBoundLogger) -> Refusal:
         """Only a Refusal's text is for clients. Anything else is logged whole and masked."""
         if isinstance(error, Refusal):
+            error.__context__ = None  # its frames would keep the request's data alive
             return error.with_traceback(None)
         if isinstance(error, StoreError):
             log.warning("store_error", cause=str(error))

@@ -3,6 +3,8 @@
 import asyncio
 from typing import Any
 
+import msgspec
+
 from mcphost.access.sealing import seal, unseal
 from mcphost.config.model import ServerConfig
 from mcphost.hosting.errors import PluginFailure
@@ -12,8 +14,8 @@ from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.questions import missing_capabilities, translate_input_request
 from mcphost.protocol.results import Result
 from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION
+from mcphost.serving.checks import CallChecks
 from mcphost.serving.item_call import ItemCall
-from mcphost.serving.results import read_result
 from mcphost.store import Store
 from mcphost.store.records import WINDOW_SECONDS
 
@@ -21,21 +23,23 @@ MAX_ROUNDS = 100
 
 
 class Relay:
-    def __init__(self, store: Store, fleet: Fleet, server: ServerConfig) -> None:
+    def __init__(self, store: Store, fleet: Fleet, checks: CallChecks, server: ServerConfig) -> None:
         self._store = store
         self._fleet = fleet
+        self._checks = checks
         self._server = server
 
-    async def run(self, call: ItemCall) -> Result:
+    async def run(self, call: ItemCall) -> Result | msgspec.Raw:
         """The complete result, or for a stateless client one that asks for input. Raises Refusal or PluginFailure."""
-        call.check_against(call.item, self._server.ignore_arguments)
+        if checking := self._checks.check_call(call, call.item):
+            await checking
         resumption: dict[str, Any] = {"inputResponses": call.answers} if call.answers else {}
         is_recent = call.sealed_state is not None and await self._unseal(call, call.sealed_state, resumption)
         if call.item.calls_per_minute:
             await self._count(call, call.item.calls_per_minute, is_recent)
         for _ in range(MAX_ROUNDS):
             result = await self._send(call, resumption)
-            if result.result_type != "input_required":
+            if isinstance(result, msgspec.Raw) or result.result_type != "input_required":
                 return result
             _require_capabilities(call, result)
             if call.is_stateless:
@@ -47,7 +51,7 @@ class Relay:
                 await asyncio.sleep(0.1)  # it only wants to be called again
         raise PluginFailure(f"it asked for input more than {MAX_ROUNDS} times")
 
-    async def _send(self, call: ItemCall, resumption: dict[str, Any]) -> Result:
+    async def _send(self, call: ItemCall, resumption: dict[str, Any]) -> Result | msgspec.Raw:
         item = call.item
         supervisor = self._fleet.supervisors.get(item.plugin)
         if supervisor is not None and not supervisor.has_process:
@@ -56,15 +60,17 @@ class Relay:
         if supervisor is None or current is None or current.plugin != item.plugin:
             raise Refusal(Fault.UNKNOWN_ITEM, f"No longer offered: {item.label}")
         if current is not item:  # a new version of the plugin came while the call waited
-            call.check_against(current, self._server.ignore_arguments)
+            if checking := self._checks.check_call(call, current):
+                await checking
+            return await self._send(call, resumption)
         progress_token = 0 if call.wants_progress else None  # the link replaces it with one of its own
         meta = CallMeta(STATELESS_REVISION, call.capabilities, call.origin, call.log_level, progress_token)
         reply = await supervisor.call(call.method, call.body | resumption, meta, current.timeout, call.observer)
-        return read_result(call, reply)
+        return await self._checks.read_result(call, reply)
 
     async def _unseal(self, call: ItemCall, sealed: str, resumption: dict[str, Any]) -> bool:
         """Add the plugin's state to `resumption`. Returns whether it was sealed within the last rate window."""
-        state, age = unseal(await self._store.sealing_key(), sealed, _binding(call))
+        state, age = unseal(await self._store.sealing_key(), sealed, await self._binding(call))
         if state is not None:
             resumption["requestState"] = state
         return age < WINDOW_SECONDS
@@ -84,13 +90,12 @@ class Relay:
         return Result(
             result_type="input_required",
             input_requests={name: translate_input_request(each, STATELESS_REVISION) for name, each in asked} or None,
-            request_state=seal(key, result.request_state, _binding(call), self._server.input_seconds),
+            request_state=seal(key, result.request_state, await self._binding(call), self._server.input_seconds),
             meta=SERVER_META,
         )
 
-
-def _binding(call: ItemCall) -> list[Any]:
-    return [call.origin.principal.id, call.item.plugin, call.method, call.body]
+    async def _binding(self, call: ItemCall) -> list[Any]:
+        return [call.origin.principal.id, call.item.plugin, call.method, await self._checks.sorted_body(call)]
 
 
 def _require_capabilities(call: ItemCall, result: Result) -> None:

@@ -1,14 +1,22 @@
-"""A plugin's reply: checked against MCP and the tool's output schema, then translated for the client."""
+"""A plugin's reply: checked against MCP and the tool's output schema, then translated for the client.
+
+These functions need nothing of the host, so they also run in a worker process.
+"""
 
 import msgspec
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
-from mcphost.hosting.catalog.items import Item
+from mcphost.hosting.catalog.check_cost import MAX_LOOP_BYTES
+from mcphost.hosting.catalog.validation import Checker
 from mcphost.hosting.errors import PluginFailure
 from mcphost.protocol import uris
+from mcphost.protocol.json_size import count_marks, count_values, has_few_brackets
 from mcphost.protocol.results import CompletionResult, PromptResult, ResourceResult, Result, TextBlock, ToolResult
 from mcphost.protocol.translate import translate_result
-from mcphost.serving.item_call import ItemCall
+from mcphost.workers.pool import NeedsWorker
+
+_LOOP_VALUES = 50_000
+_FLAT_LOOP_BYTES = 1536 * 2**10  # numbers and strings decode far faster than lists and objects
 
 _DECODERS: dict[str, msgspec.json.Decoder[Result]] = {
     "tools/call": msgspec.json.Decoder(ToolResult),
@@ -18,10 +26,41 @@ _DECODERS: dict[str, msgspec.json.Decoder[Result]] = {
 }
 
 
-def read_result(call: ItemCall, reply: msgspec.Raw) -> Result:
-    """A result that asks for input is returned as it came. Raises PluginFailure."""
+class ResultRules(Struct):
+    method: str
+    revision: str
+    output: Checker | None
+    masks_errors: bool
+    plain_uri: str | None  # a plain client's spelling of the resource, which its result repeats
+
+
+def read_on_loop(reply: msgspec.Raw, rules: ResultRules) -> Result:
+    """A result that asks for input is returned as it came. Raises PluginFailure or NeedsWorker."""
+    size = len(reply)
+    if rules.output is not None:
+        rules.output.require_quick(size)
+    if size > MAX_LOOP_BYTES and not _is_mostly_strings(bytes(reply)):
+        raise NeedsWorker
+    return _read(reply, rules, size)
+
+
+def _is_mostly_strings(text: bytes) -> bool:
+    return (len(text) <= _FLAT_LOOP_BYTES and has_few_brackets(text)) or count_marks(text) <= _LOOP_VALUES
+
+
+def read_in_worker(reply: msgspec.Raw, rules: ResultRules) -> Result | msgspec.Raw:
+    """The same, but a result that the host only passes on comes back as JSON, which costs the loop nothing."""
+    result = _read(reply, rules, None)
+    if result.result_type != "input_required" and not (isinstance(result, ToolResult) and result.is_error):
+        return msgspec.Raw(msgspec.json.encode(result))
+    if count_values(reply, _LOOP_VALUES) > _LOOP_VALUES:
+        raise PluginFailure(f"its error result or its questions hold more than {_LOOP_VALUES} values")
+    return result
+
+
+def _read(reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None) -> Result:
     try:
-        result = _DECODERS[call.method].decode(reply)
+        result = _DECODERS[rules.method].decode(reply)
     except (ValueError, RecursionError) as error:
         raise PluginFailure(f"the result is not valid MCP: {error}") from None
     if isinstance(result, CompletionResult):
@@ -29,22 +68,22 @@ def read_result(call: ItemCall, reply: msgspec.Raw) -> Result:
     elif result.result_type == "input_required":
         return result
     elif isinstance(result, ToolResult):
-        _check_tool_result(result, call.item)
+        _check_tool_result(result, rules, size_on_loop)
     elif isinstance(result, ResourceResult):
+        asked = rules.plain_uri and uris.canonical(rules.plain_uri)
         for contents in result.contents or ():
-            contents.uri = uris.canonical(contents.uri)
-            if call.plain_uri is not None and contents.uri == uris.canonical(call.plain_uri):
-                contents.uri = call.plain_uri
-    return translate_result(result, call.revision, call.item.output.schema if call.item.output else None)
+            uri = uris.canonical(contents.uri)
+            contents.uri = rules.plain_uri if rules.plain_uri and uri == asked else uri
+    return translate_result(result, rules.revision, rules.output.describes_object if rules.output else None)
 
 
-def _check_tool_result(result: ToolResult, tool: Item) -> None:
+def _check_tool_result(result: ToolResult, rules: ResultRules, size_on_loop: int | None) -> None:
     if result.is_error:
-        if tool.masks_errors:
+        if rules.masks_errors:
             raise PluginFailure(" ".join(each.text for each in result.content or () if isinstance(each, TextBlock)))
-    elif tool.output is not None:
+    elif rules.output is not None:
         if result.structured_content is UNSET:
             raise PluginFailure("the result has no structured content, though the tool has an output schema")
-        if not tool.output.is_valid(result.structured_content):
-            failed = tool.output.keywords_failed(result.structured_content)
+        if not rules.output.is_valid(result.structured_content):
+            failed = rules.output.keywords_failed(result.structured_content, size_on_loop)
             raise PluginFailure(f"the result fails its output schema at {failed}")

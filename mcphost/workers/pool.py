@@ -25,6 +25,10 @@ IDLE_SECONDS = 10
 LENGTH_BYTES = 4
 
 
+class NeedsWorker(Exception):
+    """Raised on the event loop by work that might hold it up. The caller runs the same work in a worker."""
+
+
 class TooCostly(Exception):
     """A job used up its processor time, and was stopped."""
 

@@ -79,7 +79,7 @@ def test_allow_unauthenticated_admits_no_other_machine_wherever_the_application_
     async def run():
         async with host_in(tmp_path, {"auth": {"allow_unauthenticated": True}}) as host:
             for address in ("127.0.0.1", "::1", "::ffff:127.0.0.1"):
-                assert (await host.gate.admit({}, address, "ping", "")).id == "local"
+                assert (await host.gate.admit({}, address, "ping", "")).principal.id == "local"
             with pytest.raises(Refusal, match="only this machine"):
                 await host.gate.admit({}, "192.0.2.7", "ping", "")
 

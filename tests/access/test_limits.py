@@ -1,10 +1,13 @@
 """Rate limits by address, by credential and by tool, and whose address counts."""
 
 import itertools
+import re
+import subprocess
 
 import pytest
 
 from tests.support.credentials import OAUTH, WHOAMI, new_key, status_with
+from tests.support.programs import python_with
 from tests.support.server import DIALECTS, TOKEN, Server, reply_of
 
 LIMITED = """
@@ -17,6 +20,21 @@ def costly():
 @plugin.tool(calls_per_minute=2)
 def asks(word: Annotated[str, Elicit("Which word?")]):
     return "ran"
+"""
+SESSION_FOR_EACH_CALL = """
+import asyncio, sys
+from mcp import ClientSession
+from mcp.client.streamable_http import streamablehttp_client
+
+async def call():
+    async with streamablehttp_client(sys.argv[1], {"Authorization": "Bearer " + sys.argv[2]}) as (read, write, _):
+        async with ClientSession(read, write) as session:
+            await session.initialize()
+            result = await session.call_tool("address")
+    print(result.isError, result.content[0].text)
+
+for _ in range(21):
+    asyncio.run(call())
 """
 PLUGINS = {"demo": WHOAMI + LIMITED}
 ROOMY = {"requests_per_minute": 1000, "tools_per_minute": 1000}
@@ -48,7 +66,7 @@ def calls(client, count):
 
 
 def test_a_tool_call_counts_in_both_windows_and_a_refused_one_in_neither(server):
-    client = caller(server, "192.0.2.1", dialect="stateless")
+    client = caller(server, "192.0.2.1")
     assert calls(client, 4) == [200, 200, 429, 429]
     assert pings(caller(server, "192.0.2.1"), 3) == [200, 200, 429]
     refused = client.call("whoami")
@@ -56,10 +74,36 @@ def test_a_tool_call_counts_in_both_windows_and_a_refused_one_in_neither(server)
     assert 1 <= int(refused.headers["retry-after"]) <= 60
 
 
-def test_bad_tokens_and_plain_credentials_count_as_their_address(server):
-    assert [pings(caller(server, "192.0.2.2", f"wrong-{number}"), 1) for number in range(3)] == [[401]] * 3
-    assert pings(caller(server, "192.0.2.2", new_key(server, "token").secret), 2) == [200, 429]
+def test_strangers_share_their_address_and_each_credential_has_its_own_windows_there(server):
+    assert [pings(caller(server, "192.0.2.2", f"wrong-{number}"), 1) for number in range(5)] == [[401]] * 4 + [[429]]
+    assert pings(caller(server, "192.0.2.3", "wrong"), 1) == [401]
+    for token in (TOKEN, new_key(server, "token").secret):
+        assert pings(caller(server, "192.0.2.2", token), 5) == [200] * 4 + [429]
     assert pings(caller(server, "192.0.2.3"), 1) == [200]
+
+
+@pytest.mark.parametrize("dialect", ["session", "stateless"])
+def test_a_clients_housekeeping_has_a_window_ten_times_the_size(server, dialect):
+    client = server.client(dialect, new_key(server, "token").secret)
+    room = 39 if dialect == "session" else 40  # it has initialized
+    assert [client.post("tools/list").status_code for _ in range(room + 1)] == [200] * room + [429]
+    results = [reply_of(client.call("whoami"))["result"] for _ in range(3)]
+    assert [bool(each.get("isError")) for each in results] == [False, False, True]
+    assert "tools_per_minute = 2" in results[2]["content"][0]["text"]
+
+
+def test_a_stranger_gets_no_housekeeping_window_and_no_result(server):
+    stranger = caller(server, "192.0.2.7", "wrong", "stateless")
+    assert [stranger.post("tools/list").status_code for _ in range(5)] == [401] * 4 + [429]
+    assert calls(stranger, 1) == [429]
+
+
+def test_an_official_client_with_a_session_for_each_call_gets_its_twenty_and_then_hears_when_to_retry(serve):
+    server = serve(PLUGINS, {"limits": {"requests_per_minute": 60, "tools_per_minute": 20}})
+    printed = subprocess.check_output([python_with("mcp1"), "-c", SESSION_FOR_EACH_CALL, server.url, TOKEN], text=True)
+    *served, refused = printed.splitlines()
+    assert [line.split()[0] for line in served] == ["False"] * 20
+    assert re.fullmatch(r"True Rate limit exceeded .* retry in \d+ s", refused)
 
 
 def test_tenants_behind_one_address_have_their_own_windows(server):

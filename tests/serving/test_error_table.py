@@ -50,11 +50,21 @@ def test_a_malformed_request_without_a_token_gets_401(server):
 
 @every_dialect
 def test_a_rate_limit_is_429(server, dialect):
+    client = server.client(dialect, new_token(server, "--requests-per-minute", "1"))
+    client.post("prompts/get", {"name": "unknown"})
+    response = client.post("prompts/get", {"name": "unknown"})
+    assert outcome(response) == (429, -32000)
+    assert 1 <= int(response.headers["retry-after"]) <= 60
+
+
+@every_dialect
+def test_the_tool_limit_is_429_for_a_script_and_a_result_for_a_client(server, dialect):
     client = server.client(dialect, new_token(server, "--tools-per-minute", "1"))
     assert client.text("add", a=1, b=2) == "3"
     response = client.call("add", a=1, b=2)
-    assert outcome(response) == (429, -32000)
-    assert 1 <= int(response.headers["retry-after"]) <= 60
+    assert outcome(response) == ((429, -32000) if dialect == "plain" else (200, "isError"))
+    assert 1 <= int(re.search(r"retry in (\d+) s", response.text)[1]) <= 60
+    assert ("retry-after" in response.headers) == (dialect == "plain")
 
 
 @every_dialect

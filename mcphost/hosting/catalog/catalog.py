@@ -63,7 +63,7 @@ class Catalog:
             before, now = earlier.items[kind], self.items[kind]
             for key in before.keys() | now.keys():
                 old, new = before.get(key), now.get(key)
-                if old is not new and not (old and new and (old.listing, old.scopes) == (new.listing, new.scopes)):
+                if old is not new and not (old and new and old.fingerprint == new.fingerprint):
                     changes.setdefault(kind.group, set()).update(item.scopes for item in (old, new) if item)
         return {group: sorted(scopes) for group, scopes in changes.items()}
 

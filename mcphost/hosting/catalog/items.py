@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.protocol.headers import ParamHeader
 from mcphost.protocol.item_kinds import ItemKind
@@ -15,7 +17,11 @@ class Item:
     plugin: str
     key: str  # the name or URI that MCP clients know
     own_key: str  # the one that the plugin knows
-    listing: dict[str, Any]
+    # What is listed of it is kept as JSON, which the event loop can compare and join however much it holds.
+    listing_json: bytes
+    entries: dict[str, bytes]  # by revision
+    plain_entries: dict[str, bytes]  # the same for plain clients, which get a URI as its plugin spells it
+    fingerprint: bytes  # of all that a pin records
     scopes: tuple[str, ...]
     timeout: float
     calls_per_minute: int | None = None
@@ -24,6 +30,10 @@ class Item:
     output: Checker | None = None
     param_headers: list[ParamHeader] = field(default_factory=list)
     templates: list[UriTemplate] = field(default_factory=list)
+
+    @property
+    def listing(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.listing_json, type=dict[str, Any])
 
     @property
     def label(self) -> str:

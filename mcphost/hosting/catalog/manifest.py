@@ -1,15 +1,15 @@
-"""The checks at load. They are slow enough to run off the event loop."""
+"""The checks at load. They run in a thread of the host, or in a worker if the manifest is large or costly."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import jsonschema
-import jsonschema_rs
 import msgspec
 
 from mcphost.hosting.catalog.items import Item, Manifest
 from mcphost.hosting.catalog.manifest_schema import ITEM_SHAPES, MANIFEST_SHAPE, TOOL_ANNOTATIONS
+from mcphost.hosting.catalog.pins import fingerprint
 from mcphost.hosting.catalog.validation import Checker, SchemaMismatch
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
@@ -19,24 +19,39 @@ from mcphost.protocol.errors import shorten
 from mcphost.protocol.headers import declared_param_headers
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
-from mcphost.protocol.translate import public_meta
+from mcphost.protocol.revisions import REVISIONS
+from mcphost.protocol.translate import public_meta, translate_item
+from mcphost.workers.pool import NeedsWorker
 
+MAX_ITEMS = 10_000
+_MAX_WARNINGS = 500
+_MOST_BYTES_IN_HOST = 64 * 2**10
+# Resources come last, since they are what a server may list without end.
+_KINDS_BY_NEED = (ItemKind.TOOL, ItemKind.PROMPT, ItemKind.TEMPLATE, ItemKind.RESOURCE)
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PORTABLE_ARGUMENT = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
-def check_manifest(data: bytes, spec: PluginSpec) -> Manifest:
-    """Raises PluginFailure, naming the item and the cause."""
+def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Manifest:
+    """Raises PluginFailure, naming the item and the cause, or `in_host` NeedsWorker."""
+    if in_host and len(data) > _MOST_BYTES_IN_HOST:
+        raise NeedsWorker
     where, unmatched = "manifest", set(spec.config.exclude)
+    checkers, warnings = _Checkers(in_host), []
     try:
         document = msgspec.json.decode(data)
         if is_too_deep(document):
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
         _require_shape(document, MANIFEST_SHAPE)
-        checkers: dict[bytes, Checker] = {}
         items: dict[str, Item] = {}
-        for kind in ItemKind:
-            for declared in document[kind.member]:
+        for kind in _KINDS_BY_NEED:
+            for position, declared in enumerate(document[kind.member]):
+                if len(items) == MAX_ITEMS:
+                    left = len(document[kind.member]) - position
+                    warnings.append(
+                        f"its last {left} {kind.member} are left out: a plugin has {MAX_ITEMS} items at most"
+                    )
+                    break
                 where = f"{kind.noun} {shorten(str(declared.get(kind.identified_by)))}"
                 # Before the checks: excluding an item is how an operator gets past a fault in it.
                 if matched := _spellings(kind, declared, spec).intersection(spec.config.exclude):
@@ -45,27 +60,29 @@ def check_manifest(data: bytes, spec: PluginSpec) -> Manifest:
                 item = _check_item(kind, declared, spec, checkers)
                 if items.setdefault(item.label, item) is not item:
                     raise ValueError("it is declared twice")
+                warnings += (f"{item.label}: {warning}" for warning in _warnings(item))
         where = "settings schema"
-        settings = None if document.get("settings") is None else _checker(document["settings"], checkers)
+        settings = None if document.get("settings") is None else checkers.for_schema(document["settings"])
     except (ValueError, RecursionError) as error:
         raise PluginFailure(f"{where}: {shorten(str(error).partition(chr(10))[0], 500)}") from None
     exclusive = document.get("exclusive", False)
     if exclusive and spec.config.processes > 1:
         raise PluginFailure("it is exclusive, so processes must be 1")
-
-    served = list(items.values())
-    warnings = [f"{item.label}: {warning}" for item in served for warning in _warnings(item)]
+    if len(warnings) > _MAX_WARNINGS:
+        warnings[_MAX_WARNINGS - 1 : -1] = [f"and {len(warnings) - _MAX_WARNINGS} more warnings"]
     warnings += [f"exclude: nothing is called {name}" for name in sorted(unmatched)]
-    return Manifest(served, exclusive, settings, warnings)
+    return Manifest(list(items.values()), exclusive, settings, warnings)
 
 
-def check_settings(manifest: Manifest, settings: dict[str, Any], plugin: str) -> dict[str, Any]:
-    if manifest.settings is None:
-        return settings
+def check_settings(checker: Checker, settings: dict[str, Any], plugin: str, in_host: bool = False) -> dict[str, Any]:
+    """Raises PluginFailure, or `in_host` NeedsWorker."""
+    size = len(msgspec.json.encode(settings)) if in_host else None
+    if size is not None:
+        checker.require_quick(size)
     try:
-        return manifest.settings.accept(settings)
+        return checker.accept(settings, size)
     except SchemaMismatch as mismatch:
-        if not settings and (required := manifest.settings.schema.get("required")):
+        if not settings and (required := checker.schema.get("required")):
             raise NeedsSettings(f"set {' and '.join(required)} under [plugins.{plugin}.settings]") from None
         raise PluginFailure(f"settings: {mismatch}") from None
 
@@ -79,27 +96,39 @@ def _located(error: jsonschema.ValidationError | jsonschema.SchemaError) -> str:
     return f"{'.'.join(map(str, error.absolute_path))}: {error.message}".removeprefix(": ")
 
 
-def _checker(schema: dict[str, Any], known: dict[bytes, Checker]) -> Checker:
-    key = msgspec.json.encode(schema)
-    if key not in known:
-        dialect: Any = jsonschema.Draft202012Validator
-        if "$schema" in schema:
-            unknown: Any = None
-            dialect = jsonschema.validators.validator_for({"$schema": str(schema["$schema"])}, default=unknown)
-            if not dialect:
-                raise ValueError(f"the dialect {schema['$schema']} is not supported")
-        try:
-            # Patterns are ECMAScript's, not Python's: compiling the checker tests them.
-            dialect.check_schema(schema, format_checker=None)
-            known[key] = Checker(schema)
-        except jsonschema.SchemaError as error:
-            raise ValueError(_located(error)) from None
-        except jsonschema_rs.ReferencingError as error:
-            raise ValueError(str(error)) from None
-    return known[key]
+class _Checkers:
+    """Items with equal schemas share one checker."""
+
+    def __init__(self, in_host: bool) -> None:
+        self._in_host = in_host
+        self._known: dict[bytes, Checker] = {}
+
+    def for_schema(self, schema: dict[str, Any]) -> Checker:
+        key = msgspec.json.encode(schema)
+        if key not in self._known:
+            _require_valid_schema(schema)
+            checker = self._known[key] = Checker(schema)
+            if self._in_host:
+                checker.require_quick(0)
+            checker.require_usable()
+        return self._known[key]
 
 
-def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, checkers: dict[bytes, Checker]) -> Item:
+def _require_valid_schema(schema: dict[str, Any]) -> None:
+    dialect: Any = jsonschema.Draft202012Validator
+    if "$schema" in schema:
+        unknown: Any = None
+        dialect = jsonschema.validators.validator_for({"$schema": str(schema["$schema"])}, default=unknown)
+        if not dialect:
+            raise ValueError(f"the dialect {schema['$schema']} is not supported")
+    try:
+        # Patterns are ECMAScript's, not Python's: compiling the checker tests them.
+        dialect.check_schema(schema, format_checker=None)
+    except jsonschema.SchemaError as error:
+        raise ValueError(_located(error)) from None
+
+
+def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, checkers: _Checkers) -> Item:
     listing = {member: value for member, value in declared.items() if value is not None}
     _require_shape(listing, ITEM_SHAPES[kind.member])
     meta = listing.pop("_meta", {})
@@ -107,13 +136,18 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
     listing[kind.identified_by] = key = _key(kind, own_key, spec)
     if shown := public_meta(meta):
         listing["_meta"] = shown
+    scopes, entries = tuple(meta.get(SCOPES_KEY) or [spec.name]), _entries(kind, listing)
+    plain_key = uris.plain_spelling(own_key) if kind.group == "resources" else key
     item = Item(
         kind,
         spec.name,
         key,
         own_key,
-        listing,
-        scopes=tuple(meta.get(SCOPES_KEY) or [spec.name]),
+        msgspec.json.encode(listing),
+        entries,
+        _entries(kind, listing | {kind.identified_by: plain_key}) if plain_key != key else entries,
+        fingerprint(listing | {"scopes": sorted(scopes)}),
+        scopes=scopes,
         timeout=meta.get(TIMEOUT_KEY, spec.config.timeout_seconds),
         calls_per_minute=meta.get(LIMIT_KEY),
         masks_errors=spec.kind.masks_errors(),
@@ -137,9 +171,17 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
     return item
 
 
-def _tool_schema(listing: dict[str, Any], name: str, checkers: dict[bytes, Checker]) -> Checker | None:
+def _entries(kind: ItemKind, listing: dict[str, Any]) -> dict[str, bytes]:
+    """Only members that were checked are listed. Revisions that list an item alike share one copy."""
+    listing = {name: member for name, member in listing.items() if name in ITEM_SHAPES[kind.member]["properties"]}
+    texts = {revision: msgspec.json.encode(translate_item(listing, revision)) for revision in REVISIONS}
+    shared = {text: text for text in texts.values()}
+    return {revision: shared[text] for revision, text in texts.items()}
+
+
+def _tool_schema(listing: dict[str, Any], name: str, checkers: _Checkers) -> Checker | None:
     try:
-        return _checker(listing[name], checkers) if name in listing else None
+        return checkers.for_schema(listing[name]) if name in listing else None
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
 
@@ -157,13 +199,14 @@ def _spellings(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec) -> se
 def _warnings(item: Item) -> Iterator[str]:
     """What is legal but breaks common clients."""
     if item.kind is ItemKind.TOOL:
+        listing = item.listing
         if not _PORTABLE_NAME.fullmatch(item.key):
             yield f"common clients refuse names outside {_PORTABLE_NAME.pattern}"
         for keyword in ("oneOf", "anyOf", "allOf"):
-            if keyword in item.listing["inputSchema"]:
+            if keyword in listing["inputSchema"]:
                 yield f"common clients refuse {keyword} at the root of an input schema"
-        for name in item.listing["inputSchema"].get("properties", {}):
+        for name in listing["inputSchema"].get("properties", {}):
             if not _PORTABLE_ARGUMENT.fullmatch(name):
                 yield f"common clients refuse the argument name {shorten(name)}, outside {_PORTABLE_ARGUMENT.pattern}"
-        for name in sorted(item.listing.get("annotations", {}).keys() - TOOL_ANNOTATIONS.keys()):
+        for name in sorted(listing.get("annotations", {}).keys() - TOOL_ANNOTATIONS.keys()):
             yield f"clients ignore the annotation {shorten(name)}; MCP has {', '.join(TOOL_ANNOTATIONS)}"

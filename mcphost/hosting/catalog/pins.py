@@ -1,6 +1,7 @@
 """Pins: what each plugin is allowed to tell agents, and how what it offers now differs from that."""
 
 import difflib
+import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -8,9 +9,10 @@ from typing import Any, Literal
 import msgspec
 
 from mcphost.config import ConfigError
-from mcphost.hosting.catalog.items import Manifest
+from mcphost.hosting.catalog.items import Item, Manifest
 
 Snapshot = dict[str, dict[str, Any]]  # by item label: all that is listed of it, and its scopes
+_MOST_DIFFED_BYTES = 32 * 2**10
 ChangeKind = Literal["changed", "new", "removed"]
 
 
@@ -50,25 +52,36 @@ class Offer(msgspec.Struct):
 
 
 def snapshot_of(manifest: Manifest) -> Snapshot:
-    return {item.label: item.listing | {"scopes": sorted(item.scopes)} for item in manifest.items}
+    return {item.label: _entry_of(item) for item in manifest.items}
+
+
+def _entry_of(item: Item) -> dict[str, Any]:
+    return item.listing | {"scopes": sorted(item.scopes)}
+
+
+def fingerprint(entry: dict[str, Any] | None) -> bytes:
+    """Entries are compared as text, since to Python true equals 1."""
+    return hashlib.sha256(msgspec.json.encode(entry, order="deterministic")).digest()
 
 
 def changes_between(pinned: Snapshot, offered: Snapshot, ignoring: Collection[str] = ()) -> list[Change]:
-    changes = []
-    for label in _differing(pinned, offered):
-        if label not in ignoring:
-            before, after = (
-                _text(side[label]).decode().split("\n") if label in side else [] for side in (pinned, offered)
-            )
-            diff = difflib.unified_diff(before, after, f"{label} (pinned)", f"{label} (offered)", n=2, lineterm="")
-            kind: ChangeKind = "removed" if not after else "changed" if before else "new"
-            changes.append(Change(label, kind, "\n".join(diff)))
-    return changes
+    labels = (label for label in _differing(pinned, offered) if label not in ignoring)
+    return [_change(label, pinned.get(label), offered.get(label)) for label in labels]
+
+
+def _change(label: str, pinned: dict[str, Any] | None, offered: dict[str, Any] | None) -> Change:
+    before, after = (_text(side).decode().split("\n") if side else [] for side in (pinned, offered))
+    diff = difflib.unified_diff(before, after, f"{label} (pinned)", f"{label} (offered)", n=2, lineterm="")
+    return Change(label, _kind_of_change(bool(before), bool(after)), "\n".join(diff))
+
+
+def _kind_of_change(was_pinned: bool, is_offered: bool) -> ChangeKind:
+    return "removed" if not is_offered else "changed" if was_pinned else "new"
 
 
 def _differing(one: Snapshot, other: Snapshot) -> Iterator[str]:
-    # As text, since to Python true equals 1.
-    return (label for label in sorted(one.keys() | other.keys()) if _text(one.get(label)) != _text(other.get(label)))
+    labels = sorted(one.keys() | other.keys())
+    return (label for label in labels if fingerprint(one.get(label)) != fingerprint(other.get(label)))
 
 
 def _text(value: Any) -> bytes:
@@ -97,23 +110,43 @@ def read_pins(file: Path, *, must_exist: bool = False) -> dict[str, Pin]:
 
 
 class PinGuard:
-    """Compares each manifest with its plugin's pin, once."""
+    """Compares each manifest with its plugin's pin, once. Make it off the event loop, since it reads every pin."""
 
     def __init__(self, pins: Mapping[str, Pin], unstarted: Mapping[str, Offer] | None = None) -> None:
-        """`unstarted` is given when no lifespan runs here, and holds what plugins offer where theirs has."""
+        """A command starts no lifespan, and gives `unstarted`: what plugins offer in the running service."""
         self._pins = pins
         self._unstarted = unstarted
+        # For each pinned item, its fingerprint and its size as JSON.
+        self._pinned = {
+            plugin: {label: (fingerprint(each), len(msgspec.json.encode(each))) for label, each in pin.items.items()}
+            for plugin, pin in pins.items()
+        }
         self._verdicts: dict[str, tuple[Manifest, list[Change]]] = {}
 
     def changes(self, plugin: str, manifest: Manifest) -> list[Change]:
         if (pin := self._pins.get(plugin)) is None:
             return []
         if plugin not in self._verdicts or self._verdicts[plugin][0] is not manifest:
-            offered, unknown = snapshot_of(manifest), []
-            if self._unstarted is not None:
-                if offer := self._unstarted.get(plugin):
-                    offered = offer.applied_to(offered).items
-                else:
-                    unknown = pin.set_while_running
-            self._verdicts[plugin] = manifest, changes_between(pin.items, offered, unknown)
+            if self._unstarted is None:
+                changes = list(self._quick_changes(plugin, manifest))
+            elif offer := self._unstarted.get(plugin):
+                changes = changes_between(pin.items, offer.applied_to(snapshot_of(manifest)).items)
+            else:
+                changes = changes_between(pin.items, snapshot_of(manifest), pin.set_while_running)
+            self._verdicts[plugin] = manifest, changes
         return self._verdicts[plugin][1]
+
+    def _quick_changes(self, plugin: str, manifest: Manifest) -> Iterator[Change]:
+        """For a host that serves. A diff takes quadratic time, so only as many are made as the loop can afford."""
+        pinned, offered = self._pinned[plugin], {item.label: item for item in manifest.items}
+        bytes_left = _MOST_DIFFED_BYTES
+        for label in sorted(pinned.keys() | offered.keys()):
+            (pinned_print, size), item = pinned.get(label, (None, 0)), offered.get(label)
+            if item and item.fingerprint == pinned_print:
+                continue
+            if (size := size + (len(item.listing_json) if item else 0)) <= min(bytes_left, _MOST_DIFFED_BYTES // 4):
+                bytes_left -= size
+                yield _change(label, self._pins[plugin].items.get(label), _entry_of(item) if item else None)
+            else:
+                kind = _kind_of_change(pinned_print is not None, item is not None)
+                yield Change(label, kind, f"see `mcphost plugins show {plugin}`")

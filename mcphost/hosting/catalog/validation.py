@@ -2,22 +2,26 @@
 
 import contextlib
 import copy
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jsonschema_rs
 import msgspec
 from jsonschema_rs import ValidationError
 
+from mcphost.hosting.catalog.check_cost import loop_bytes
 from mcphost.hosting.catalog.diagnostic_schema import diagnostic_schema
 from mcphost.protocol.errors import shorten
 from mcphost.protocol.json_size import has_more_members_than, is_too_deep
+from mcphost.workers.pool import NeedsWorker
 
 MAX_PROBLEMS = 20
 _BACKTRACK_LIMIT = 100_000
-# In a value with more members, problems are looked for one at a time, and few: listing all would stall the host.
+# In a value with more members, problems are looked for one at a time, and few: listing all would take minutes.
 _SMALL_MEMBERS = 1000
 _REPAIRS_WHEN_LARGE = 8
+_COST_OF_EXPLAINING = 32  # against one check of the same value
 _NO_DETAIL = "the value does not fit the schema"
 
 _Path = tuple[str | int, ...]
@@ -28,21 +32,52 @@ class SchemaMismatch(Exception):
 
 
 class Checker:
-    def __init__(self, schema: dict[str, Any]) -> None:
-        """Raises ValueError for a schema that cannot be used, such as one with a remote `$ref`."""
-        self.schema = schema
-        self.is_valid = _compile(schema).is_valid
+    """It keeps its schema as text and compiles it on first use, so it is cheap to hold and to send to a worker.
 
-    def keywords_failed(self, value: Any) -> str:
+    On the event loop, pass a value's size as `size_on_loop`, and be ready for NeedsWorker.
+    """
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._text = msgspec.json.encode(schema)
+        self.loop_bytes = loop_bytes(schema, len(self._text))
+        self.describes_object = schema.get("type") == "object"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._text, self.loop_bytes, self.describes_object)
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        return msgspec.json.decode(self._text, type=dict[str, Any])
+
+    @cached_property
+    def is_valid(self) -> Callable[[Any], bool]:
+        return _compile(msgspec.json.decode(self._text)).is_valid
+
+    def require_usable(self) -> None:
+        """Raises ValueError for a schema that cannot be compiled, such as one with a remote `$ref`."""
+        try:
+            _compile(msgspec.json.decode(self._text))
+        except jsonschema_rs.ReferencingError as error:
+            raise ValueError(str(error)) from None
+
+    def require_quick(self, size_on_loop: int) -> None:
+        if size_on_loop >= self.loop_bytes:
+            raise NeedsWorker
+
+    def keywords_failed(self, value: Any, size_on_loop: int | None = None) -> str:
         """For the log: where `value` fails, and on which keyword."""
+        if size_on_loop is not None:
+            self.require_quick(_COST_OF_EXPLAINING * size_on_loop)
         errors = self._errors(value)[:MAX_PROBLEMS]
         places = (f"{_path(error) or 'the root'}: {_keyword(error)}{_expected(error)}" for error in errors)
         return "; ".join(places) or "the root"
 
-    def accept(self, value: dict[str, Any]) -> dict[str, Any]:
+    def accept(self, value: dict[str, Any], size_on_loop: int | None = None) -> dict[str, Any]:
         """`value` if it is valid, else its one other reading if that is valid. Raises SchemaMismatch."""
         if self.is_valid(value):
             return value
+        if size_on_loop is not None:
+            self.require_quick(_COST_OF_EXPLAINING * size_on_loop)
         reading, converted = copy.copy(value), set[_Path]()
         errors = self._errors(reading)
         for _ in range(_REPAIRS_WHEN_LARGE):
@@ -70,9 +105,19 @@ class Checker:
         return []
 
 
+@lru_cache(maxsize=16)
+def _unpickled(text: bytes, loop_bytes: int, describes_object: bool) -> Checker:
+    """Cached, so that a worker compiles a schema once for many calls."""
+    checker = Checker.__new__(Checker)
+    checker._text, checker.loop_bytes, checker.describes_object = text, loop_bytes, describes_object
+    return checker
+
+
 def _compile(schema: dict[str, Any]) -> jsonschema_rs.Validator:
     patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT)
-    return jsonschema_rs.validator_for(schema, offline=True, mask="the value", pattern_options=patterns)
+    return jsonschema_rs.validator_for(
+        schema, offline=True, validate_formats=False, mask="the value", pattern_options=patterns
+    )
 
 
 def _reread(root: dict[str, Any], error: ValidationError, converted: set[_Path]) -> bool:

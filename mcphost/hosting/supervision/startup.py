@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from mcphost.config import Config
 from mcphost.hosting.catalog.items import Manifest
@@ -15,15 +15,21 @@ from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.process.sandbox_plan import plan_launch, read_settings
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
+from mcphost.workers.pool import NeedsWorker, TooCostly, Workers
+
+T = TypeVar("T")
+
+_CPU_SECONDS = 60
 
 
 class Startup:
     """For the processes of one plugin, as one load of the configuration found it."""
 
-    def __init__(self, spec: PluginSpec, config: Config, launcher: Launcher) -> None:
+    def __init__(self, spec: PluginSpec, config: Config, launcher: Launcher, workers: Workers) -> None:
         self.spec = spec
         self.config = config
         self._launcher = launcher
+        self._workers = workers
         self._last_checked: tuple[bytes, Manifest] | None = None
 
     def launch(self, process: PluginProcess, hide: Callable[[str], None]) -> dict[str, Any]:
@@ -37,7 +43,7 @@ class Startup:
         try:
             data = await process.link.client.describe(self.spec.config.start_seconds)
             if self._last_checked is None or self._last_checked[0] != data:
-                self._last_checked = data, await asyncio.to_thread(check_manifest, data, self.spec)
+                self._last_checked = data, await self._check(len(data), check_manifest, data, self.spec)
         except asyncio.CancelledError:
             process.has_new_manifest = True
             raise
@@ -49,8 +55,20 @@ class Startup:
         return process.manifest
 
     async def configure(self, process: PluginProcess, manifest: Manifest, settings: dict[str, Any]) -> None:
-        checked = check_settings(manifest, settings, self.spec.name)
-        await process.link.client.configure(checked, self.spec.config.start_seconds)
+        if manifest.settings is not None:
+            settings = await self._check(0, check_settings, manifest.settings, settings, self.spec.name)
+        await process.link.client.configure(settings, self.spec.config.start_seconds)
+
+    async def _check(self, size: int, check: Callable[..., T], *arguments: Any) -> T:
+        """A thread is tried first, since starting a worker takes longer than most checks."""
+        with contextlib.suppress(NeedsWorker):
+            return await asyncio.to_thread(check, *arguments, in_host=True)
+        try:
+            return await self._workers.run(
+                f"plugin {self.spec.name}", size, check, *arguments, cpu_seconds=_CPU_SECONDS
+            )
+        except TooCostly as error:
+            raise PluginFailure(f"what it declares cannot be checked: {error}") from None
 
     async def start(self, process: PluginProcess, *, is_exclusive: bool) -> Manifest | None:
         """Run the lifespan. Returns the manifest, to which the lifespan may have added."""

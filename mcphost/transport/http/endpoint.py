@@ -1,19 +1,22 @@
 """One HTTP request to the MCP endpoint, from its headers to its reply. Host, Origin and size are checked here."""
 
 import asyncio
-from collections.abc import Callable
-from functools import partial
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
 from tornado import httputil
 from tornado.http1connection import HTTP1Connection
 
-from mcphost.protocol.errors import Fault, Refusal, cancelled, invalid_session, too_large
-from mcphost.protocol.messages import Incoming, parse_message
+from mcphost.protocol.errors import Fault, Refusal, cancelled, invalid_session
+from mcphost.protocol.messages import Incoming
 from mcphost.protocol.revisions import Dialect, choose_dialect
 from mcphost.serving.exchange import Exchange, Purpose, RequestRecord
-from mcphost.transport.http import responses
+from mcphost.store import StoreError
+from mcphost.transport.http import responses, sse
+from mcphost.transport.http.request_body import RequestBody
 from mcphost.transport.http.responses import JSON, ResponseHeaders
 from mcphost.transport.http.site import Site, lower_case
 from mcphost.transport.http.sse import EventStream, event
@@ -26,6 +29,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     _origin = ""  # set once Host and Origin have passed
     _linger: asyncio.TimerHandle | None = None  # set if it was refused before its body was read
+    _body: RequestBody | None = None
+    _http10_headers: httputil.HTTPHeaders | None = None
     _stream: EventStream | None = None
     _lasting_for: str | None = None  # the caller that a lasting stream is counted against
     _replies_in_json = True
@@ -38,7 +43,6 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         self._on_unread = on_unread
         self._site = site
         self._connection = connection
-        self._body = bytearray()
 
     # Reading.
 
@@ -47,28 +51,48 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         self._headers = lower_case(headers)
         self._connection.set_max_body_size(2**63)  # Tornado would answer 400, with no body
         self._address = self._site.client_address(self._headers, self._connection)
+        if start_line.version == "HTTP/1.0":
+            self._http10_headers = headers
         try:
             self._origin = self._site.own_origin(self._headers, self._connection)
-            length = self._headers.get("content-length", "")
-            if length.isdecimal():
-                self._check_size(int(length[:18]))
+            self._body = RequestBody(self._site, self._headers, self._address, self._origin)
         except Refusal as refusal:
             if "Expect" in headers:
                 del headers["Expect"]  # or Tornado would invite the body
             self._refuse_unread(refusal)
 
-    def data_received(self, chunk: bytes) -> None:
-        if self._linger is None:
-            self._body += chunk
-            try:
-                self._check_size(len(self._body))
-            except Refusal as refusal:
-                self._refuse_unread(refusal)
+    def data_received(self, chunk: bytes) -> Awaitable[None] | None:
+        if self._body is None:
+            return asyncio.sleep(self._site.discarded_input.spend(len(chunk)))
+        try:
+            waiting = self._body.add(chunk)
+        except Refusal as refusal:
+            self._refuse_unread(refusal)
+            return None
+        return waiting and self._wait_for_room(waiting)
+
+    async def _wait_for_room(self, waiting: Awaitable[None]) -> None:
+        try:
+            await waiting
+        except (Refusal, StoreError) as error:
+            self._refuse_unread(error)
+
+    def on_connection_close(self) -> None:
+        """Tornado calls this only if the body did not arrive whole."""
+        self._drop_body()
+
+    def _drop_body(self) -> None:
+        if self._body is not None:
+            self._body.release()
+            self._body = None
 
     def finish(self) -> None:
         if self._linger is not None:
             self._hang_up()
-        elif self._verb == "OPTIONS":
+            return
+        if self._verb != "POST":
+            self._drop_body()
+        if self._verb == "OPTIONS":
             requested = self._headers.get("access-control-request-headers", "")
             responses.write_head(self._connection, 204, self._head(responses.preflight_headers(requested)), b"")
             self._connection.finish()
@@ -82,19 +106,15 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
     def _may_stream_session(self) -> bool:
         return bool(self._headers.get("mcp-session-id")) and self._site.host.config.server.streaming
 
-    def _refuse(self, refusal: Refusal, headers: dict[str, str] | None = None) -> None:
+    def _refuse(self, error: Exception, headers: dict[str, str] | None = None) -> None:
         """Refuse a request that never becomes an MCP message."""
         self._record = RequestRecord(self._address)
-        self._write(*self._site.host.outcomes.refuse(self._record, refusal).render(), headers)
+        self._write(*self._site.host.outcomes.refuse(self._record, error).render(), headers)
 
-    def _check_size(self, size: int) -> None:
-        if size > (limit := self._site.host.config.server.max_body_bytes):
-            raise too_large(limit)
-
-    def _refuse_unread(self, refusal: Refusal) -> None:
+    def _refuse_unread(self, error: Exception) -> None:
         """Answer now, but go on reading for a moment: closing on a client that is still sending loses the answer."""
-        self._body.clear()
-        self._refuse(refusal, {"Connection": "close"})
+        self._drop_body()
+        self._refuse(error, {"Connection": "close"})
         self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._hang_up)
 
     def _hang_up(self) -> None:
@@ -109,10 +129,14 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         exchange = self._record = self._exchange = self._read_post() if self._verb == "POST" else self._read_other()
         exchange.headers, exchange.resource = self._headers, self._origin + self._site.endpoint
         connection.set_close_callback(self._client_left)
+        if exchange.outlet is not None:
+            self._site.streams.add(self)
         try:
             status, reply = await self._site.host.dispatcher.serve(exchange)
             if self._stream is not None:
-                connection.write(body := event(reply) if reply and self._verb == "POST" else b"")
+                written = connection.write(body := event(reply) if reply and self._verb == "POST" else b"")
+                if self._http10_headers is not None:  # with no chunks, only a close can end the stream
+                    written.add_done_callback(lambda _: connection.close())
             elif exchange.session and exchange.method == "initialize":
                 body = self._write(status, reply, {"Mcp-Session-Id": exchange.session.id})
             else:
@@ -127,16 +151,16 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             raise
         finally:
             exchange.outlet = None
-            if self._stream is not None:
-                self._site.streams.discard(self._stream)
+            self._drop_body()
+            self._site.streams.discard(self)
             if self._lasting_for is not None:
-                self._site.streams.release(self._lasting_for)
+                self._site.streams.lasting.give_back(self._lasting_for, 1)
 
     def _read_post(self) -> Exchange:
         """A defect is noted here but reported by the dispatcher, since the rate limit and the token come first."""
         headers, server = self._headers, self._site.host.config.server
-        message = parse_message(bytes(self._body), server.validation)
-        self._body.clear()
+        assert self._body is not None
+        message = self._body.parse()
         version = headers.get("mcp-protocol-version")
         dialect = choose_dialect(message.method, message.has_version_meta, version, "mcp-session-id" in headers)
         exchange = Exchange(message, dialect, self._address)
@@ -181,8 +205,9 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         if self._connection.stream.closed():
             raise cancelled()
         if self._lasting_for is None:
-            self._site.streams.reserve(principal_id := self._exchange.caller.id)
-            self._lasting_for = principal_id
+            if not self._site.streams.lasting.try_take(self._exchange.caller.id, 1):
+                raise Refusal(Fault.UNAVAILABLE, "Too many open streams", retry_after=5)
+            self._lasting_for = self._exchange.caller.id
         self._begin_stream()
 
     def send(self, message: dict[str, Any], *, droppable: bool = False) -> None:
@@ -190,13 +215,26 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     def _begin_stream(self) -> EventStream:
         if self._stream is None:
-            is_allowed = partial(self._site.host.gate.still_admits, self._headers, self._exchange.resource)
-            self._stream = EventStream(self._connection, self._head({}), is_allowed, self._end_stream)
-            self._site.streams.add(self._stream)
+            if self._http10_headers is not None and "Connection" in self._http10_headers:
+                del self._http10_headers["Connection"]  # or Tornado would promise to keep it alive
+            self._stream = EventStream(self._connection, self._head({}), self._task.cancel)
         return self._stream
 
-    def _end_stream(self) -> None:
-        self._task.cancel()
+    def tend(self) -> Awaitable[None] | None:
+        last_sign = self._stream.last_write if self._stream else self._exchange.started
+        if time.perf_counter() - last_sign >= sse.KEEP_ALIVE_SECONDS and self._exchange.principal:
+            self._begin_stream().write(sse.KEEP_ALIVE, droppable=True)
+        return self._end_unless_admitted() if self._stream else None
+
+    async def _end_unless_admitted(self) -> None:
+        """A call that began in time may finish after its token expires. A stream that only listens may not."""
+        exchange, is_admitted = self._exchange, False
+        with contextlib.suppress(Exception):  # in doubt, the stream ends
+            is_admitted = await self._site.host.gate.still_admits(
+                self._headers, exchange.resource, exchange.identity, outlives_expiry=exchange.item is not None
+            )
+        if not is_admitted:
+            self._task.cancel()
 
     def _head(self, own: dict[str, str]) -> ResponseHeaders:
         headers = ResponseHeaders(own)

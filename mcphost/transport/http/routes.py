@@ -37,10 +37,10 @@ class ReadinessHandler(JsonHandler):
 class MetricsHandler(GuardedHandler):
     async def get(self) -> None:
         host = self.site.host
-        principal = await host.gate.admit(self.headers, self.address, None, self.origin + self.site.endpoint)
-        if principal is None:
+        identity = await host.gate.admit(self.headers, self.address, None, self.origin + self.site.endpoint)
+        if identity is None:
             raise unauthorized()
-        require_access(principal, (METRICS_SCOPE,))
+        require_access(identity.principal, (METRICS_SCOPE,))
         self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
         self.finish(host.outcomes.metrics.render())
 

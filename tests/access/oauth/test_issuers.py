@@ -155,6 +155,13 @@ def test_a_jwt_in_use_expires_and_its_stream_ends(server, issuers):
     assert client.post("tools/list").status_code == 401
 
 
+def test_each_subject_has_its_own_allowance_at_an_address_that_strangers_have_used_up(serve, issuers):
+    server = serve(config=trusting(issuers[0].entry()) | {"limits": {"requests_per_minute": 2}})
+    assert [status_with(server, issuers[0].token("unpublished")) for _ in range(3)] == [401, 401, 429]
+    for number in range(20):
+        assert [status_with(server, issuers[0].token(sub=f"person{number}")) for _ in range(3)] == [200, 200, 429]
+
+
 def test_a_new_key_is_fetched_once_for_all_and_holds_up_nobody_else(serve, issuer):
     server = serve(config=trusting(issuer.entry()))
     server.wait_for_log("issuer_keys")
@@ -170,12 +177,11 @@ def test_a_new_key_is_fetched_once_for_all_and_holds_up_nobody_else(serve, issue
     assert issuer.fetches == 2
 
 
-def test_a_limited_address_causes_no_fetch(serve, issuer):
+def test_a_flood_of_made_up_keys_causes_one_fetch(serve, issuer):
     server = serve(config=trusting(issuer.entry()) | {"limits": {"requests_per_minute": 1}})
     server.wait_for_log("issuer_keys")
-    assert status_with(server, issuer.token()) == 200
-    assert status_with(server, issuer.token(header={"kid": "made up"})) == 429
-    assert issuer.fetches == 1
+    assert [status_with(server, issuer.token(header={"kid": f"made up {n}"})) for n in range(5)] == [401] + [429] * 4
+    assert issuer.fetches == 2  # the first was at start
 
 
 def test_known_keys_outlast_an_issuer_that_is_down_and_nothing_else_gets_in(serve, issuer):

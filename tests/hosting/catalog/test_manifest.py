@@ -9,6 +9,7 @@ from mcphost.config import PluginConfig
 from mcphost.hosting.catalog.manifest import check_manifest
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import PluginFailure
+from mcphost.workers.pool import NeedsWorker
 
 EMPTY = {"tools": [], "resources": [], "resourceTemplates": [], "prompts": []}
 
@@ -112,3 +113,19 @@ def test_any_declaration_is_served_or_refused_by_name(member, members, schema):
         assert len(check({member: [declared]}).items) == 1
     except PluginFailure as failure:
         assert failure.cause.startswith(("tool ", "resource ", "template ", "prompt "))
+
+
+def test_past_the_most_items_the_last_resources_are_left_out(monkeypatch):
+    monkeypatch.setattr("mcphost.hosting.catalog.manifest.MAX_ITEMS", 3)
+    resources = [{"name": "r", "uri": f"a://{number}"} for number in range(4)]
+    manifest = check({"tools": [tool()], "resources": resources, "prompts": [{"name": "p"}]})
+    assert [item.key for item in manifest.items] == ["t", "p", "a://0"]
+    assert manifest.warnings == ["its last 3 resources are left out: a plugin has 3 items at most"]
+
+
+@pytest.mark.parametrize("costly", [tool(schema={"pattern": "(?=a)"}), tool(description="x" * 100_000)])
+def test_a_costly_manifest_is_not_checked_in_the_host(costly):
+    spec = PluginSpec("shop", PluginConfig())
+    assert check_manifest(json.dumps(EMPTY | {"tools": [tool()]}).encode(), spec, in_host=True).items
+    with pytest.raises(NeedsWorker):
+        check_manifest(json.dumps(EMPTY | {"tools": [costly]}).encode(), spec, in_host=True)

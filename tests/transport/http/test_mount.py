@@ -103,7 +103,7 @@ def test_two_hosts_in_one_process_share_nothing(new_host):
         assert "who" not in one.tool_names() and two.tool_names() == ["who"]
         assert two.post("ping", headers={"Authorization": one.headers["Authorization"]}).status_code == 401
         assert two.post("ping", headers={"Mcp-Session-Id": one.headers["Mcp-Session-Id"]}).status_code == 404
-        assert [one.call("add", a=1, b=2).status_code for _ in range(2)] == [200, 429]
+        assert ["Rate limit" in one.call("add", a=1, b=2).text for _ in range(2)] == [False, True]
         assert two.text("who") == "other"
         on_loop(first.stop()).result()
         assert two.text("who") == "other"
@@ -155,12 +155,13 @@ def test_the_log_goes_where_the_application_says(new_host):
     assert b'"method":"ping"' in b"".join(written)
 
 
-def test_a_quiet_stream_gets_keep_alive_comments(new_host, monkeypatch):
+@pytest.mark.parametrize("reports", [{"progress": 1}, {}], ids=["after progress", "silent from the start"])
+def test_a_quiet_stream_gets_keep_alive_comments(new_host, monkeypatch, reports):
     monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0)
 
     def visit(http, on_loop):
         client = Client(http, "/_mcp", "session", TOKEN)
-        with client.listen() as notices, client.stream(*tool_call("hold", progress=1, key="k")) as call:
+        with client.listen() as notices, client.stream(*tool_call("hold", key="k", **reports)) as call:
             for stream in (notices, call):
                 assert stream.headers["x-accel-buffering"] == "no"
                 assert ": keep-alive" in (lines := stream.iter_lines())

@@ -1,0 +1,87 @@
+"""Reading a request's body within the memory that its caller may use."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping
+
+from mcphost.protocol.errors import Fault, Refusal, too_large
+from mcphost.protocol.messages import SHORT_BYTES, Incoming, parse_message
+from mcphost.transport.http.site import Site
+
+STRANGER_BYTES = 64 * 2**10  # enough for any public method; a longer body with no valid token is not kept
+_STRANGERS = ""  # together they get one caller's share
+
+
+class RequestBody:
+    """A short body is free. A longer one waits for room, and its message holds that room until `release`."""
+
+    _owner: str | None = None  # known once the body is no longer short
+    _size = _held = 0
+    _is_skipped = False
+
+    def __init__(self, site: Site, headers: Mapping[str, str], address: str, origin: str) -> None:
+        """Raises Refusal if the headers announce a body that is too long."""
+        self._site = site
+        self._headers = headers
+        self._address = address
+        self._origin = origin
+        self._data = bytearray()
+        self._limit = site.host.config.server.max_body_bytes
+        length = headers.get("content-length", "")
+        self._expected = int(length[:18]) if length.isdecimal() else None
+        if self._expected and self._expected > self._limit:
+            raise too_large(self._limit)
+
+    def add(self, chunk: bytes) -> Awaitable[None] | None:
+        """Nothing more should be read until the result is awaited. Either may raise Refusal or StoreError."""
+        self._size += len(chunk)
+        if self._size > self._limit:
+            raise too_large(self._limit)
+        if self._is_skipped:
+            return asyncio.sleep(self._site.discarded_input.spend(len(chunk)))
+        self._data += chunk
+        return self._make_room() if self._size > (self._held or SHORT_BYTES) else None
+
+    async def _make_room(self) -> None:
+        host, size = self._site.host, self._expected or self._limit
+        identity = await host.gate.identify(self._headers, self._address, self._origin + self._site.endpoint)
+        if identity is None:
+            if self._expected and self._expected > STRANGER_BYTES:
+                await host.gate.turn_away(self._address)
+            if self._size > STRANGER_BYTES:  # in chunks, so only its end will tell whether 413 outranks 401
+                self._is_skipped = True
+                self.release()
+                return
+            size = min(size, STRANGER_BYTES)
+        self._give_back(self._held)
+        self._owner = identity.principal.id if identity else _STRANGERS
+        try:
+            async with asyncio.timeout(host.config.server.read_seconds / 2):  # the other half is for reading it
+                await self._site.request_memory.take(self._owner, size)
+        except TimeoutError:
+            raise _no_room() from None
+        self._held = size
+
+    def parse(self) -> Incoming:
+        message = parse_message(self._data, self._site.host.config.server.validation)
+        self._data = bytearray()
+        if self._owner is not None:
+            if (growth := message.memory_bytes - self._held) <= 0:
+                self._give_back(-growth)
+            elif self._site.request_memory.try_take(self._owner, growth):
+                self._held += growth
+            else:
+                message = Incoming(message.id, message.method, defect=_no_room())
+        return message
+
+    def release(self) -> None:
+        self._data = bytearray()
+        self._give_back(self._held)
+
+    def _give_back(self, size: int) -> None:
+        if size and self._owner is not None:
+            self._held -= size
+            self._site.request_memory.give_back(self._owner, size)
+
+
+def _no_room() -> Refusal:
+    return Refusal(Fault.UNAVAILABLE, "This caller's requests in progress hold too much memory", retry_after=1)
