@@ -8,12 +8,16 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program, without which a test skips, or fails in CI."""
+    return lambda name: shutil.which(name) or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}")
+
+
 @pytest.fixture(scope="module")
-def postgres_port():
+def postgres_port(program):
     """A real PostgreSQL on loopback, whose superuser is `admin`."""
-    initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
-    if not initdb:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL's initdb and pg_ctl")
+    initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or program("initdb")
     user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     with tempfile.TemporaryDirectory(prefix="postgres-", dir="/tmp") as folder:
         if user:

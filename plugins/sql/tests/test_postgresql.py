@@ -117,6 +117,12 @@ def test_parameters_are_bound(sql):
     assert reply.structured["rows"] == [values]
 
 
+def test_a_parameter_means_what_its_literal_would(sql):
+    mispriced = "SELECT * FROM (VALUES (100.00, 110.00)) AS sales (net, gross) WHERE gross <> net * $1"
+    assert query(sql, mispriced, 1.1).structured["rows"] == []
+    assert query(sql, "SELECT $1 * $2", 24, 3600).structured["rows"] == [[86400]]
+
+
 def test_rows_and_bytes_are_limited(sql):
     assert query(sql, "SELECT id FROM t WHERE false").structured["columns"] == [{"name": "id", "type": "integer"}]
     many = query(sql, "SELECT generate_series(1, 1000000000000)", max_rows=3).structured

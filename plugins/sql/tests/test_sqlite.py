@@ -34,6 +34,7 @@ def path(tmp_path_factory):
         """
         CREATE TABLE "odd / name" (id INTEGER PRIMARY KEY, name TEXT NOT NULL DEFAULT 'x');
         CREATE TABLE t (x); INSERT INTO t VALUES (1);
+        CREATE VIEW legacy AS SELECT "a string" AS x;
         CREATE VIRTUAL TABLE notes USING fts5(body); INSERT INTO notes VALUES ('hello world');
         CREATE VIRTUAL TABLE boxes USING rtree(id, low, high); INSERT INTO boxes VALUES (1, 0, 1);
         """,
@@ -88,6 +89,19 @@ def test_parameters_come_back_unchanged(sql, text, integer, real, data):
     assert query(sql, "SELECT ?, ?, ?, ?, ?", *values).structured["rows"] == [values]
 
 
+def test_a_misspelt_name_in_double_quotes_is_not_taken_for_a_string(sql):
+    reply = query(sql, 'SELECT sum("prise") FROM t')
+    assert reply.is_error and "no such column: prise" in reply.text
+    result = query(sql, 'SELECT max("x") FROM legacy').structured
+    assert (result["columns"][0]["name"], result["rows"]) == ('max("x")', [["a string"]])
+
+
+def test_numbered_parameters_are_never_swapped(sql):
+    assert query(sql, "SELECT ?2 AS a$1, ?1, ':a'", "one", "two").structured["rows"] == [["two", "one", ":a"]]
+    reply = query(sql, "SELECT $2, $1", "one", "two")
+    assert reply.is_error and "?1, ?2" in reply.text
+
+
 def test_virtual_tables_can_be_read(sql):
     assert query(sql, "SELECT body, id FROM notes('hello'), boxes").structured["rows"] == [["hello world", 1]]
 
@@ -110,6 +124,8 @@ def test_schemas_are_resources_and_tools(sql):
     assert json.loads(sql.read("sql://databases").text)["databases"][0] == {"name": "app", "engine": "sqlite"}
     assert {"name": "odd / name", "kind": "table"} in json.loads(sql.read("sql://databases/app").text)["tables"]
     schema = json.loads(sql.read("sql://databases/app/odd%20%2F%20name").text)
+    assert not schema["columns"][0]["nullable"]
+    assert json.loads(sql.read("sql://databases/app/t").text)["columns"][0]["nullable"]
     assert schema["columns"][1] == {
         "name": "name",
         "type": "TEXT",

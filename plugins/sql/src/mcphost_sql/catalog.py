@@ -16,7 +16,12 @@ _SQLITE = Catalog(
     tables="""
         SELECT name, type FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*' ORDER BY name
     """,
-    columns='SELECT name, type, NOT "notnull", dflt_value, NULL FROM pragma_table_xinfo(?) WHERE hidden != 1',
+    # A primary key with no index is the row's id, which is never null.
+    columns="""
+        SELECT name, type, NOT ("notnull" OR pk AND 'pk' NOT IN (SELECT origin FROM pragma_index_list(?1))),
+            dflt_value, NULL
+        FROM pragma_table_xinfo(?1) WHERE hidden != 1
+    """,
     definitions="SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql NOT NULL ORDER BY rowid",
 )
 

@@ -2,10 +2,12 @@
 
 import math
 from contextlib import closing
+from decimal import Decimal
 from typing import Any
 
 import psycopg
 from psycopg.adapt import AdaptersMap
+from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
 from mcphost_sql.worker.job import OUT_OF_MEMORY, Failed, Job, Unavailable, too_slow
@@ -94,7 +96,7 @@ def _check_role(connection: psycopg.Connection[Any]) -> None:
 def _query(connection: psycopg.Connection[Any], job: Job) -> dict[str, Any]:
     # The server's grammar for a cursor takes one query: no COPY, SET, DO, COMMIT or writing CTE.
     with psycopg.RawServerCursor(connection, "result") as cursor:
-        columns = cursor.execute(job.query, job.bound_values()).description or []
+        columns = cursor.execute(job.query, list(map(_typed_as_literal, job.bound_values()))).description or []
         names = dict(connection.execute(_TYPE_NAMES, [[column.type_code for column in columns]]).fetchall())
         # One FETCH, so one time limit, which the query cannot lift once it runs.
         fetch = psycopg.sql.SQL("FETCH FORWARD {} FROM result").format(job.max_rows + 1)
@@ -104,6 +106,13 @@ def _query(connection: psycopg.Connection[Any], job: Job) -> dict[str, Any]:
     if is_usable and connection.execute(_HAS_WRITTEN).fetchone():
         raise Failed("The database is read-only: the query tried to write, and was rolled back.")
     return table
+
+
+def _typed_as_literal(value: Any) -> Any:
+    """psycopg would send 1.1 as a float, which is inexact, and 24 as a smallint, which soon overflows."""
+    if isinstance(value, float):
+        return Decimal(repr(value))
+    return Int4(value) if type(value) is int and -(2**31) <= value < 2**31 else value
 
 
 def _explained(error: psycopg.Error) -> Exception:

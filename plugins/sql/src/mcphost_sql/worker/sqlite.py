@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import re
 import sqlite3
 import time
 from pathlib import Path
@@ -20,6 +21,13 @@ _READING_PRAGMAS = {
 _QUERY_FAULTS = {sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_RANGE}
 _SHARED_LOCK = (510, 0x40000002)  # the length and start of the bytes that SQLite's readers lock
 _WAL_FORMAT = (b"\x02", 1, 19)  # the header's value, length and offset
+_TOKEN = re.compile(
+    r"""
+    '[^']*' | `[^`]*` | \[[^]]*] | --[^\n]* | /\*.*?(?:\*/|\Z) | [\w\x80-\U0010ffff][\w$\x80-\U0010ffff]*
+    | "(?P<quoted>(?:[^"]|"")*)" | (?P<named>[$:@]\w+) | ;
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def run(job: Job) -> dict[str, Any]:
@@ -80,10 +88,34 @@ def _query(connection: sqlite3.Connection, job: Job) -> dict[str, Any]:
     connection.text_factory = _text_or_bytes
     connection.execute("PRAGMA query_only = ON")
     connection.set_authorizer(_authorize)
+    _check_names(connection, job)
     cursor = connection.execute(job.query, job.bound_values())
     if cursor.description is None:
         raise Failed("The statement has no result: send one SELECT.")
     return job.table([(column[0], None) for column in cursor.description], cursor)
+
+
+def _check_names(connection: sqlite3.Connection, job: Job) -> None:
+    """SQLite reads an unknown "name" as a string, but never an unknown `name`: so compile the query spelt that way.
+
+    Its own switch for this needs Python 3.12, and would also break stored views that have strings in double quotes.
+    """
+    try:
+        connection.execute(f"EXPLAIN {_TOKEN.sub(_strictly_spelt, job.query)}", job.bound_values()).close()
+    except sqlite3.OperationalError as error:
+        if str(error).startswith("no such column"):
+            raise Failed(f"{error}. See describe_table for the names; a string takes single quotes.") from None
+        if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:  # The query itself reports those, in its own spelling.
+            raise
+
+
+def _strictly_spelt(token: re.Match[str]) -> str:
+    if token["named"]:  # These are numbered in order of appearance, so `$2, $1` would swap its values.
+        raise Failed(f"SQLite's parameters are ? or ?1, ?2, and not {token['named']}.")
+    if token["quoted"] is not None:
+        name = token["quoted"].replace('""', '"').replace("`", "``")
+        return f" `{name}` "
+    return " " if token[0] == ";" else token[0]
 
 
 def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
