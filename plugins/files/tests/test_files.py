@@ -16,12 +16,18 @@ POEM = "café\nsecond €\n"
 SAVED = {
     "plain": POEM.encode(),
     "crlf": POEM.replace("\n", "\r\n").encode(),
-    "cr": POEM.replace("\n", "\r").encode(),
     "bom": POEM.encode("utf-8-sig"),
     "utf16": POEM.replace("\n", "\r\n").encode("utf-16"),
     "utf16be": codecs.BOM_UTF16_BE + POEM.encode("utf-16-be"),
     "utf32": POEM.encode("utf-32"),
-    "windows": POEM.encode("cp1252"),
+}
+UNMARKED = {"cp1252": POEM, "iso-8859-2": "Łódź\n", "shift_jis": "日本語の表\n", "utf-16-le": "plain\n"}
+NAMES = {  # as listed, and as on disk
+    "caf\\xe9/\\xff": b"caf\xe9/\xff",
+    "caf\\x5cxe9/\\x2d": b"caf\\xe9/\\x2d",
+    "e\u0301te\u0301/the\u0301": "e\u0301te\u0301/the\u0301".encode(),
+    "twins/é": "twins/é".encode(),
+    "twins/e\u0301": "twins/e\u0301".encode(),
 }
 LONG = "".join(f"line {number}\n" for number in range(1500)) + "é" * 120_000 + "needle\nend"
 
@@ -40,6 +46,9 @@ def base(tmp_path_factory):
         "root/odd/image.png": b"\x89PNG\0needle",
         "root/odd/" + "a" * 200: b"a" * 40_000 + b"!",
         "root/odd/" + os.fsdecode(b"caf\xe9"): b"",
+        "root/crashed.log": b"\0" * 9000 + b"started\nfailed\0\0\nlone\rreturn\nlast",
+        **{f"root/unmarked/{encoding}": text.encode(encoding) for encoding, text in UNMARKED.items()},
+        **{f"root/names/{os.fsdecode(name)}": listed.encode() for listed, name in NAMES.items()},
         **{f"root/saved/{name}": data for name, data in SAVED.items()},
     }
     for name, data in contents.items():
@@ -83,6 +92,63 @@ def test_odd_entries_are_listed(files):
 def test_a_file_reads_the_same_however_it_was_saved(files, name):
     assert files.call("read_file", {"path": f"saved/{name}"}).structured["text"] == POEM
     assert found(files, pattern="^café$|€$", path=f"saved/{name}") == [(f"saved/{name}", 1), (f"saved/{name}", 2)]
+
+
+@pytest.mark.parametrize("encoding", UNMARKED)
+def test_an_encoding_is_given_and_never_guessed(files, encoding):
+    path, text = f"unmarked/{encoding}", UNMARKED[encoding]
+    read = files.call("read_file", {"path": path, "encoding": encoding}).structured
+    assert (read["text"], read["notes"]) == (text, [])
+    assert found(files, path=path, pattern=text[:4], encoding=encoding) == [(path, 1)]
+    read = files.call("read_file", {"path": path}).structured
+    assert read["text"] == text.encode(encoding).decode(errors="replace")
+    searched = files.call("search_files", {"path": path, "pattern": text[:4]}).structured
+    [note] = read["notes"]
+    assert "encoding" in note and f"{path}:1" in note and searched["notes"] == [note]
+
+
+def test_the_encoding_setting_yields_to_a_mark_and_to_the_argument(start_plugin, base):
+    files = start_plugin("files", {"roots": [str(base / "root")], "encoding": "iso-8859-2"})
+    assert files.call("read_file", {"path": "unmarked/iso-8859-2"}).structured["text"] == "Łódź\n"
+    assert files.call("read_file", {"path": "saved/bom"}).structured["text"] == POEM
+    assert files.call("read_file", {"path": "saved/plain", "encoding": "utf-8"}).structured["text"] == POEM
+
+
+def test_a_log_with_nuls_is_searched_and_a_binary_file_is_named(files):
+    assert found(files, pattern="started|failed|return|last", glob="*.log") == [
+        ("crashed.log", n) for n in (1, 2, 3, 4)
+    ]
+    result = files.call("search_files", {"pattern": "needle", "glob": "*.png"}).structured
+    assert result["matches"] == [] and "binary" in result["notes"][0] and "odd/image.png" in result["notes"][0]
+
+
+def test_a_file_is_found_by_its_listed_name_and_by_one_that_looks_the_same(files):
+    listed = files.call("glob_files", {"pattern": "names/*/*"}).structured["paths"]
+    assert sorted(listed) == sorted(f"names/{name}" for name in NAMES)
+    for name in NAMES:
+        assert files.call("read_file", {"path": f"names/{name}"}).structured["text"] == name
+    assert files.call("read_file", {"path": "names/été/thé"}).structured["text"] == "e\u0301te\u0301/the\u0301"
+    for pattern, name in [("ét?/thé", "e\u0301te\u0301/the\u0301"), ("caf\\xe9/*", "caf\\xe9/\\xff")]:
+        assert files.call("glob_files", {"pattern": f"names/{pattern}"}).structured["paths"] == [f"names/{name}"]
+
+
+@pytest.mark.parametrize(("pattern", "name"), [("/é", "twins/e\u0301"), ("/e\u0301", "twins/é")])
+def test_a_line_that_differs_only_in_its_accents_form_is_named(files, pattern, name):
+    result = files.call("search_files", {"pattern": pattern, "path": "names/twins"}).structured
+    [note] = result["notes"]
+    assert len(result["matches"]) == 1 and "accents" in note and f"names/{name}:1" in note
+
+
+def test_a_match_is_found_wherever_a_long_line_is_cut(start_plugin, tmp_path):
+    (tmp_path / "piece").write_bytes(b"x" * 49_997 + b"needle\n" + b"x" * 49_999 + b"\r\n")
+    (tmp_path / "window").write_bytes(b"a" + b"x" * 3_999_996 + b"needle" + b"x" * 4_100_000 + b"z\n")
+    files = start_plugin("files", {"roots": [str(tmp_path)], "max_seconds": 50})
+    matches = files.call("search_files", {"pattern": "needle"}).structured["matches"]
+    assert [(each["path"], each["column"]) for each in matches] == [("piece", 49_998), ("window", 3_999_998)]
+    assert found(files, pattern="^x|x$") == [("piece", 1), ("piece", 2)]
+    assert found(files, pattern="x$") == [("piece", 2)]
+    [note] = files.call("search_files", {"pattern": "a.*z"}).structured["notes"]
+    assert "may be missed" in note and "window" in note
 
 
 def test_following_next_reads_a_long_file_exactly(files):
@@ -158,6 +224,10 @@ def test_calls_leak_nothing_while_a_folder_keeps_turning_into_a_link(start_plugi
         ("search_files", {"path": "odd/pipe", "pattern": "x"}, "Not a regular file"),
         ("read_file", {"path": "loop"}, "Not a regular file"),
         ("read_file", {"path": "odd/image.png"}, "binary file of 11 bytes"),
+        ("read_file", {"path": "src/a.py", "encoding": "klingon"}, "not a text encoding"),
+        ("read_file", {"path": "src/a.py", "encoding": "zlib"}, "not a text encoding"),
+        ("read_file", {"path": "src/a.py", "encoding": "utf-16"}, "another encoding"),
+        ("search_files", {"pattern": "a\nb"}, "one line at a time"),
         ("read_file", {"path": "src"}, "list_directory"),
         ("read_file", {"path": "absent"}, "glob_files"),
         ("read_file", {"path": "a\0b"}, "NUL"),
@@ -205,7 +275,7 @@ def test_search_covers_the_text_files_of_every_root(files, base):
 
 
 def test_a_pattern_that_would_backtrack_for_ever_finishes(files):
-    result = files.call("search_files", {"pattern": "^(a+)+$", "path": "odd"}).structured
+    result = files.call("search_files", {"pattern": "^(a+)+$", "path": "odd", "glob": "a*"}).structured
     assert result == {"matches": [], "truncated": False, "notes": []}
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from mcphost import Context
 
-_MAX_NOTES = 10
+_PLACES_IN_A_NOTE = 10
 
 
 class Spent(Exception):
@@ -15,8 +15,8 @@ class Spent(Exception):
 
 class Budget:
     def __init__(self, ctx: Context, results: int = 0) -> None:
-        self.notes: list[str] = []
-        self.truncated = False
+        self._places: dict[str, dict[str, str]] = {}  # by problem, then by path
+        self._limit_reached: list[str] = []
         self._ctx = ctx
         self._deadline = time.monotonic() + ctx.settings.max_seconds
         self._characters: int = ctx.settings.max_characters
@@ -34,9 +34,22 @@ class Budget:
         if self._characters < 0:
             raise Spent("There are more results than fit in one reply.")
 
-    def note(self, text: str) -> None:
-        if len(self.notes) <= _MAX_NOTES:
-            self.notes.append(text if len(self.notes) < _MAX_NOTES else "More notes are left out.")
+    def note(self, problem: str, path: str, line: int | None = None) -> None:
+        """Each problem gets one note, so that a folder of images cannot crowd out the other problems."""
+        self._places.setdefault(problem, {}).setdefault(path, f"{path}:{line}" if line else path)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        for problem, places in self._places.items():
+            named = list(places.values())[:_PLACES_IN_A_NOTE]
+            rest = f" and {len(places) - len(named)} more" if len(places) > len(named) else ""
+            notes.append(f"{problem}: {', '.join(named)}{rest}.")
+        return notes + self._limit_reached
+
+    @property
+    def truncated(self) -> bool:
+        return bool(self._limit_reached)
 
     @contextmanager
     def until_spent(self, advice: str) -> Iterator[None]:
@@ -44,5 +57,4 @@ class Budget:
         try:
             yield
         except Spent as limit:
-            self.truncated = True
-            self.notes.append(f"{limit} {advice}")
+            self._limit_reached.append(f"{limit} {advice}")

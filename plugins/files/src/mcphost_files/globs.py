@@ -8,6 +8,7 @@ from typing import Self
 import bracex
 
 from mcphost import ToolError
+from mcphost_files.names import composed, unescaped
 
 _MAX_ALTERNATIVES = 32
 
@@ -27,7 +28,7 @@ class Glob:
     @classmethod
     def parse(cls, pattern: str) -> Self:
         try:
-            alternatives = bracex.expand(pattern, limit=_MAX_ALTERNATIVES)
+            alternatives = bracex.expand(composed(unescaped(pattern)), limit=_MAX_ALTERNATIVES)
         except (bracex.ExpansionLimitException, RecursionError, ValueError):
             raise ToolError(f"The braces in a glob may give at most {_MAX_ALTERNATIVES} alternatives.") from None
         if any(text.startswith("/") or ".." in text.split("/") for text in alternatives):
@@ -36,6 +37,7 @@ class Glob:
         return cls(frozenset(tuple(map(_segment, alternative)) for alternative in names))
 
     def after(self, name: str) -> "Glob":
+        name = composed(name)
         left: set[Segments] = set()
         for segments in self.remainders:
             for position, segment in enumerate(segments):

@@ -54,3 +54,4 @@ class Text(BaseModel):
     path: str
     text: str
     next: Position | None = Field(description="Pass its line and column to read on; null at the end of the file")
+    notes: list[str] = Field(description="Why the text may not be what the file means")

@@ -5,17 +5,14 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from pathlib import Path
 
 from mcphost import ToolError
+from mcphost_files.names import composed, printable, unescaped
 
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-
-
-def printable(name: object) -> str:
-    """A name on disk need not be UTF-8, but JSON must be."""
-    return os.fsencode(str(name)).decode(errors="backslashreplace")
 
 
 def is_folder(descriptor: int) -> bool:
@@ -55,13 +52,29 @@ class Roots:
         """Where `path` leads now. One that is plainly outside is refused unseen, so that errors tell nothing of it."""
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
-        spelled = Path(os.path.normpath(self.folders[0] / path))
-        if any(map(spelled.is_relative_to, self._spellings)):
-            with self._explained(spelled):
-                real = Path(os.path.realpath(spelled))
-            if any(map(real.is_relative_to, self.folders)):
-                return real
+        spelled = Path(os.path.normpath(self.folders[0] / unescaped(path)))
+        # Two roots may differ only in their accents' form, and then the one that is spelt exactly is meant.
+        for root in sorted(self._spellings, key=spelled.is_relative_to, reverse=True):
+            if Path(composed(str(spelled))).is_relative_to(composed(str(root))):
+                with self._explained(spelled):
+                    real = Path(os.path.realpath(reduce(self._child, spelled.parts[len(root.parts) :], root)))
+                if self._holds(real):
+                    return real
+                break
         raise ToolError(f"{path} is outside the roots, which are: {', '.join(map(printable, self.folders))}.")
+
+    def _holds(self, real: Path) -> bool:
+        return any(map(real.is_relative_to, self.folders))
+
+    def _child(self, folder: Path, name: str) -> Path:
+        """The entry called `name`, or else the one whose name differs only in its accents' form."""
+        if name.isascii() or os.path.lexists(folder / name) or not self._holds(real := Path(os.path.realpath(folder))):
+            return folder / name
+        with self.open(real) as descriptor:
+            alike = [each for each in os.listdir(descriptor) if composed(each) == composed(name)]  # noqa: PTH208
+        if len(alike) > 1:
+            raise ToolError(f"Several names look like {printable(name)}. Spell it as list_directory does.")
+        return folder / (alike[0] if alike else name)
 
     @contextmanager
     def open(self, real: Path) -> Iterator[int]:

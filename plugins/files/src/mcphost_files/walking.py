@@ -41,13 +41,13 @@ def walk(roots: Roots, start: Path, glob: Glob, budget: Budget) -> Iterator[Foun
             if not (left.goes_deeper and entry.is_dir(follow_symlinks=False)):
                 continue
             if depth == _MAX_DEPTH:
-                budget.note(f"Skipped {roots.show(child)}: more than {_MAX_DEPTH} folders deep.")
+                budget.note(f"Skipped (more than {_MAX_DEPTH} folders deep)", roots.show(child))
                 continue
             try:
                 with open_child(folder, entry.name) as inner:
                     yield from visit(inner, child, left, depth + 1)
             except OSError as error:
-                budget.note(f"Skipped {roots.show(child)}: {error.strerror}.")
+                budget.note(f"Skipped ({error.strerror})", roots.show(child))
 
     with roots.open(start) as top:
         if not is_folder(top):
