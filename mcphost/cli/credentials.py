@@ -1,9 +1,11 @@
 """`mcphost tokens` and `mcphost clients`."""
 
+import asyncio
 import contextlib
 import re
 import sys
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,13 @@ import click
 from mcphost.access.credentials import CredentialError, create_credential, revoke_credential, rotate_credential
 from mcphost.access.secrets import digest_of
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
-from mcphost.cli.output import print_json, print_table, timestamp
+from mcphost.cli.output import print_json, print_table, printable, timestamp
+from mcphost.config import Config, ConfigError
 from mcphost.protocol.principal import ALL_SCOPES
-from mcphost.store import Credential, CredentialKind, open_store
+from mcphost.store import Credential, CredentialKind, StoreError, open_store
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SCOPE_CHECK_SECONDS = 5
 _LIMIT = click.IntRange(1, 2**53)
 # What each kind's id and secret are called.
 _NAMES = {"token": ("id", "token"), "client": ("client_id", "client_secret")}
@@ -67,6 +71,25 @@ def _show_secret(kind: CredentialKind, identifier: str, secret: str) -> None:
     click.echo(f"{id_name}: {identifier}\n{secret_name}: {secret}\nKeep it now: it cannot be shown again.")
 
 
+async def _warn_of_unused_scopes(config: Config, scopes: Iterable[str]) -> None:
+    """The credential exists by now, so nothing here may fail the command."""
+    if not (doubtful := [scope for scope in scopes if scope != ALL_SCOPES and scope not in config.plugins]):
+        return
+    # These load most of the host, which the other commands here can do without.
+    from mcphost.cli.plugins.running import running_offers
+    from mcphost.manage.scopes import scope_warnings
+    from mcphost.transport.http.routes import METRICS_SCOPE
+
+    try:
+        async with asyncio.timeout(_SCOPE_CHECK_SECONDS):
+            warnings = await scope_warnings(config, doubtful, await running_offers(config), [METRICS_SCOPE])
+    except (ConfigError, StoreError, OSError) as error:
+        cause = "the plugins are slow to load" if isinstance(error, TimeoutError) else error
+        warnings = [f"could not check that anything has the scope {' or '.join(doubtful)}: {cause}"]
+    for warning in warnings:
+        click.echo(printable(f"Warning: {warning}"), err=True)
+
+
 def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
     group = click.Group(f"{kind}s", help=summary)
 
@@ -92,6 +115,7 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
             click.echo(f"scopes: {'all (narrow them with --scope)' if has_all else ' '.join(credential.scopes)}")
             click.echo(f"expires: {timestamp(credential.expires) or 'never'}")
             _show_secret(kind, credential.id, secret)
+        await _warn_of_unused_scopes(config, credential.scopes)
 
     @group.command("list", help=f"List the stored {kind}s.")
     @config_option

@@ -1,5 +1,6 @@
 """`mcphost tokens` and `mcphost clients`, beside a running host."""
 
+import json
 import re
 import time
 from datetime import UTC, datetime
@@ -101,6 +102,41 @@ def test_the_expiry_and_own_limits_are_shown(server):
     assert "expires: 2131-01-31T00:00:00Z" in made
     table = server.cli("tokens", "list").stdout
     assert "tools_per_minute" in table and "7654321" in table
+
+
+SCOPED = """
+@plugin.lifespan
+def prepare(setup):
+    (setup.data_dir / "started").touch()
+    yield
+
+@plugin.tool(scopes=["billing:invoices:read"])
+def invoices() -> str:
+    return ""
+"""
+
+
+def test_a_scope_that_nothing_has_is_granted_with_a_warning(tmp_path):
+    server = Server(tmp_path, {"git": SCOPED}, OAUTH)
+    scopes = ["gti", "billing:invoice", "git:read", "git", "metrics", "billing", "billing:invoices:read"]
+    expected = [
+        "Warning: nothing has the scope gti (did you mean git?)",
+        "Warning: nothing has the scope billing:invoice (did you mean billing:invoices?)",
+        "Warning: nothing has the scope git:read (did you mean git?)",
+    ]
+
+    def warnings(kind):
+        done = server.cli(kind, "create", "acme", "--json", *(f"--scope={scope}" for scope in scopes))
+        assert json.loads(done.stdout)["scopes"] == scopes
+        return done.stderr.splitlines()
+
+    assert warnings("tokens") == expected
+    assert not (server.state / "data/git/started").exists()
+    with server:
+        assert (server.state / "data/git/started").exists()
+        server.write_plugin("git", "raise ImportError")  # Only the service knows its scopes now.
+        assert warnings("clients") == expected
+    assert "unless a plugin that does not load declares it: git" in warnings("tokens")[0]
 
 
 def test_durations_and_dates():
