@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StringConstraints, ValidationInfo
 
+from mcphost.config.environment import Source, parse_environment
 from mcphost.config.secrets import SecretReference, mark_references, resolve_path, variable_name
 
 _CREDENTIAL_HEADERS = frozenset({"authorization", "x-mcp-token", "proxy-authorization", "mcp-session-id"})
@@ -92,6 +93,10 @@ def _setting_values(value: dict[str, Any], info: ValidationInfo) -> dict[str, An
     return {key: _references(item, info) for key, item in value.items()}
 
 
+def _environment(value: Any, info: ValidationInfo) -> dict[str, Source]:
+    return parse_environment(value, _base(info))
+
+
 def _store_url(value: Any, info: ValidationInfo) -> Any:
     marked = _references(value, info)
     if not isinstance(marked, SecretReference) and not str(marked).startswith(("redis://", "rediss://")):
@@ -113,4 +118,5 @@ Network = Annotated[str, AfterValidator(_network)]
 Digest = Annotated[str, AfterValidator(_digest)]
 PassedHeader = Annotated[Text, AfterValidator(_passed_header)]
 SettingValues = Annotated[dict[str, Any], AfterValidator(_setting_values)]
+Environment = Annotated[dict[str, Source], PlainValidator(_environment)]
 StoreUrl = Annotated[str | SecretReference, BeforeValidator(_store_url)]

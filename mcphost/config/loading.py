@@ -16,6 +16,17 @@ from mcphost.config.secrets import ConfigError
 Overrides = Mapping[str, Mapping[str, Any]]
 _LOCAL_FILE = Path("mcphost.toml")
 
+# Keys that people bring from other MCP hosts. The key that is spelt most like one of these means something else.
+_FOREIGN_PLUGIN_KEYS = {
+    **dict.fromkeys(["args", "arguments"], 'arguments go in command, as in command = ["program", "argument"]'),
+    **dict.fromkeys(["url", "headers"], "remote servers are not supported yet; command runs a stdio server"),
+    **dict.fromkeys(["type", "transport"], "leave it out: command always runs a stdio server"),
+    **dict.fromkeys(["include", "include_tools"], "serving only the items that you list is not supported yet"),
+    "exclude_tools": "did you mean exclude?",
+    "cwd": "it is not supported yet: a plugin starts in this file's folder",
+    "environment": "did you mean env?",
+}
+
 
 def find_config_file(given: Path | None = None) -> Path | None:
     if given or (named := os.environ.get("MCPHOST_CONFIG")):
@@ -86,7 +97,15 @@ def _suggestion(location: tuple[int | str, ...]) -> str:
     sections["plugins"] = PluginConfig
     is_issuer = parents[:2] == ["oauth", "issuers"]
     section: type[Section] = IssuerConfig if is_issuer else sections[parents[0]] if parents else Config
-    nearest = difflib.get_close_matches(key.lower(), section.model_fields, n=1)
-    elsewhere = [f"{name}.{key}" for name, other in sections.items() if key in other.model_fields and name != "plugins"]
-    hint = f" (did you mean {(nearest or elsewhere)[0]}?)" if nearest or elsewhere else ""
-    return f"{hint}; its own settings go in [plugins.{parents[1]}.settings]" if section is PluginConfig else hint
+    advice = {name: f"did you mean {name}?" for name in section.model_fields}
+    if "enabled" in advice:
+        advice["disabled"] = "to turn it off, write enabled = false"
+    if section is PluginConfig:
+        advice = _FOREIGN_PLUGIN_KEYS | advice
+    hints = [advice[name] for name in difflib.get_close_matches(key.lower(), advice, n=1)]
+    if section is PluginConfig:
+        hint = f" ({hints[0]})" if hints else ""
+        return f"{hint}; a Python plugin's own settings go in [plugins.{parents[1]}.settings]"
+    del sections["plugins"]
+    hints += [f"did you mean {name}.{key}?" for name, other in sections.items() if key in other.model_fields]
+    return f" ({hints[0]})" if hints else ""

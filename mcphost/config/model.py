@@ -111,7 +111,7 @@ class PluginConfig(Section):
     start_seconds: Seconds = 15
     max_pending: Count = 256
     memory_mb: Count | None = None
-    env: list[Text] = []
+    env: fields.Environment = Field(default={}, repr=False)
     write: list[FilePath] = []
     network: bool = True
     sandbox: bool = True
@@ -168,7 +168,7 @@ class Config(Section):
     @property
     def private_paths(self) -> list[Path]:
         """What no plugin may read or be granted: state, configuration and secret files."""
-        secrets = references_in([self.store.url, *(plugin.settings for plugin in self.plugins.values())])
+        secrets = references_in([self.store.url, *([each.settings, each.env] for each in self.plugins.values())])
         linked = self.state_dir.glob("hidden/*")  # the files of a Redis on this machine
         paths = [self.state_dir, self._file, self.pin_file, self.server.tls_key, *linked]
         return [path for path in (*paths, *(secret.file for secret in secrets)) if path]
@@ -179,7 +179,9 @@ class Config(Section):
             raise ValueError("server.share_port needs store.url: hosts that share a port must share a store")
         own = {*self.auth.token_env, *(secret.env for secret in references_in(self.store.url))}
         for name, plugin in self.plugins.items():
-            if shared := own.intersection(plugin.env):
+            inherited = [variable for variable, source in plugin.env.items() if source is None]
+            named = [secret.env for secret in references_in(plugin.env) if secret.env]
+            if shared := own.intersection([*inherited, *named]):
                 raise ValueError(f"plugins.{name}.env: {shared.pop()} is a secret of the host's own")
         if self.auth.allow_unauthenticated:
             conflicts = {

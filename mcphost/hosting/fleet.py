@@ -7,6 +7,7 @@ from typing import Any
 
 from mcphost.background import TaskSet
 from mcphost.config import Config
+from mcphost.config.environment import environment_warnings
 from mcphost.hosting.catalog.catalog import Catalog
 from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.catalog.pins import Offer, Pin, PinGuard, read_pins, snapshot_of
@@ -144,6 +145,8 @@ class Fleet:
             if not (spec.is_provided or spec.config.enabled):
                 self._log.warning("plugin_warning", plugin=spec.name, message=spec.problem)
         for name, supervisor in supervisors.items():
+            for warning in environment_warnings(releases[name].spec.config.env):
+                self._log.warning("plugin_warning", plugin=name, message=warning)
             failure = failures.get(name)
             if isinstance(failure, NeedsSettings):
                 self._log.info("plugin_needs_settings", plugin=name, message=failure.cause)
@@ -227,6 +230,7 @@ class Fleet:
             for item in manifest.items:
                 if self.catalog.items[item.kind].get(item.key) is item:
                     report.add(item.kind.group, item.reported_name)
+        report.warnings = report.warnings + environment_warnings(spec.config.env)
         return report
 
     async def stop(self, seconds: float) -> None:

@@ -171,6 +171,23 @@ def test_an_unknown_key_of_a_plugin_points_to_its_settings(load):
         load("plugins.files.roots = []")
 
 
+@pytest.mark.parametrize(
+    ("key", "advice", "wrong"),
+    [
+        ("args", 'command = ["program", "argument"]', "did you mean"),
+        ("url", "remote servers are not supported yet", "store.url"),
+        ("include", "not supported yet", "exclude"),
+        ("includeTools", "not supported yet", "exclude"),
+        ("disabled", "enabled = false", "did you mean"),
+        ("port", "[plugins.a.settings]", "server.port"),
+    ],
+)
+def test_a_key_from_another_host_gets_advice_that_is_true(key, advice, wrong):
+    with pytest.raises(ConfigError) as raised:
+        config_from_mapping({"plugins": {"a": {key: "x"}}})
+    assert advice in str(raised.value) and wrong not in str(raised.value)
+
+
 def check_in(folder, *arguments):
     environment = {name: value for name, value in os.environ.items() if name != "MCPHOST_CONFIG"}
     command = [*MCPHOST, "config", "check", *arguments]

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from mcphost.config import Config, ConfigError, PluginConfig
+from mcphost.config.environment import read_environment
 from mcphost.config.secrets import SecretReference
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.environments.installations import Environments
@@ -64,7 +65,7 @@ def base_environment(python: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def plan_launch(spec: PluginSpec, config: Config) -> Launch:
+def plan_launch(spec: PluginSpec, config: Config, hide: Callable[[str], None]) -> Launch:
     state = config.state_dir.resolve()
     data_dir, temp_root = state / "data" / spec.name, state / "tmp"
     try:
@@ -74,7 +75,10 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
         raise PluginFailure(f"cannot create {error.filename}: {error.strerror}") from None
     if spec.environment:  # another install of mcphost may have linked its own SDK since this one loaded
         link_sdk(Environments(config.state_dir).root / spec.environment)
-    passed = {name: os.environ[name] for name in spec.config.env if name in os.environ}
+    try:
+        passed = read_environment(spec.config.env, hide)
+    except ConfigError as error:
+        raise PluginFailure(f"env: {error}") from None
     program: dict[str, Any] = {"path": None, "command": None} | spec.kind.program()
     return Launch(
         name=spec.name,

@@ -35,7 +35,7 @@ class Startup:
     def launch(self, process: PluginProcess, hide: Callable[[str], None]) -> dict[str, Any]:
         """Returns the settings, which are read first so that `hide` knows their secrets before anything is printed."""
         settings = read_settings(self.spec, hide)
-        process.launch(self._launcher, plan_launch(self.spec, self.config))
+        process.launch(self._launcher, plan_launch(self.spec, self.config, hide))
         return settings
 
     async def read_manifest(self, process: PluginProcess) -> Manifest:
