@@ -123,9 +123,10 @@ class Authenticator:
                 self._issuers.configure([])
 
     async def _poll(self) -> str | None:
-        """The store's revocation mark, or None if it does not answer."""
+        """The store's revocation mark, or None if it cannot serve requests."""
         try:
             mark: str | None = await self._store.revocation_mark()
+            await self._store.check_writable()
             if self.admits_anyone and await self._store.has_credentials():
                 self.admits_anyone = False
                 self._log.warning("authentication_on", message="a credential now exists, so one is required")

@@ -39,7 +39,7 @@ def _print_host(host: HostStatus) -> None:
     if host.state == "starting":
         return
     if not host.store_is_up:
-        click.echo("The store does not answer.")
+        click.echo("The store does not answer, or refuses writes.")
     click.echo()
     headers = ["Plugin", "Version", "State", "Processes", "Memory", "Restarts", "Calls", "Last incident"]
     print_table(headers, map(_row, host.plugins), "No plugins.")

@@ -20,6 +20,7 @@ import msgspec
 from mcphost.config import ConfigError
 from mcphost.store import StoreError
 from mcphost.store.folder import preparing
+from mcphost.store.reserve import make_room
 
 GREETING_SECONDS = 10
 _FOLDER, _SECRET_FILE = "control", "secret"
@@ -92,6 +93,7 @@ async def control_socket(state_dir: Path, answer: Answerer) -> AsyncIterator[Non
     """`answer` may raise ConfigError, StoreError or ControlError. It is cancelled if its asker leaves."""
     folder = state_dir / _FOLDER
     path = folder / f"{secrets.token_hex(4)}.sock"
+    make_room(state_dir)
     with preparing(state_dir):  # under its lock, no other host is between bind and listen
         folder.mkdir(mode=0o700, exist_ok=True)
         secret = _secret_in(folder)

@@ -16,7 +16,7 @@ from mcphost.protocol.uris import canonical
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.listeners import Listener, Listeners
 from mcphost.serving.sessions import Sessions
-from mcphost.store import Store
+from mcphost.store import RefusedError, Store
 from mcphost.store.notices import StreamOpened, SubscriptionChanged
 
 _LISTS = ("tools", "resources", "prompts")
@@ -65,7 +65,10 @@ class Subscriptions:
             raise unknown_resource(params.uri)
         if exchange.session and len(exchange.session.subscriptions - {params.uri}) >= shapes.MAX_SUBSCRIPTIONS:
             raise Refusal(Fault.INVALID_PARAMS, f"A session has at most {shapes.MAX_SUBSCRIPTIONS} subscriptions")
-        await self._set(exchange, params.uri, subscribed=True)
+        try:
+            await self._set(exchange, params.uri, subscribed=True)
+        except RefusedError as error:
+            raise Refusal(Fault.INVALID_PARAMS, f"Cannot subscribe: {error}") from None
         self._watch(params.uri)
         return {}
 

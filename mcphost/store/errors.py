@@ -8,8 +8,12 @@ class StoreError(Exception):
     """The store cannot be opened or does not answer. The text names the cause and holds no password."""
 
 
+class NoRoomError(StoreError):
+    """A file could not be made or written, as on a full disk."""
+
+
 class RefusedError(StoreError):
-    """The store works, and will not add this credential, secret or session."""
+    """The store works, and will not add this credential, secret, session or subscription."""
 
     REASONS = MappingProxyType(
         {
@@ -17,6 +21,8 @@ class RefusedError(StoreError):
             "secret exists": "that secret is already in use",
             "no owner": "the credential is unknown or revoked",
             "capabilities": "capabilities must be JSON of at most 16 KiB, with at most 256 objects and arrays",
+            "caller's subscriptions": "your sessions hold too many subscriptions; unsubscribe, or end a session",
+            "all subscriptions": "this server has no room for more subscriptions; try again later",
         }
     )
 

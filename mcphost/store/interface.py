@@ -79,6 +79,9 @@ class Store(ABC):
         A serving host asks several times a second; an answer also shows that the store is up.
         """
 
+    async def check_writable(self) -> None:  # noqa: B027 (most stores have nothing to check)
+        """Raises StoreError if the store answers, but refuses the writes that every request needs."""
+
     # Sessions, for a serving host.
 
     @abstractmethod
@@ -104,7 +107,8 @@ class Store(ABC):
     async def set_log_level(self, session_id: str, level: str) -> None: ...
 
     @abstractmethod
-    async def set_subscription(self, session_id: str, uri: str, subscribed: bool) -> None: ...
+    async def set_subscription(self, session_id: str, uri: str, subscribed: bool) -> None:
+        """Raises RefusedError if there is no room for one more: see subscription_room.py."""
 
     @abstractmethod
     async def end_session(self, session_id: str) -> None:

@@ -3,7 +3,11 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.support.credentials import OAUTH, new_key, status_with
+from tests.support.redis import RedisServer, free_port
+from tests.support.server import TOKEN, Server
 
 
 def change(server, statement):
@@ -31,3 +35,21 @@ def test_the_cause_of_a_failed_write_is_logged_and_not_told(serve):
     refused = client.post()
     assert (refused.status_code, "no room" in refused.text) == (503, False)
     assert "no room" in server.wait_for_log("store_error")["cause"]
+
+
+@pytest.mark.parametrize("cause", ["maxmemory", "read only"])
+def test_a_host_is_not_ready_while_redis_refuses_writes(tmp_path, cause):
+    harm, cure = {
+        "maxmemory": (("CONFIG", "SET", "maxmemory", 1), ("CONFIG", "SET", "maxmemory", 0)),
+        "read only": (("REPLICAOF", "127.0.0.1", free_port()), ("REPLICAOF", "NO", "ONE")),
+    }[cause]
+    with RedisServer(tmp_path / "redis") as redis, Server(tmp_path, config={"store": {"url": redis.url}}) as server:
+        redis.command(*harm)
+        assert cause in server.wait_for_log("store_unavailable")["cause"]
+        assert server.http.get(server.origin + "/readyz").status_code == 503
+        assert "unavailable" in server.cli("status", check=False).stdout
+        redis.command(*cure)
+        server.wait_for_log("store_recovered")
+        assert server.http.get(server.origin + "/readyz").status_code == 200
+        assert status_with(server, TOKEN) == 200
+        assert not redis.command("EXISTS", "mcphost:probe")

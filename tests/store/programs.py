@@ -34,7 +34,7 @@ def run_together(commands):
 
 
 def on_a_small_disk(tmp_path):
-    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=2m small "$0" && exec "$@"', tmp_path]
+    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=6m small "$0" && exec "$@"', tmp_path]
     if not shutil.which("unshare") or subprocess.run([*mount, "true"], capture_output=True).returncode:
         pytest.skip("this kernel lets no user mount a small file system")
     return mount

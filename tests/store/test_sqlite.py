@@ -30,7 +30,8 @@ async def test_the_folder_and_all_its_files_are_private(opened, tmp_path):
     (tmp_path / "state").mkdir(mode=0o755)
     await (await opened()).add_credential(*token("a"))
     assert (tmp_path / "state").stat().st_mode & 0o777 == 0o700
-    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "state").iterdir()} == {0o600}
+    modes = {(path.is_dir(), path.stat().st_mode & 0o777) for path in (tmp_path / "state").rglob("*")}
+    assert modes == {(False, 0o600), (True, 0o700)}
 
 
 async def test_a_second_host_is_pointed_to_redis_and_a_command_is_let_in(opened):

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from mcphost.background import TaskSet
 from mcphost.store import records
+from mcphost.store import subscription_room as room
 from mcphost.store.errors import RefusedError
 from mcphost.store.interface import Store, check_capabilities
 from mcphost.store.notices import Notice
@@ -115,6 +116,10 @@ class RedisStore(Store):
         # A Redis back from an older snapshot can have the same mark and fewer credentials.
         return f"{mark.decode()}-{self._redis.connections_made}"
 
+    async def check_writable(self) -> None:
+        # The key never exists, so this changes nothing. A full, read-only or unsaveable Redis still refuses it.
+        await self._redis.call("SET", PREFIX + "probe", "", "XX")
+
     async def add_session(self, session: Session, idle_seconds: int, most: int) -> None:
         check_capabilities(session)
         await self._redis.run("sessions", "add", *encoding.from_session(session), idle_seconds, most, self._channel)
@@ -132,7 +137,13 @@ class RedisStore(Store):
         await self._redis.run("sessions", "set", session_id, "log_level", level)
 
     async def set_subscription(self, session_id: str, uri: str, subscribed: bool) -> None:
-        await self._redis.run("sessions", "set", session_id, encoding.SUBSCRIPTION + uri, *([""] if subscribed else []))
+        if not subscribed:
+            await self._redis.run("sessions", "unsubscribe", session_id, uri)
+            return
+        limits = room.CALLER_BYTES, room.TOTAL_BYTES, room.KEPT_BACK_BYTES, room.SMALL_CALLER_BYTES
+        while reason := await self._redis.run("sessions", "subscribe", session_id, uri, *limits):
+            if not await self._redis.run("sessions", "reclaim"):
+                raise RefusedError.because(reason.decode())
 
     async def end_session(self, session_id: str) -> None:
         await self._redis.run("sessions", "finish", session_id, self._channel)

@@ -12,13 +12,15 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from mcphost.store.errors import StoreError, check_format
+from mcphost.store.errors import NoRoomError, StoreError, check_format
 from mcphost.store.folder import preparing
 
 T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"MCPH")
 LOCK_WAIT_SECONDS = 10
+# SQLite reports a lack of room as any of these, depending on which of its files could not grow.
+_NO_ROOM_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Database:
         try:
             yield
         except (sqlite3.Error, msgspec.MsgspecError, UnicodeError) as error:
-            raise StoreError(f"{self._path}: {failure}{error}") from None
+            is_full = getattr(error, "sqlite_errorcode", 0) & 0xFF in _NO_ROOM_CODES
+            raise (NoRoomError if is_full else StoreError)(f"{self._path}: {failure}{error}") from None
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         uri = f"{self._path.absolute().as_uri()}?mode={mode}"

@@ -1,9 +1,13 @@
 """Sessions in memory, ordered so that the next to expire and the next to evict are at hand."""
 
 import heapq
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 
+from msgspec.structs import replace
+
+from mcphost.store.errors import RefusedError
 from mcphost.store.records import SavedSession, Session
+from mcphost.store.subscription_room import lack_of_room, weight
 
 
 class SessionTable:
@@ -14,6 +18,8 @@ class SessionTable:
         self._holders_by_count: defaultdict[int, OrderedDict[str, None]] = defaultdict(OrderedDict)
         self._highest_count = 0
         self._due: list[tuple[float, str]] = []  # a heap of when to look at a session: never after it expires
+        self._subscribed_bytes = 0
+        self._subscribed_bytes_by_holder: Counter[str] = Counter()
 
     def live(self, session_id: str, now: float) -> SavedSession | None:
         entry = self.entries.get(session_id)
@@ -24,6 +30,7 @@ class SessionTable:
         self.entries[session.id] = SavedSession(session, expires)
         self._ids_by_holder[session.holder][session.id] = None
         self._recount(session.holder, +1)
+        self._charge(session.holder, weight(session.subscriptions))
         self._schedule(session.id, expires)
 
     def touch(self, entry: SavedSession, expires: float) -> None:
@@ -39,6 +46,25 @@ class SessionTable:
         if entry := self.entries.pop(session_id, None):
             del self._ids_by_holder[entry.session.holder][session_id]
             self._recount(entry.session.holder, -1)
+            self._charge(entry.session.holder, -weight(entry.session.subscriptions))
+
+    def set_subscription(self, entry: SavedSession, uri: str, subscribed: bool) -> None:
+        """Raises RefusedError if there is no room for it."""
+        session, size = entry.session, weight([uri])
+        if subscribed == (uri in session.subscriptions):
+            return
+        held = self._subscribed_bytes_by_holder[session.holder]
+        if subscribed and (reason := lack_of_room(held + size, self._subscribed_bytes + size)):
+            raise RefusedError.because(reason)
+        self._charge(session.holder, size if subscribed else -size)
+        changed = replace(session, subscriptions=session.subscriptions ^ {uri})
+        self.entries[session.id] = SavedSession(changed, entry.expires)
+
+    def _charge(self, holder: str, size: int) -> None:
+        self._subscribed_bytes += size
+        self._subscribed_bytes_by_holder[holder] += size
+        if not self._subscribed_bytes_by_holder[holder]:
+            del self._subscribed_bytes_by_holder[holder]
 
     def next_to_evict(self) -> str:
         holder = next(iter(self._holders_by_count[self._highest_count]))

@@ -80,6 +80,11 @@ def revoke_credential(db: Connection, credential_id: str) -> None:
         _revoke(db, Revocation(kind="credential", subject=credential_id, at=time.time()))
 
 
+def revoke_all(db: Connection, ended: list[Revocation]) -> None:
+    for revocation in ended:
+        _revoke(db, revocation)
+
+
 def rotate_secret(db: Connection, secret: Secret, others_expire: float) -> None:
     for other in _secrets(db, "credential_id = ? AND kind = ?", secret.credential_id, secret.kind):
         _end_secret(db, other, others_expire)
@@ -148,8 +153,7 @@ def merge(db: Connection, incoming: Contents) -> None:
         _insert_credential(db, new)
     for secret in incoming.secrets:
         _insert_secret(db, secret)
-    for revocation in [*revocations.in_force(db), *incoming.all_revocations()]:
-        _revoke(db, revocation)
+    revoke_all(db, [*revocations.in_force(db), *incoming.all_revocations()])
     record_table.drop_expired(db)
     record_table.add_missing(db, incoming.records)
     if incoming.sealing_key:

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
-from mcphost.store.errors import StoreError
+from mcphost.store.errors import NoRoomError, StoreError
 from mcphost.store.folder import claim
 from mcphost.store.interface import Store, check_capabilities
 from mcphost.store.notices import Notice, SessionEnded
@@ -19,6 +19,7 @@ from mcphost.store.records import (
     Contents,
     Credential,
     CredentialKind,
+    Revocation,
     SavedSession,
     Secret,
     Session,
@@ -27,16 +28,22 @@ from mcphost.store.records import (
 )
 from mcphost.store.sqlite import session_file, state_file
 from mcphost.store.sqlite.database import Database
+from mcphost.store.sqlite.pending_revocations import PendingRevocations
 from mcphost.store.sqlite.record_table import SqliteRecordTable
 from mcphost.store.sqlite.session_table import SessionTable
 from mcphost.store.sqlite.windows import RateWindows
+
+T = TypeVar("T")
 
 FLUSH_SECONDS = 5.0
 FLUSHES_PER_SWEEP = 12
 
 
 class SqliteStore(Store):
-    def __init__(self, state_db: Database, sessions_db: Database, resources: AsyncExitStack) -> None:
+    def __init__(
+        self, state_db: Database, sessions_db: Database, pending: PendingRevocations, resources: AsyncExitStack
+    ) -> None:
+        self._pending = pending
         self._state = state_db
         self._record_table = SqliteRecordTable(state_db)
         self._sessions_db = sessions_db
@@ -57,7 +64,9 @@ class SqliteStore(Store):
             resources.push_async_callback(state_db.close)
             sessions_db = await Database.open(folder, session_file.LAYOUT)
             resources.push_async_callback(sessions_db.close)
-            store = cls(state_db, sessions_db, resources)
+            store = cls(state_db, sessions_db, PendingRevocations(folder), resources)
+            await asyncio.to_thread(store._pending.set_aside)
+            await store._store_pending()
             if serving:
                 await store._start_serving()
         except BaseException:
@@ -76,10 +85,20 @@ class SqliteStore(Store):
             await asyncio.sleep(FLUSH_SECONDS)
             self._drop_expired_sessions(time.time())
             await self._session_writer.flush()
+            await self._store_pending()
             if turn % FLUSHES_PER_SWEEP == 0:
                 self._windows.drop_idle(time.monotonic())
                 with suppress(StoreError):  # expired rows do no harm until the next sweep
                     await self._state.write(state_file.drop_expired)
+
+    async def _store_pending(self) -> None:
+        with suppress(StoreError):  # they stay in force where they are
+            if pending := await asyncio.to_thread(self._pending.read):
+                await self._state.write(state_file.revoke_all, pending)
+                await asyncio.to_thread(self._pending.clear, pending)
+
+    async def _read_with_pending(self, work: Callable[..., T], *arguments: Any) -> tuple[list[Revocation], T]:
+        return await self._state.read(lambda db: (self._pending.read(), work(db, *arguments)))
 
     async def close(self) -> None:
         self._listeners.clear()
@@ -89,16 +108,23 @@ class SqliteStore(Store):
         await self._state.write(state_file.add_credential, credential, secret)
 
     async def credentials(self, kind: CredentialKind | None = None) -> list[Credential]:
-        return [each for each in await self._state.read(state_file.credentials) if kind in (None, each.kind)]
+        pending, found = await self._read_with_pending(state_file.credentials)
+        return [_as_revoked(each, pending) for each in found if kind in (None, each.kind)]
 
     async def credential(self, credential_id: str) -> Credential | None:
-        return await self._state.read(state_file.credential, credential_id)
+        pending, found = await self._read_with_pending(state_file.credential, credential_id)
+        return found and _as_revoked(found, pending)
 
     async def has_credentials(self) -> bool:
         return await self._state.read(state_file.has_credentials)
 
     async def revoke_credential(self, credential_id: str) -> None:
-        await self._state.write(state_file.revoke_credential, credential_id)
+        try:
+            await self._state.write(state_file.revoke_credential, credential_id)
+        except NoRoomError:
+            if (found := await self.credential(credential_id)) and found.revoked is None:
+                revocation = Revocation(kind="credential", subject=credential_id, at=time.time())
+                await asyncio.to_thread(self._pending.add, revocation)
 
     async def rotate_secret(self, secret: Secret, others_expire: float) -> None:
         await self._state.write(state_file.rotate_secret, secret, others_expire)
@@ -107,13 +133,21 @@ class SqliteStore(Store):
         await self._state.write(state_file.add_access_token, secret, keep)
 
     async def remove_secret(self, digest: str) -> None:
-        await self._state.write(state_file.remove_secret, digest)
+        try:
+            await self._state.write(state_file.remove_secret, digest)
+        except NoRoomError:
+            if found := await self.find_secret(digest):
+                revocation = Revocation(kind="secret", subject=digest, at=0, forget=found[0].expires)
+                await asyncio.to_thread(self._pending.add, revocation)
 
     async def find_secret(self, digest: str) -> tuple[Secret, Credential] | None:
-        return await self._state.read(state_file.find_secret, digest)
+        pending, found = await self._read_with_pending(state_file.find_secret, digest)
+        ended = {(each.kind, each.subject) for each in pending}
+        return found if found and ended.isdisjoint([("secret", digest), ("credential", found[1].id)]) else None
 
     async def revocation_mark(self) -> str:
-        return await self._state.read(state_file.revocation_mark)
+        pending, mark = await self._read_with_pending(state_file.revocation_mark)
+        return f"{mark}-{len(pending)}"
 
     async def add_session(self, session: Session, idle_seconds: int, most: int) -> None:
         check_capabilities(session)
@@ -145,20 +179,18 @@ class SqliteStore(Store):
 
     async def set_log_level(self, session_id: str, level: str) -> None:
         if entry := self._sessions.live(session_id, time.time()):
-            await self._change_session(entry, log_level=level)
+            self._sessions.entries[session_id] = SavedSession(replace(entry.session, log_level=level), entry.expires)
+            await self._session_writer.save(session_id)
 
     async def set_subscription(self, session_id: str, uri: str, subscribed: bool) -> None:
-        if entry := self._sessions.live(session_id, time.time()):
-            before = entry.session.subscriptions
-            await self._change_session(entry, subscriptions=before | {uri} if subscribed else before - {uri})
+        self._drop_expired_sessions(now := time.time())
+        if entry := self._sessions.live(session_id, now):
+            self._sessions.set_subscription(entry, uri, subscribed)
+            await self._session_writer.save(session_id)
 
     async def end_session(self, session_id: str) -> None:
         await self._remove_session(session_id)
         await self._session_writer.save(session_id)
-
-    async def _change_session(self, entry: SavedSession, **changes: Any) -> None:
-        self._sessions.entries[entry.session.id] = SavedSession(replace(entry.session, **changes), entry.expires)
-        await self._session_writer.save(entry.session.id)
 
     async def _remove_session(self, session_id: str) -> None:
         self._sessions.remove(session_id)
@@ -189,8 +221,14 @@ class SqliteStore(Store):
         await self._session_writer.flush()
         now = time.time()
         sessions = [entry for entry in await self._sessions_db.read(session_file.load) if entry.expires > now]
-        return replace(await self._state.read(state_file.contents), sessions=sessions)
+        pending, contents = await self._read_with_pending(state_file.contents)
+        return replace(contents, sessions=sessions, revocations=[*contents.revocations, *pending])
 
     async def merge(self, contents: Contents) -> None:
         await self._state.write(state_file.merge, contents)
         await self._sessions_db.write(session_file.add_missing, contents.sessions)
+
+
+def _as_revoked(credential: Credential, pending: list[Revocation]) -> Credential:
+    times = [each.at for each in pending if each.kind == "credential" and each.subject == credential.id]
+    return replace(credential, revoked=times[0]) if times and credential.revoked is None else credential
