@@ -17,11 +17,13 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
+from mcphost.redaction import HIDDEN, HostSecrets
+
 MAX_BACKLOG_BYTES = 16 * 2**20
 _GATHER_SECONDS = 0.02
-_SHORTEST_SECRET = 8  # hiding a shorter one would garble ordinary text
 _OWN_SECRETS = re.compile(rb"mcph_[a-z]{2}_[A-Za-z0-9_-]{43}")
-_HIDDEN = b"[hidden]"
+_NAMING_FIELDS = ("event", "plugin", "incident")
+_PER_REQUEST_EVENTS = ("call", "request")  # They hold no text of a plugin's, so no time is spent searching them.
 
 
 def write_to_stderr(data: bytes) -> None:
@@ -46,7 +48,6 @@ class _Backlog:
     """structlog's sink. The loop adds lines and the thread takes them, so each counter has one writer."""
 
     def __init__(self, write: Callable[[bytes], None]) -> None:
-        self.hidden: frozenset[bytes] = frozenset()
         self._write = write
         self._lines: deque[bytes] = deque()
         self._added_bytes = self._taken_bytes = self._dropped = 0
@@ -89,9 +90,7 @@ class _Backlog:
                 lines.append(
                     _encode(_add_timestamp(None, "", {"count": lost, "event": "log_lines_dropped", "level": "warning"}))
                 )
-            data = _OWN_SECRETS.sub(_HIDDEN, b"\n".join([*lines, b""]))
-            for secret in sorted(self.hidden, key=len, reverse=True):  # one may contain another
-                data = data.replace(secret, _HIDDEN)
+            data = _OWN_SECRETS.sub(HIDDEN.encode(), b"\n".join([*lines, b""]))
             with contextlib.suppress(Exception):  # a full disk or a closed pipe: there is nowhere to say so
                 self._write(data)
             self._taken_bytes += size
@@ -114,10 +113,16 @@ class Log:
 
     def __init__(self, write: Callable[[bytes], None] = write_to_stderr) -> None:
         """`write` is called on the log's thread, with whole JSON lines."""
+        self.secrets = HostSecrets()
         self._backlog = _Backlog(write)
         logger: FilteringBoundLogger = structlog.wrap_logger(
             self._backlog,
-            processors=[structlog.processors.add_log_level, _add_timestamp, structlog.processors.JSONRenderer(_encode)],
+            processors=[
+                self._hide_secrets,
+                structlog.processors.add_log_level,
+                _add_timestamp,
+                structlog.processors.JSONRenderer(_encode),
+            ],
             wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
             context_class=dict,
         ).bind()
@@ -132,8 +137,14 @@ class Log:
 
     def hide(self, secret: str) -> None:
         """Keep `secret` out of every later line."""
-        parts = [line for line in secret.splitlines() if len(line) >= _SHORTEST_SECRET]
-        self._backlog.hidden |= {msgspec.json.encode(part)[1:-1] for part in parts}
+        self.secrets.add(secret)
+
+    def _hide_secrets(self, _: Any, level: str, record: EventDict) -> EventDict:
+        """This comes before the encoding, so that no secret can be mistaken for a part of the JSON."""
+        if record["event"] in _PER_REQUEST_EVENTS:
+            return record
+        hide = self.secrets.hide_from_operator
+        return {key: value if key in _NAMING_FIELDS else hide(value) for key, value in record.items()}
 
     def close(self) -> None:
         """Write what is waiting, unless the reader has stalled."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +31,14 @@ def parse_environment(value: Any, base: Path) -> dict[str, Source]:
     return sources
 
 
-def read_environment(sources: Mapping[str, Source], hide: Callable[[str], None]) -> dict[str, str]:
-    """The plugin's variables, less the unset ones. Secrets are reported to `hide`. Raises ConfigError."""
+def read_environment(sources: Mapping[str, Source]) -> dict[str, str]:
+    """The plugin's variables, less the unset ones. Raises ConfigError."""
     values = {}
     for name, source in sources.items():
         if _why_unset(name, source):
             continue
         if isinstance(source, SecretReference):
-            hide(source := source.read())
+            source = source.read()
             if "\0" in source:
                 raise ConfigError(f"the secret for {name} holds a NUL, which no variable can; save it as UTF-8 text")
         values[name] = os.environ[name] if source is None else source

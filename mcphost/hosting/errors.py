@@ -1,13 +1,21 @@
 """How plugins fail. These texts are for the operator, never for a client."""
 
+from collections.abc import Callable
+
+from mcphost.protocol.errors import shorten
+
 
 class PluginFailure(Exception):
     """A plugin could not be loaded, or could not answer a call."""
 
     def __init__(self, cause: str, traceback: str | None = None) -> None:
         super().__init__(cause)
-        self.cause = cause[:4000]
-        self.traceback = traceback[-64_000:] if traceback else None
+        self.cause = shorten(cause, 4000)
+        self.traceback = f"...{traceback[-64_000:]}" if traceback and len(traceback) > 64_000 else traceback or None
+
+    def reword(self, change: Callable[[str], str]) -> None:
+        self.cause, self.traceback = change(self.cause), self.traceback and change(self.traceback)
+        self.args = (self.cause,)
 
 
 class NoAnswer(PluginFailure):

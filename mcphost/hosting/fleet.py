@@ -43,6 +43,7 @@ class Fleet:
         self.workers = Workers()
         self._store = store
         self._log = log
+        self.secrets = log.secrets
         self._elsewhere = elsewhere
         self._serves = serves
         self._guard = PinGuard({})

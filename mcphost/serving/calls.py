@@ -13,6 +13,7 @@ from mcphost.protocol.errors import Fault, Refusal, shorten, unknown_resource
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.results import ToolResult
 from mcphost.protocol.revisions import Dialect
+from mcphost.serving.error_results import without_secrets
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.item_call import ItemCall
 from mcphost.serving.progress import pass_on_progress
@@ -35,6 +36,8 @@ class Calls:
         exchange.message.arguments = None  # the checked copy will be the only one
         result = await self._relay.run(self._call_of(tool, body, exchange, params))
         exchange.is_tool_error = type(result) is ToolResult and bool(result.is_error)
+        if exchange.is_tool_error and self._fleet.secrets.has_any(tool.plugin):
+            return without_secrets(result, partial(self._fleet.secrets.hide_from_caller, tool.plugin))
         return result
 
     async def read_resource(self, exchange: Exchange, params: shapes.ReadResource) -> Any:
@@ -87,7 +90,7 @@ class Calls:
         progress_token = params.meta.progress_token
         if exchange.outlet is not None and (exchange.log_level or progress_token is not None):
             call.log_level, call.wants_progress = exchange.log_level, progress_token is not None
-            call.observer = partial(pass_on_progress, exchange, item.plugin, progress_token)
+            call.observer = partial(pass_on_progress, self._fleet.secrets, exchange, item.plugin, progress_token)
         return call
 
 

@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from functools import partial
 
 import structlog
 from structlog.typing import FilteringBoundLogger
@@ -44,12 +45,16 @@ class Outcomes:
         """Only a Refusal's text is for clients. Anything else is logged whole and masked."""
         if isinstance(error, Refusal):
             error.__context__ = None  # its frames would keep the request's data alive
+            if request.item:
+                hide = partial(self._log.secrets.hide_from_caller, request.item.plugin)
+                error.message, error.data = hide(error.message), hide(error.data)
             return error.with_traceback(None)
         if isinstance(error, StoreError):
             log.warning("store_error", cause=str(error))
             return unavailable()
         plugin, context = request.item and request.item.plugin, structlog.get_context(log)
         if isinstance(error, PluginFailure) and plugin and (supervisor := self._fleet.supervisors.get(plugin)):
+            error.reword(self._log.secrets.hide_from_operator)
             request.failure = error.with_traceback(None)
             return masked(supervisor.record_incident(error, **context))
         trace = "".join(traceback.format_exception(error))
@@ -59,10 +64,11 @@ class Outcomes:
         item, seconds = request.item, time.perf_counter() - request.started
         if item:
             self.metrics.count_call(item, outcome, seconds)
+        method = shorten(request.method or "")
         log.info(
             "call" if item else "request",
             address=request.address,
-            method=shorten(request.method or ""),
+            method=self._log.secrets.hide_from_operator(method) if request.refusal else method,
             plugin=item and item.plugin,
             outcome=outcome,
             duration_ms=int(seconds * 1e6) / 1000,

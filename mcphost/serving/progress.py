@@ -7,6 +7,7 @@ import msgspec
 from mcphost.protocol.messages import notification
 from mcphost.protocol.params import LOG_LEVELS
 from mcphost.protocol.translate import translate_progress
+from mcphost.redaction import HostSecrets
 from mcphost.serving.exchange import Exchange
 
 
@@ -17,7 +18,7 @@ class _Progress(msgspec.Struct, omit_defaults=True):
 
 
 def pass_on_progress(
-    exchange: Exchange, plugin: str, token: str | int | None, method: str, given: dict[str, Any]
+    secrets: HostSecrets, exchange: Exchange, plugin: str, token: str | int | None, method: str, given: dict[str, Any]
 ) -> None:
     """The message is rebuilt from the members that MCP defines. Once the request has ended, it is dropped."""
     if method == "notifications/progress" and token is not None:
@@ -25,11 +26,14 @@ def pass_on_progress(
             report = msgspec.to_builtins(msgspec.convert(given, _Progress))
         except msgspec.ValidationError:
             return
+        if "message" in report:
+            report["message"] = secrets.hide_from_caller(plugin, report["message"])
         passed = translate_progress({"progressToken": token, **report}, exchange.revision)
     elif method == "notifications/message" and exchange.log_level:
         if given.get("level") not in LOG_LEVELS[LOG_LEVELS.index(exchange.log_level) :]:
             return
-        passed = {"level": given["level"], "logger": plugin, "data": given.get("data")}
+        data = secrets.hide_from_caller(plugin, given.get("data"))
+        passed = {"level": given["level"], "logger": plugin, "data": data}
     else:
         return
     if exchange.outlet is not None:

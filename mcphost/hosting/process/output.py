@@ -11,8 +11,10 @@ from mcphost.hosting.links.pacing import Pacer
 from mcphost.hosting.process.sandbox_plan import denial_hint
 from mcphost.logs import Log
 from mcphost.protocol.channel import LineChannel
+from mcphost.protocol.errors import shorten
 
 MAX_LINE_BYTES = 8192
+SEARCHED_BYTES = 2 * MAX_LINE_BYTES  # Secrets are hidden before a line is cut, so that one across the cut is found.
 LAST_LINES = 30
 # Past this, lines are dropped. Each counts as its length and the rest of a log record.
 LOGGED_BYTES_PER_SECOND, LOGGED_BURST_BYTES, RECORD_BYTES = 2**19, 2**21, 200
@@ -24,7 +26,7 @@ class PluginOutput(LineChannel):
     """Reads a process's stdout and stderr."""
 
     def __init__(self, spec: PluginSpec, log: Log, on_flood: Callable[[str], None]) -> None:
-        super().__init__(MAX_LINE_BYTES)
+        super().__init__(SEARCHED_BYTES)
         self.closed = asyncio.get_running_loop().create_future()
         self._pacer = Pacer()
         self._spec = spec
@@ -39,12 +41,13 @@ class PluginOutput(LineChannel):
     @property
     def last_words(self) -> str:
         """The end of the output, whether it was logged or dropped."""
-        lines = self._tail.splitlines()
-        whole = lines[1:] if len(self._tail) == MAX_LINE_BYTES else lines
-        return b"\n".join(whole[-LAST_LINES:]).decode(errors="replace").rstrip()
+        text: str = self._log.secrets.hide_from_operator(self._tail.decode(errors="replace"))
+        lines = text[-MAX_LINE_BYTES:].splitlines()
+        whole = lines[1:] if len(text) > MAX_LINE_BYTES or len(self._tail) == SEARCHED_BYTES else lines
+        return "\n".join(whole[-LAST_LINES:]).rstrip()
 
     def data_received(self, data: bytes) -> None:
-        self._tail = (self._tail + data[-MAX_LINE_BYTES:])[-MAX_LINE_BYTES:]
+        self._tail = (self._tail + data[-SEARCHED_BYTES:])[-SEARCHED_BYTES:]
         if self._printed.spend(len(data) + FLOOD_LINE_BYTES * data.count(b"\n")) > 0:
             self.transport.close()
             self._on_flood("flooded its output")
@@ -60,11 +63,17 @@ class PluginOutput(LineChannel):
 
     def line_received(self, line: bytes) -> None:
         if not self._is_skipping:
-            text = line[:MAX_LINE_BYTES].decode(errors="replace").rstrip()
+            text = self.cut(line[:SEARCHED_BYTES].decode(errors="replace"))[:MAX_LINE_BYTES].rstrip()
             self.record("info", "plugin_output", len(text), line=text, **denial_hint(self._spec.config, text))
 
     def line_too_long(self, start: bytes) -> None:
         self.line_received(start)
+
+    def cut(self, text: str) -> str:
+        """`text` shortened to the line limit, with no piece of a secret left at the cut."""
+        if len(text) <= MAX_LINE_BYTES:
+            return text
+        return shorten(self._log.secrets.hide_from_operator(shorten(text, SEARCHED_BYTES)), MAX_LINE_BYTES)
 
     def record(self, level: str, event: str, size: int, **fields: Any) -> None:
         if (now := time.monotonic()) < self._drops_until:

@@ -42,6 +42,7 @@ class PluginProcess:
         on_notice: Callable[["PluginProcess", str, dict[str, Any]], None],
     ) -> None:
         self.spec = spec
+        self.secrets = log.secrets
         self.pid: int | None = None
         self.started = 0.0  # when it became ready for calls
         self.last_call = 0  # the number of its latest call, so that idle processes can take turns
@@ -181,7 +182,7 @@ class PluginProcess:
         fields = params.get("fields") or None
         if (size := len(msgspec.json.encode(fields))) > 8 * MAX_LINE_BYTES:
             fields, size = "too large to log", 0
-        message = shorten(str(params.get("message", params.get("data"))), MAX_LINE_BYTES)
+        message = self._output.cut(str(params.get("message", params.get("data"))))
         self._output.record(
             str(params.get("level")).replace("notice", "info"),
             "plugin_log",

@@ -4,15 +4,12 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from mcphost.config import Config, ConfigError, PluginConfig
 from mcphost.config.environment import read_environment
-from mcphost.config.secrets import SecretReference
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.environments.installations import Environments
 from mcphost.hosting.environments.sdk_supply import link_sdk
@@ -65,7 +62,7 @@ def base_environment(python: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def plan_launch(spec: PluginSpec, config: Config, hide: Callable[[str], None]) -> Launch:
+def plan_launch(spec: PluginSpec, config: Config) -> Launch:
     state = config.state_dir.resolve()
     data_dir, temp_root = state / "data" / spec.name, state / "tmp"
     try:
@@ -76,7 +73,7 @@ def plan_launch(spec: PluginSpec, config: Config, hide: Callable[[str], None]) -
     if spec.environment:  # another install of mcphost may have linked its own SDK since this one loaded
         link_sdk(Environments(config.state_dir).root / spec.environment)
     try:
-        passed = read_environment(spec.config.env, hide)
+        passed = read_environment(spec.config.env)
     except ConfigError as error:
         raise PluginFailure(f"env: {error}") from None
     program: dict[str, Any] = {"path": None, "command": None} | spec.kind.program()
@@ -127,21 +124,3 @@ def inodes_of(files: Iterable[Path]) -> dict[Path, int]:
         with contextlib.suppress(OSError):
             inodes[file] = file.stat().st_ino
     return inodes
-
-
-def read_settings(spec: PluginSpec, hide: Callable[[str], None]) -> dict[str, Any]:
-    """The plugin's settings as JSON values, with their secrets read and reported to `hide`."""
-
-    def resolve(value: Any) -> Any:
-        if isinstance(value, SecretReference):
-            hide(secret := value.read())
-            return secret
-        if isinstance(value, dict):
-            return {key: resolve(item) for key, item in value.items()}
-        return [resolve(item) for item in value] if isinstance(value, list) else value
-
-    try:
-        settings: dict[str, Any] = msgspec.to_builtins(resolve(spec.config.settings), enc_hook=str)
-    except ConfigError as error:
-        raise PluginFailure(f"settings: {error}") from None
-    return settings

@@ -13,7 +13,8 @@ from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure
 from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.process.plugin_process import PluginProcess
-from mcphost.hosting.process.sandbox_plan import plan_launch, read_settings
+from mcphost.hosting.process.plugin_secrets import read_settings, secrets_by_schema, secrets_of_program
+from mcphost.hosting.process.sandbox_plan import plan_launch
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
 from mcphost.workers.pool import NeedsWorker, TooCostly, Workers
 
@@ -32,10 +33,13 @@ class Startup:
         self._workers = workers
         self._last_checked: tuple[bytes, Manifest] | None = None
 
-    def launch(self, process: PluginProcess, hide: Callable[[str], None]) -> dict[str, Any]:
-        """Returns the settings, which are read first so that `hide` knows their secrets before anything is printed."""
-        settings = read_settings(self.spec, hide)
-        process.launch(self._launcher, plan_launch(self.spec, self.config, hide))
+    def launch(self, process: PluginProcess) -> dict[str, Any]:
+        """Returns the settings, which are read first so that their secrets are known before anything is printed."""
+        settings, secrets = read_settings(self.spec.config)
+        launch = plan_launch(self.spec, self.config)
+        for secret in (*secrets, *secrets_of_program(self.spec.config, launch.environment)):
+            process.secrets.add(secret, self.spec.name)
+        process.launch(self._launcher, launch)
         return settings
 
     async def read_manifest(self, process: PluginProcess) -> Manifest:
@@ -56,6 +60,8 @@ class Startup:
 
     async def configure(self, process: PluginProcess, manifest: Manifest, settings: dict[str, Any]) -> None:
         if manifest.settings is not None:
+            for secret in secrets_by_schema(settings, manifest.settings.schema):
+                process.secrets.add(secret, self.spec.name)
             settings = await self._check(0, check_settings, manifest.settings, settings, self.spec.name)
         await process.link.client.configure(settings, self.spec.config.start_seconds)
 
@@ -90,6 +96,8 @@ def stage(name: str, process: PluginProcess) -> Iterator[None]:
         process.kill(f"failed while {name}")
         if isinstance(error, OSError):
             raise PluginFailure(f"cannot start a process: {error}") from None
+        if isinstance(error, PluginFailure):
+            error.reword(process.secrets.hide_from_operator)
         if isinstance(error, NoAnswer):
             last_words = (error.traceback or "").rpartition("\n")[2]
             setting = " (see start_seconds)" if error.cause.startswith("timed out") else ""

@@ -265,7 +265,7 @@ class Supervisor:
         startup, limit = release.startup, release.startup.config.server.max_result_bytes
         process = PluginProcess(release.spec, self._memory, self._log, limit, self._failed, self._notified)
         with stage("loading", process):
-            settings = startup.launch(process, self._log.hide)
+            settings = startup.launch(process)
             self._alive.add(process)
             process.ended.add_done_callback(lambda _: self._alive.discard(process))
             await process.wait_until_connected()
