@@ -60,7 +60,7 @@ class Startup:
 
     async def configure(self, process: PluginProcess, manifest: Manifest, settings: dict[str, Any]) -> None:
         if manifest.settings is not None:
-            for secret in secrets_by_schema(settings, manifest.settings.schema):
+            for secret in await asyncio.to_thread(secrets_by_schema, settings, manifest.settings.schema):
                 process.secrets.add(secret, self.spec.name)
             settings = await self._check(0, check_settings, manifest.settings, settings, self.spec.name)
         await process.link.client.configure(settings, self.spec.config.start_seconds)
