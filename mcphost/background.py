@@ -11,7 +11,7 @@ class TaskSet(set[asyncio.Task[Any]]):
     """The tasks that are still running. The event loop alone would not keep them from being collected."""
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        self.add(task := asyncio.create_task(work))
+        self.add(task := asyncio.get_running_loop().create_task(work))
         task.add_done_callback(self.discard)
         return task
 

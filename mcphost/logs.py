@@ -22,6 +22,7 @@ from mcphost.redaction import HIDDEN, HostSecrets
 MAX_BACKLOG_BYTES = 16 * 2**20
 _GATHER_SECONDS = 0.02
 _OWN_SECRETS = re.compile(rb"mcph_[a-z]{2}_[A-Za-z0-9_-]{43}")
+_ENCODER = msgspec.json.Encoder(enc_hook=str)
 _NAMING_FIELDS = ("event", "plugin", "incident")
 _PER_REQUEST_EVENTS = ("call", "request")  # They hold no text of a plugin's, so no time is spent searching them.
 
@@ -87,23 +88,18 @@ class _Backlog:
             size = sum(map(len, lines))
             if lost := self._dropped - reported:
                 reported += lost
-                lines.append(
-                    _encode(_add_timestamp(None, "", {"count": lost, "event": "log_lines_dropped", "level": "warning"}))
-                )
+                lines.append(_render(None, "warning", {"count": lost, "event": "log_lines_dropped"}))
             data = _OWN_SECRETS.sub(HIDDEN.encode(), b"\n".join([*lines, b""]))
             with contextlib.suppress(Exception):  # a full disk or a closed pipe: there is nowhere to say so
                 self._write(data)
             self._taken_bytes += size
 
 
-def _add_timestamp(_: Any, level: str, record: EventDict) -> EventDict:
-    record["timestamp"] = datetime.now(UTC)  # the encoder formats it, which is faster than structlog's TimeStamper
-    return record
-
-
-def _encode(record: EventDict, **_: Any) -> bytes:
+def _render(_: Any, level: str, record: EventDict) -> bytes:
+    """One processor in place of structlog's three for the level, time and JSON, since every request pays for it."""
+    record["level"], record["timestamp"] = level, datetime.now(UTC)
     try:
-        return msgspec.json.encode(record, enc_hook=str)
+        return _ENCODER.encode(record)
     except UnicodeError:
         return msgspec.json.encode({key: str(value).encode(errors="replace").decode() for key, value in record.items()})
 
@@ -117,12 +113,7 @@ class Log:
         self._backlog = _Backlog(write)
         logger: FilteringBoundLogger = structlog.wrap_logger(
             self._backlog,
-            processors=[
-                self._hide_secrets,
-                structlog.processors.add_log_level,
-                _add_timestamp,
-                structlog.processors.JSONRenderer(_encode),
-            ],
+            processors=[self._hide_secrets, _render],
             wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
             context_class=dict,
         ).bind()

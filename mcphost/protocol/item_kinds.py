@@ -16,3 +16,5 @@ class ItemKind(Enum):
         self.identified_by = identified_by
         self.group = group
         self.noun = self._name_.lower()
+
+    __hash__ = object.__hash__  # every call looks its item up by kind, and Enum's own hash runs in Python

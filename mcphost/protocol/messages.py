@@ -65,7 +65,9 @@ def decode_json(text: bytes | bytearray | msgspec.Raw) -> Any:
     """Raises Refusal."""
     try:
         value = msgspec.json.decode(text)
-        if len(text) > 2 * MAX_DEPTH and is_too_deep(value):
+        # In a short text it is quicker to count the brackets than to walk the value.
+        is_short = not isinstance(text, msgspec.Raw) and len(text) <= SHORT_BYTES
+        if not (is_short and text.count(b"{") + text.count(b"[") < MAX_DEPTH) and is_too_deep(value):
             raise RecursionError
     except _NOT_JSON as error:
         raise _parse_error(error) from None

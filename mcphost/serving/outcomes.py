@@ -5,7 +5,6 @@ import traceback
 from functools import partial
 
 import structlog
-from structlog.typing import FilteringBoundLogger
 
 from mcphost.access.limits import RateLimited
 from mcphost.hosting.errors import PluginFailure
@@ -24,24 +23,19 @@ class Outcomes:
         self._log = log
 
     def succeed(self, request: RequestRecord) -> None:
-        self._record(request, "tool_error" if request.is_tool_error else "ok", self._log_for(request))
+        self._record(request, "tool_error" if request.is_tool_error else "ok")
 
     def refuse(self, request: RequestRecord, error: Exception) -> Refusal:
         """Record the failure, and return what the client may be told of it."""
         if isinstance(error, RateLimited):
             request.principal = error.principal
-        log = self._log_for(request)
-        request.refusal = refusal = self._refusal_for(request, error, log)
+        request.refusal = refusal = self._refusal_for(request, error)
         if refusal.fault not in (Fault.FAILED, Fault.CANCELLED, Fault.DECLINED):
             self.metrics.refusals[refusal.fault.label] += 1
-        self._record(request, refusal.fault.label, log)
+        self._record(request, refusal.fault.label)
         return refusal
 
-    def _log_for(self, request: RequestRecord) -> FilteringBoundLogger:
-        principal, item = request.principal, request.item
-        return self._log.bind(request_id=request.request_id, caller=principal and principal.id, item=item and item.key)
-
-    def _refusal_for(self, request: RequestRecord, error: Exception, log: FilteringBoundLogger) -> Refusal:
+    def _refusal_for(self, request: RequestRecord, error: Exception) -> Refusal:
         """Only a Refusal's text is for clients. Anything else is logged whole and masked."""
         if isinstance(error, Refusal):
             error.__context__ = None  # its frames would keep the request's data alive
@@ -49,10 +43,12 @@ class Outcomes:
                 hide = partial(self._log.secrets.hide_from_caller, request.item.plugin)
                 error.message, error.data = hide(error.message), hide(error.data)
             return error.with_traceback(None)
+        principal, item = request.principal, request.item
+        log = self._log.bind(request_id=request.request_id, caller=principal and principal.id, item=item and item.key)
         if isinstance(error, StoreError):
             log.warning("store_error", cause=str(error))
             return unavailable()
-        plugin, context = request.item and request.item.plugin, structlog.get_context(log)
+        plugin, context = item and item.plugin, structlog.get_context(log)
         if isinstance(error, PluginFailure) and plugin and (supervisor := self._fleet.supervisors.get(plugin)):
             error.reword(self._log.secrets.hide_from_operator)
             request.failure = error.with_traceback(None)
@@ -60,16 +56,19 @@ class Outcomes:
         trace = "".join(traceback.format_exception(error))
         return masked(self._log.incident(plugin=plugin, **context, exception=repr(error), traceback=trace))
 
-    def _record(self, request: RequestRecord, outcome: str, log: FilteringBoundLogger) -> None:
-        item, seconds = request.item, time.perf_counter() - request.started
+    def _record(self, request: RequestRecord, outcome: str) -> None:
+        item, principal, seconds = request.item, request.principal, time.perf_counter() - request.started
         if item:
             self.metrics.count_call(item, outcome, seconds)
         method = shorten(request.method or "")
-        log.info(
+        self._log.info(
             "call" if item else "request",
+            request_id=request.request_id,
+            caller=principal and principal.id,
             address=request.address,
             method=self._log.secrets.hide_from_operator(method) if request.refusal else method,
             plugin=item and item.plugin,
+            item=item and item.key,
             outcome=outcome,
             duration_ms=int(seconds * 1e6) / 1000,
         )

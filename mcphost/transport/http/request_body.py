@@ -63,8 +63,8 @@ class RequestBody:
 
     def parse(self) -> Incoming:
         message = parse_message(self._data, self._site.host.config.server.validation)
-        self._data = bytearray()
         if self._owner is not None:
+            self._data = bytearray()  # not cleared, since the parser may still hold a view of it
             if (growth := message.memory_bytes - self._held) <= 0:
                 self._give_back(-growth)
             elif self._site.request_memory.try_take(self._owner, growth):
@@ -74,8 +74,9 @@ class RequestBody:
         return message
 
     def release(self) -> None:
-        self._data = bytearray()
-        self._give_back(self._held)
+        if self._owner is not None:
+            self._data = bytearray()
+            self._give_back(self._held)
 
     def _give_back(self, size: int) -> None:
         if size and self._owner is not None:
