@@ -14,6 +14,7 @@ from mcphost.config.secrets import SecretReference
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.process.sandbox_plan import missing_protections
+from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.logs import Log
 from mcphost.serving.dispatcher import Dispatcher
 from mcphost.serving.outcomes import Outcomes
@@ -90,23 +91,29 @@ class Host:
             self.log.warning("sandbox_incomplete", missing=protection)
         self.load_failures = await self.fleet.load(config, only=self._only)
 
-    async def reload(self, config: Config | None = None) -> dict[str, PluginFailure]:
+    async def reload(self, config: Config | None = None, scope: ReloadScope = EVERY_PLUGIN) -> dict[str, PluginFailure]:
         """Take up `config` and what is installed now, failing no call. Returns the plugins that failed to load.
 
-        Raises ConfigError, and then changes nothing.
+        Only the plugins in `scope` are restarted, but the host's own settings are always taken up.
+        Raises ConfigError or StoreError, and then changes nothing.
         """
         config = config or self.config
         before, after = _fixed_settings(self.config), _fixed_settings(config)
         if changed := [name for name in before if before[name] != after[name]]:
             raise ConfigError(f"changing {', '.join(changed)} needs a restart")
-        await self.fleet.check_files(config)
+        failures = await self.fleet.load(
+            config, only=self._only, scope=scope, before_changing=lambda: self._take_up_settings(config)
+        )
+        earlier = {name: each for name, each in self.load_failures.items() if name not in self.fleet.restarted}
+        self.load_failures = earlier | failures
+        return failures
+
+    async def _take_up_settings(self, config: Config) -> None:
+        gate = Gate(config, self.store, self.gate.authenticator)
         if not self._is_private:
-            await self.gate.authenticator.configure(config)
-        self.config = config
-        self.gate = Gate(config, self.store, self.gate.authenticator)
-        self.dispatcher.configure(config, self.gate)
-        self.load_failures = await self.fleet.load(config, only=self._only)
-        return self.load_failures
+            await gate.authenticator.configure(config)  # Nothing has changed before this, and nothing fails after it.
+        self.config, self.gate = config, gate
+        self.dispatcher.configure(config, gate)
 
     def begin_drain(self) -> float:
         """Report not ready, and end the streams that would never end by themselves.

@@ -7,6 +7,7 @@ import click
 
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_json, print_table, printable, timestamp
+from mcphost.hosting.reload_scope import ReloadScope
 from mcphost.service.operations import FailedPlugin, HostStatus, PluginStatus, Reload, Status
 
 
@@ -67,21 +68,30 @@ def _megabytes(size: int) -> str:
 
 
 @click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option("--changed", is_flag=True, help="Restart only the plugins whose configuration or package has changed.")
 @config_option
 @json_option
 @asynchronous
-async def reload(config_file: Path | None, as_json: bool) -> None:
-    """Make the running service take up its configuration and plugins anew, failing no call."""
+async def reload(names: tuple[str, ...], changed: bool, config_file: Path | None, as_json: bool) -> None:
+    """Make the running service take up its configuration and restart the named plugins, or all, failing no call."""
+    if names and changed:
+        raise click.UsageError("give NAME or --changed, not both")
     config = read_config(config_file)
-    failed = await Reload().failures(config.state_dir)
+    reloaded = await Reload(ReloadScope(names or None, changed)).on_every_host(config.state_dir)
+    failed = reloaded.failed
     plugins = [plugin for host in await Status().ask(config.state_dir) for plugin in host.plugins]
     notes = dict.fromkeys((plugin.name, note) for plugin in plugins for note in plugin.warnings)
+    notes |= dict.fromkeys((name, "its changes wait for `mcphost reload --changed`") for name in reloaded.outdated)
     if as_json:
         warnings = [{"plugin": name, "message": note} for name, note in notes]
-        print_json({"ok": not failed, "failed": failed, "warnings": warnings})
+        chosen = {"restarted": reloaded.restarted} if names or changed else {}
+        print_json({"ok": not failed, "failed": failed, "warnings": warnings, **chosen})
     else:
         if not failed:
-            click.echo("Reloaded, with warnings:" if notes else "Reloaded.")
+            which = ", ".join(reloaded.restarted) or "the host's settings alone"
+            summary = f"Reloaded {which}" if names or changed else "Reloaded"
+            click.echo(printable(f"{summary}, with warnings:" if notes else f"{summary}."))
         for name, note in notes:
             _print_note(name, note)
     if failed:

@@ -1,4 +1,6 @@
-"""How plugins fail. These texts are for the operator, never for a client."""
+"""How plugins fail. A PluginFailure's text is for the operator, never for a client."""
+
+from mcphost.protocol.errors import Fault, Refusal
 
 from collections.abc import Callable
 
@@ -20,6 +22,17 @@ class PluginFailure(Exception):
 
 class NoAnswer(PluginFailure):
     """A request timed out, or its process ended."""
+
+
+class NeverStarted(Refusal):
+    """A call's process has failed, and its handler is certain never to run there. So it may be sent again."""
+
+    def __init__(self) -> None:
+        super().__init__(Fault.OVERLOADED, "The plugin is restarting", retry_after=1)
+
+
+def overloaded(message: str = "The plugin is overloaded", retry_after: float = 1) -> Refusal:
+    return Refusal(Fault.OVERLOADED, message, retry_after=retry_after)
 
 
 class NeedsSettings(PluginFailure):

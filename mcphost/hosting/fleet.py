@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from typing import Any
 
 from mcphost.background import TaskSet
@@ -12,9 +12,10 @@ from mcphost.hosting.catalog.catalog import Catalog
 from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.catalog.pins import Offer, Pin, PinGuard, read_pins, snapshot_of
 from mcphost.hosting.discovery import PluginSpec, discover
-from mcphost.hosting.environments.installations import Environments, Installation
+from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.process.launcher import Launcher
+from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.hosting.report import PluginReport
 from mcphost.hosting.supervision.leases import Leases
 from mcphost.hosting.supervision.rollout import bring_up
@@ -41,6 +42,8 @@ class Fleet:
         self.catalog = Catalog()
         self.supervisors: dict[str, Supervisor] = {}
         self.workers = Workers()
+        self.restarted: list[str] = []  # The last load started, restarted or stopped these, or tried to.
+        self.outdated: list[str] = []  # It left these as they were, although they have changed.
         self._store = store
         self._log = log
         self.secrets = log.secrets
@@ -63,11 +66,14 @@ class Fleet:
         start: bool = True,
         only: Collection[str] | None = None,
         candidate: Installation | None = None,
+        scope: ReloadScope = EVERY_PLUGIN,
+        before_changing: Callable[[], Awaitable[None]] | None = None,
     ) -> dict[str, PluginFailure]:
-        """Bring every plugin to what is installed and configured now, and return the failures.
+        """Bring the plugins in `scope` to what is installed and configured now, and return the failures.
 
         A plugin whose new version fails goes on as it was. Without `start`, plugins are checked and no lifespan runs.
         A `candidate` counts as installed. Raises ConfigError or StoreError, and then changes nothing.
+        `before_changing` is the last step that may raise, so what it does takes effect only with this load.
         """
         leases = self._leases = self._leases or Leases(config.state_dir, self._loading)
         async with self._loading:
@@ -81,10 +87,16 @@ class Fleet:
                 self._launcher.close()  # it may hold libraries that have been upgraded since
             found = await asyncio.to_thread(discover, config, installed.values())
             specs = [spec for spec in found if only is None or spec.name in only]
-            self._holders = await self._store.holders()
-            releases = {
-                s.name: Release(s, Startup(s, config, self._launcher, self.workers)) for s in specs if s.config.enabled
-            }
+            releases = await asyncio.to_thread(self._releases_of, specs, config)
+            known = {spec.name for spec in (*self._specs, *specs)}
+            changed = self._changed(releases)
+            chosen = scope.choose(known, changed) | self._exposed(releases)
+            chosen |= known.difference(releases, self.supervisors)  # These do not run, so only their reports change.
+            holders = await self._store.holders()
+            if before_changing:
+                await before_changing()
+            self._holders = holders
+            releases = {name: release for name, release in releases.items() if name in chosen}
             supervisors = {
                 name: self.supervisors.get(name)
                 or Supervisor(release, self._log, self._rebuild_catalog, self._resource_updated)
@@ -101,15 +113,29 @@ class Fleet:
             self._config, self._guard = config, guard
             # Before the commit for the old processes, which may drain for a while, and after it for the new.
             leases.keep_for(each.release for each in self.supervisors.values())
-            self._commit(specs, releases, supervisors, failures, start)
+            self.restarted = sorted(chosen & {*releases, *self.supervisors})
+            self.outdated = sorted(changed - chosen)
+            self._commit(chosen, specs, releases, supervisors, failures, start)
             leases.keep_for(each.release for each in self.supervisors.values())
             await self._store_writes.wait()
             return {name: failure for name, failure in failures.items() if not isinstance(failure, NeedsSettings)}
 
-    async def check_files(self, config: Config) -> None:
-        """Raise the ConfigError that `load` would."""
-        await self._pins_for(config)
-        await asyncio.to_thread(Environments(config.state_dir).installed)
+    def _releases_of(self, specs: list[PluginSpec], config: Config) -> dict[str, Release]:
+        startups = [Startup(spec, config, self._launcher, self.workers) for spec in specs if spec.config.enabled]
+        return {each.spec.name: Release(each.spec, each, each.fingerprint()) for each in startups}
+
+    def _changed(self, releases: dict[str, Release]) -> set[str]:
+        """The plugins that are new, gone, or not as they were when they were loaded."""
+        before = {(name, each.release.fingerprint) for name, each in self.supervisors.items()}
+        return {name for name, _ in before ^ {(name, each.fingerprint) for name, each in releases.items()}}
+
+    def _exposed(self, releases: dict[str, Release]) -> set[str]:
+        """The plugins whose processes could read a file that is now private. Every load restarts them."""
+        return {
+            name
+            for name in releases.keys() & self.supervisors.keys()
+            if releases[name].fingerprint.hides_more_than(self.supervisors[name].release.fingerprint)
+        }
 
     async def read_pins(self) -> None:
         """Take up the pin file, restarting no plugin. Raises ConfigError, and then the old pins stay."""
@@ -132,6 +158,7 @@ class Fleet:
 
     def _commit(
         self,
+        chosen: set[str],
         specs: list[PluginSpec],
         releases: dict[str, Release],
         supervisors: dict[str, Supervisor],
@@ -139,9 +166,12 @@ class Fleet:
         start: bool,
     ) -> None:
         """In one turn of the loop, so that no call meets one release's schemas and another's process."""
-        for name in self.supervisors.keys() - supervisors.keys():
+        for name in chosen & (self.supervisors.keys() - supervisors.keys()):
             self._stop_soon(self.supervisors[name])
-        self._specs, self.supervisors = specs, supervisors
+        untouched = {name: each for name, each in self.supervisors.items() if name not in chosen}
+        self.supervisors = dict(sorted((untouched | supervisors).items()))
+        specs = [spec for spec in specs if spec.name in chosen]
+        self._specs = sorted([*specs, *(s for s in self._specs if s.name not in chosen)], key=lambda spec: spec.name)
         for spec in specs:
             if not (spec.is_provided or spec.config.enabled):
                 self._log.warning("plugin_warning", plugin=spec.name, message=spec.problem)

@@ -10,12 +10,13 @@ from mcphost.config import Config, ConfigError
 from mcphost.hosting.discovery import discover
 from mcphost.hosting.environments.installations import Environments, Installation, exclusively
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.reload_scope import ReloadScope
 from mcphost.manage.build import Progress, build
 from mcphost.manage.checks import Finding, check_candidate
 from mcphost.store.folder import preparing
 
 # Reloads the running service. It gives the cause for each plugin that failed, or None if no service runs.
-Reload = Callable[[], Awaitable[Mapping[str, str] | None]]
+Reload = Callable[[ReloadScope], Awaitable[Mapping[str, str] | None]]
 
 
 class Installer:
@@ -76,16 +77,22 @@ class Installer:
         return candidate, await check_candidate(self._config, candidate)
 
     async def _switch(self, before: dict[str, Installation], after: dict[str, Installation], new: list[str]) -> None:
+        switched = [
+            each
+            for each in (*before.values(), *after.values())
+            if before.get(each.distribution) != after.get(each.distribution)
+        ]
+        scope = ReloadScope(tuple(name for each in switched for name in each.plugins), only_changed=True)
         try:
             self._environments.record(after.values())
-            failures = await self._reload()
+            failures = await self._reload(scope)
             if refused := [f"{name}: {cause}" for name, cause in (failures or {}).items() if name in new]:
                 raise PluginFailure(f"the running service refused {'; '.join(refused)}; nothing has changed")
         except BaseException:
             self._environments.record(before.values())
             with contextlib.suppress(ConfigError, OSError):  # the first error is the one to report
                 self._progress("Switching back")
-                await self._reload()
+                await self._reload(scope)
             raise
         self._progress("No service is running." if failures is None else "The running service has taken it up.")
         for name, cause in (failures or {}).items():

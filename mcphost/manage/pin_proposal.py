@@ -18,7 +18,7 @@ class Proposal:
     pins: dict[str, Pin]  # the whole file
     accepted: dict[str, list[Change] | None] = field(default_factory=dict)  # None: it had no pin
     failed: dict[str, str] = field(default_factory=dict)  # these keep any pin that they had
-    needs_reload: bool = False  # the service runs other code than was pinned
+    outdated: list[str] = field(default_factory=list)  # for these, the service runs other code than was pinned
 
 
 async def propose_pins(config: Config, names: Collection[str], running: Mapping[str, Offer]) -> Proposal:
@@ -42,7 +42,8 @@ async def propose_pins(config: Config, names: Collection[str], running: Mapping[
         pin = offers[name].applied_to(declared.get(name, offers[name].declared))
         earlier, proposal.pins[name] = proposal.pins.get(name), pin
         proposal.accepted[name] = changes_between(earlier.items, pin.items) if earlier else None
-        proposal.needs_reload |= name not in running or bool(changes_between(running[name].current, pin.items))
+        if name not in running or changes_between(running[name].current, pin.items):
+            proposal.outdated.append(name)
     return proposal
 
 

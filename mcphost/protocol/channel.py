@@ -20,7 +20,8 @@ ENTRY_POINT_GROUP = "mcphost.plugins"
 # The host's requests, in the order of a process's life. After STOP, START may come again.
 DESCRIBE, CONFIGURE, START, STOP = "mcphost/describe", "mcphost/configure", "mcphost/start", "mcphost/stop"
 HEARTBEAT = "mcphost/heartbeat"
-OPERATOR_LOG = "mcphost/log"
+# The plugin's notifications to the host itself.
+OPERATOR_LOG, BACKGROUND_ERROR = "mcphost/log", "mcphost/backgroundError"
 
 # In the `_meta` of a declared item.
 SCOPES_KEY, TIMEOUT_KEY, LIMIT_KEY = "mcphost/scopes", "mcphost/timeout", "mcphost/callsPerMinute"
@@ -92,6 +93,7 @@ class LineChannel(asyncio.Protocol):
         """Lines go to `reader`, or else to the methods of a subclass."""
         self.max_line_bytes = max_line_bytes
         self.partial_bytes = 0  # of the line that has not ended yet
+        self.sent_bytes = 0  # in all, including those that still wait to be written
         self._reader = reader or self
         self._partial: list[bytes] = []
         self._long_start = self._long_end = b""
@@ -143,6 +145,7 @@ class LineChannel(asyncio.Protocol):
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self.flush)
         self._unsent.append(line)
+        self.sent_bytes += len(line)
         if len(line) > _GATHERED_LINE_BYTES:
             self.flush()
 

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from mcphost.hosting.catalog.pins import Offer
+from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.hosting.report import PluginReport
 from mcphost.service.control import ControlError, ask_service
 from mcphost.version import VERSION
@@ -124,22 +125,30 @@ class FailedPlugin(Struct):
 
 
 class Reloaded(Struct):
-    pid: int
     failed: list[FailedPlugin]
+    restarted: list[str] = []  # or started, or stopped
+    outdated: list[str] = []  # changed, but left as they were
 
 
 class Reload(Operation[Reloaded], tag="reload"):
     answer_type = Reloaded
+    scope: ReloadScope = EVERY_PLUGIN
 
     async def run(self, service: "Service") -> Reloaded:
-        if isinstance(outcome := await asyncio.shield(service.reload()), Exception):
+        if isinstance(outcome := await asyncio.shield(service.reload(self.scope)), Exception):
             raise outcome
         serving = {name for name, supervisor in service.host.fleet.supervisors.items() if supervisor.is_listed}
-        return Reloaded(os.getpid(), [FailedPlugin(n, outcome[n].cause, n in serving) for n in sorted(outcome)])
+        failed = [FailedPlugin(name, each.cause, name in serving) for name, each in sorted(outcome.failures.items())]
+        return Reloaded(failed, outcome.restarted, outcome.outdated)
 
-    async def failures(self, state_dir: Path) -> list[FailedPlugin]:
-        """Reload every host, and return each plugin that failed on any of them, once."""
-        return list({each.plugin: each for host in await self.ask(state_dir) for each in host.failed}.values())
+    async def on_every_host(self, state_dir: Path) -> Reloaded:
+        """The hosts' answers as one, with each plugin once."""
+        hosts = await self.ask(state_dir)
+        return Reloaded(
+            list({each.plugin: each for host in hosts for each in host.failed}.values()),
+            sorted({name for host in hosts for name in host.restarted}),
+            sorted({name for host in hosts for name in host.outdated}),
+        )
 
 
 class ListOffers(Operation[dict[str, Offer]], tag="offers"):

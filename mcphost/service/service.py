@@ -5,12 +5,14 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from mcphost.background import TaskSet
 from mcphost.config import Config, ConfigError
 from mcphost.config.fields import is_loopback
 from mcphost.host import Host
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.service import systemd
 from mcphost.store import StoreError
 from mcphost.transport.http.server.http_server import HttpServer
@@ -20,7 +22,14 @@ from mcphost.version import VERSION
 
 _REQUESTS_SHARE = 0.9  # of server.drain_seconds; one stuck call must leave the other plugins time to clean up
 
-ReloadOutcome = dict[str, PluginFailure] | Exception  # the plugins that failed, or why nothing was changed
+
+class ReloadResult(NamedTuple):
+    failures: dict[str, PluginFailure]
+    restarted: list[str]  # This and the next are as in Fleet.
+    outdated: list[str]
+
+
+ReloadOutcome = ReloadResult | Exception  # An exception says why nothing was changed.
 
 
 class Service:
@@ -62,14 +71,14 @@ class Service:
         if config.auth.allow_unauthenticated and not all(map(is_loopback, addresses)):
             raise ConfigError("auth.allow_unauthenticated cannot be combined with a socket unit that is not loopback")
 
-    def reload(self) -> asyncio.Task[ReloadOutcome]:
+    def reload(self, scope: ReloadScope = EVERY_PLUGIN) -> asyncio.Task[ReloadOutcome]:
         """Begin a reload. It runs after start-up and after any earlier reload."""
-        task = self._reloads.start(self._reload())
+        task = self._reloads.start(self._reload(scope))
         if self.stopping.is_set():
             task.cancel()
         return task
 
-    async def _reload(self) -> ReloadOutcome:
+    async def _reload(self, scope: ReloadScope) -> ReloadOutcome:
         await self.started.wait()
         async with self._one_reload:
             systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
@@ -77,7 +86,7 @@ class Service:
                 config = self._read_config()
                 self._check_exposure(config)
                 tls = tls_context(config.server)
-                failures = await self.host.reload(config)
+                failures = await self.host.reload(config, scope)
             except (ConfigError, StoreError) as error:
                 self.host.log.error("reload_refused", cause=str(error))
                 return error
@@ -85,8 +94,9 @@ class Service:
                 if not self.stopping.is_set():
                     systemd.notify("READY=1")
             self.server.tls = tls
-            self.host.log.info("reloaded", failed=sorted(failures))
-            return failures
+            restarted, outdated = self.host.fleet.restarted, self.host.fleet.outdated
+            self.host.log.info("reloaded", failed=sorted(failures), restarted=restarted, outdated=outdated)
+            return ReloadResult(failures, restarted, outdated)
 
     async def stop(self) -> None:
         host, began = self.host, time.monotonic()

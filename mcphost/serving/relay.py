@@ -7,7 +7,7 @@ import msgspec
 
 from mcphost.access.sealing import seal, unseal
 from mcphost.config.model import ServerConfig
-from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.errors import NeverStarted, PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.errors import Fault, Refusal
@@ -20,6 +20,7 @@ from mcphost.store import Store
 from mcphost.store.records import WINDOW_SECONDS
 
 MAX_ROUNDS = 100
+MAX_MOVES = 3  # of a call that has not started, from a failed process to another
 
 
 class Relay:
@@ -51,21 +52,27 @@ class Relay:
                 await asyncio.sleep(0.1)  # it only wants to be called again
         raise PluginFailure(f"it asked for input more than {MAX_ROUNDS} times")
 
-    async def _send(self, call: ItemCall, resumption: dict[str, Any]) -> Result | msgspec.Raw:
-        item = call.item
+    async def _send(self, call: ItemCall, resumption: dict[str, Any], moves: int = 0) -> Result | msgspec.Raw:
+        item, caller = call.item, call.origin.principal.id
         supervisor = self._fleet.supervisors.get(item.plugin)
         if supervisor is not None and not supervisor.has_process:
-            await supervisor.wait_for_process()
+            await supervisor.wait_for_process(caller)
         current = self._fleet.catalog.items[item.kind].get(item.key)
         if supervisor is None or current is None or current.plugin != item.plugin:
             raise Refusal(Fault.UNKNOWN_ITEM, f"No longer offered: {item.label}")
         if current is not item:  # a new version of the plugin came while the call waited
             if checking := self._checks.check_call(call, current):
                 await checking
-            return await self._send(call, resumption)
+            return await self._send(call, resumption, moves)
         progress_token = 0 if call.wants_progress else None  # the link replaces it with one of its own
         meta = CallMeta(STATELESS_REVISION, call.capabilities, call.origin, call.log_level, progress_token)
-        reply = await supervisor.call(call.method, call.body | resumption, meta, current.timeout, call.observer)
+        try:
+            params = call.body | resumption
+            reply = await supervisor.call(caller, call.method, params, meta, current.timeout, call.observer)
+        except NeverStarted:
+            if moves == MAX_MOVES:
+                raise
+            return await self._send(call, resumption, moves + 1)
         return await self._checks.read_result(call, reply)
 
     async def _unseal(self, call: ItemCall, sealed: str, resumption: dict[str, Any]) -> bool:

@@ -6,15 +6,7 @@ import pytest
 
 from tests.support.operating import until
 from tests.support.server import reply_of
-from tests.support.supervision import FAULTY, HEALTHY, HOLDING, hold, in_background, release, text_of
-
-SLOW_TO_RESTART = """
-@plugin.lifespan
-async def life(setup):
-    while (setup.data_dir / "exits").exists() and not (setup.data_dir / "go").exists():
-        await asyncio.sleep(0.01)
-    yield
-"""
+from tests.support.supervision import FAULTY, HEALTHY, HOLDING, SLOW_TO_RESTART, hold, in_background, release, text_of
 
 
 def test_calls_take_turns_and_avoid_a_busy_process(serve):

@@ -91,6 +91,13 @@ async def close_channel():
     time.sleep(600)
 """
 )
+SLOW_TO_RESTART = """
+@plugin.lifespan
+async def life(setup):
+    while (setup.data_dir / "exits").exists() and not (setup.data_dir / "go").exists():
+        await asyncio.sleep(0.01)
+    yield
+"""
 FAULTY_CONFIG = {"plugins": {"faulty": {"memory_mb": 150}}}
 
 # Each tool of FAULTY, and what the log says of the process.

@@ -18,7 +18,7 @@ from mcphost.manage.sources import to_remember
 
 
 def installer_for(config: Config) -> Installer:
-    return Installer(config, show_progress, lambda: reload_if_running(config))
+    return Installer(config, show_progress, lambda scope: reload_if_running(config, scope))
 
 
 @click.command()

@@ -11,6 +11,7 @@ from mcphost.cli.plugins.printing import print_diffs, say
 from mcphost.cli.plugins.running import reload_if_running, repin_if_running, running_offers
 from mcphost.config import Config, ConfigError, load_config
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.reload_scope import ReloadScope
 from mcphost.manage.pin_proposal import pin_writer, propose_pins
 from mcphost.service.control import NoService
 from mcphost.service.operations import Status
@@ -54,10 +55,12 @@ async def pin(names: tuple[str, ...], config_file: Path | None, as_json: bool) -
         if not (proposal.accepted or proposal.failed):
             say("There is no plugin to pin.")
     causes = [f"{name} was not pinned: {cause}" for name, cause in proposal.failed.items()]
-    if proposal.needs_reload:
-        refused = (await reload_if_running(config) or {}).items()
+    if proposal.outdated:
+        refused = await reload_if_running(config, ReloadScope(tuple(proposal.outdated))) or {}
         causes += [
-            f"the running service refused {name}: {cause}" for name, cause in refused if name in proposal.accepted
+            f"the running service refused {name}: {cause}"
+            for name, cause in refused.items()
+            if name in proposal.accepted
         ]
     else:
         await repin_if_running(config)

@@ -9,6 +9,7 @@ import click
 
 from mcphost.config import Config
 from mcphost.hosting.catalog.pins import Offer
+from mcphost.hosting.reload_scope import ReloadScope
 from mcphost.service.control import NoService
 from mcphost.service.operations import ListOffers, ReadPins, Reload
 
@@ -19,10 +20,11 @@ async def running_offers(config: Config) -> dict[str, Offer]:
     return {}
 
 
-async def reload_if_running(config: Config) -> dict[str, str] | None:
+async def reload_if_running(config: Config, scope: ReloadScope) -> dict[str, str] | None:
     """The cause for each plugin that failed."""
     with contextlib.suppress(NoService):
-        return {failure.plugin: failure.cause for failure in await Reload().failures(config.state_dir)}
+        reloaded = await Reload(scope).on_every_host(config.state_dir)
+        return {failure.plugin: failure.cause for failure in reloaded.failed}
     return None
 
 

@@ -1,25 +1,42 @@
 """The host's end of a plugin's channel: requests in flight, their deadlines, and signs of life.
 
 A PluginLink has three parts. A LineChannel frames the messages, a Pacer limits what reading them may cost, and a
-LinkClient knows what to say to one kind of plugin.
+LinkClient knows what to say to one kind of plugin. With a plugin that the SDK runs it also has a StageReader, which
+tells it which calls have started.
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import msgspec
 
-from mcphost.hosting.errors import NoAnswer, PluginFailure
+from mcphost.headroom import has_headroom
+from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure, overloaded
 from mcphost.hosting.links.pacing import Pacer
-from mcphost.hosting.links.replies import PluginError, PluginMessage, reply_id, unchecked_result
+from mcphost.hosting.links.replies import (
+    MAX_VALUES,
+    PluginError,
+    PluginMessage,
+    decode_if_small,
+    reply_id,
+    unchecked_result,
+)
+from mcphost.protocol.call_stages import AWAITING_THREAD, CELLS, FINISHED, RUNNING, StageReader, request_ids
 from mcphost.protocol.channel import EDGE_BYTES, OPERATOR_LOG, CallMeta, LineChannel
+from mcphost.protocol.errors import Refusal
 from mcphost.protocol.json_size import is_too_deep
 from mcphost.protocol.messages import notification
 
 TICK_SECONDS = 0.1
 CANCEL_SECONDS = 1  # for a handler to stop once its time is up
+UNREAD_SECONDS = 10  # the least that a call waits to be read, which is time enough to replace a blocked process
+DELIVERY_SECONDS = 60  # past its timeout, for a finished call's reply to get through what the plugin wrote before it
+MAX_UNSENT_BYTES = 32 * 2**20
+_MAX_CALLS = CELLS - 100  # The other cells are for the host's own requests.
+_WITHDRAWAL_SECONDS = 0.01  # for what each side wrote to the stages to become visible to the other
 ENDLESS_BYTES = 256 * 2**20  # past max_result_bytes, in one line
 _LONG_LINE_BYTES = 4096
 
@@ -31,6 +48,7 @@ class LinkClient(Protocol):
     """How one kind of plugin is described, started, called and stopped."""
 
     answers_cancelled_calls: bool = True
+    shares_stages: bool = False  # whether the plugin says how far each call has got; see `protocol.call_stages`
     ends_with_result: bool = False  # whether nothing ever follows a reply's result
     forgives_bad_lines: bool = False  # whether a line that cannot be used fails only the call that it answers
     quiet_seconds: float = 1  # of silence before a heartbeat
@@ -49,11 +67,17 @@ class LinkClient(Protocol):
         """Let go of what `start` took."""
 
     def call(
-        self, method: str, params: dict[str, Any], meta: CallMeta, timeout: float, observer: Observer | None
+        self,
+        caller: str,
+        method: str,
+        params: dict[str, Any],
+        meta: CallMeta,
+        timeout: float,
+        observer: Observer | None,
     ) -> asyncio.Future[msgspec.Raw]:
-        """Send a caller's request. This may change `params` and `meta`."""
+        """Send a request for the principal with the id `caller`. This may change `params` and `meta`."""
 
-    def heartbeat(self) -> dict[str, Any]:
+    def heartbeat(self) -> tuple[str, dict[str, Any]]:
         """The method and params of a request that a live plugin answers at once."""
 
     def exception_for(self, error: PluginError, method: str) -> Exception:
@@ -67,9 +91,15 @@ class _PendingRequest(msgspec.Struct):
     future: asyncio.Future[msgspec.Raw]
     method: str
     timeout: float
-    deadline: float
     observer: Observer | None
+    caller: str | None  # None for the host's own requests
+    first_byte: int  # where it lies in all that the host has sent
+    end_byte: int
+    sent: float
+    deadline: float | None  # None until its handler is known to have started
     is_overdue: bool = False
+    withdrawn: float = float("inf")  # when the host took it back
+    refusal: Refusal | None = None  # what its caller gets if that was in time
 
 
 class PluginLink(asyncio.Protocol):
@@ -88,7 +118,6 @@ class PluginLink(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self.closed = self._loop.create_future()
         self.max_result_bytes = max_result_bytes
-        self.next_id = 1
         self.has_answered = False  # a request, since it started
         self.has_closed_input = False
         self.expects_heartbeats = False
@@ -98,7 +127,10 @@ class PluginLink(asyncio.Protocol):
         self._lines = LineChannel(max_result_bytes, reader=self)
         self._pacer = Pacer()
         self._decoder = msgspec.json.Decoder(PluginMessage)
-        self._pending: dict[int | str | None, _PendingRequest] = {}
+        self._pending: dict[Any, _PendingRequest] = {}
+        self._ids = request_ids(self._pending)
+        self.next_id = next(self._ids)
+        self._stages: StageReader | None = None
         self._answers = 0
         self._quiet_ticks = 0  # not the clock, which also runs while the host itself is held up
         self._failure: PluginFailure | None = None
@@ -111,21 +143,47 @@ class PluginLink(asyncio.Protocol):
     def is_closing(self) -> bool:
         return self._lines.transport.is_closing()
 
+    def has_room_for(self, caller: str, max_pending: int) -> bool:
+        """Whether `caller` is within its share of the calls in flight, and of the bytes that wait to be written."""
+        calls, unsent = len(self._pending), self.unsent_bytes()
+        if calls < max_pending and unsent < MAX_UNSENT_BYTES:
+            return calls < _MAX_CALLS
+        own, written = [each for each in self._pending.values() if each.caller == caller], self._written_bytes()
+        own_unsent = sum(each.end_byte - each.first_byte for each in own if each.end_byte > written)
+        return (
+            calls < _MAX_CALLS
+            and has_headroom(max_pending, calls, len(own))
+            and has_headroom(MAX_UNSENT_BYTES, unsent, own_unsent)
+        )
+
+    def _written_bytes(self) -> int:
+        return self._lines.sent_bytes - self.unsent_bytes()
+
     def request(
-        self, method: str, params: dict[str, Any], timeout: float, observer: Observer | None = None
+        self,
+        method: str,
+        params: dict[str, Any],
+        timeout: float,
+        observer: Observer | None = None,
+        caller: str | None = None,
     ) -> asyncio.Future[msgspec.Raw]:
         if self._failure:
             raise NoAnswer(self._failure.cause, self._failure.traceback)
-        identifier, self.next_id = self.next_id, self.next_id + 1
+        identifier, lines, now = self.next_id, self._lines, time.monotonic()
+        first_byte = lines.sent_bytes
         if not self.has_closed_input:
-            self._lines.send({"jsonrpc": "2.0", "id": identifier, "method": method, "params": params})
+            lines.send({"jsonrpc": "2.0", "id": identifier, "method": method, "params": params})
         future = self._loop.create_future()
-        self._pending[identifier] = _PendingRequest(future, method, timeout, time.monotonic() + timeout, observer)
+        deadline = None if self._stages and caller is not None else now + timeout
+        self._pending[identifier] = _PendingRequest(
+            future, method, timeout, observer, caller, first_byte, lines.sent_bytes, now, deadline
+        )
+        self.next_id = next(self._ids)
         return future
 
     def request_unawaited(self, method: str, params: dict[str, Any]) -> int:
         """Returns the request's id. Its reply is ignored."""
-        identifier, self.next_id = self.next_id, self.next_id + 1
+        identifier, self.next_id = self.next_id, next(self._ids)
         self.send({"jsonrpc": "2.0", "id": identifier, "method": method, "params": params})
         return identifier
 
@@ -139,9 +197,25 @@ class PluginLink(asyncio.Protocol):
             if pending.future is future:
                 pending.observer = None
                 self.send(notification("notifications/cancelled", {"requestId": identifier}))
-                if not self.client.answers_cancelled_calls:
-                    del self._pending[identifier]
+                self._forget_if_unanswerable(identifier, pending)
                 return
+
+    def _forget_if_unanswerable(self, identifier: int, abandoned: _PendingRequest) -> None:
+        """It counts against its caller for as long as the host holds its bytes."""
+        if not self.client.answers_cancelled_calls and (self.is_closing or abandoned.end_byte <= self._written_bytes()):
+            del self._pending[identifier]
+
+    def withdraw_calls(self) -> None:
+        """Let no more handlers start. The calls that this stops soon fail with NeverStarted."""
+        for identifier, pending in self._pending.items():
+            if pending.caller is not None and pending.refusal is None:
+                self._withdraw(identifier, pending, NeverStarted())
+
+    def _withdraw(self, identifier: int, pending: _PendingRequest, refusal: Refusal) -> None:
+        if self._stages:
+            with contextlib.suppress(OSError):  # The call is then treated as one that may have started.
+                self._stages.withdraw(identifier)
+                pending.withdrawn, pending.refusal = time.monotonic(), refusal
 
     def tell_caller(self, request_id: int, method: str, params: dict[str, Any]) -> None:
         if (pending := self._pending.get(request_id)) and pending.observer:
@@ -167,18 +241,33 @@ class PluginLink(asyncio.Protocol):
             self._lines.transport.abort()
 
     def fail_all(self, failure: PluginFailure) -> None:
+        """The process has ended."""
         self._failure = failure
+        stage_of = self._stages.snapshot() if self._stages else None
         while self._pending:
-            if not (future := self._pending.popitem()[1].future).done():
-                future.set_exception(NoAnswer(failure.cause, failure.traceback))
+            identifier, pending = self._pending.popitem()
+            if not pending.future.done():
+                refusal = pending.refusal if stage_of and stage_of(identifier) < RUNNING else None
+                pending.future.set_exception(refusal or NoAnswer(failure.cause, failure.traceback))
+        if self._stages:
+            self._stages.close()
+            self._stages = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._lines.connection_made(transport)
         self.unsent_bytes = self._lines.transport.get_write_buffer_size
         self._loop.call_later(TICK_SECONDS, self._tick)
+        if self.client.shares_stages:
+            try:
+                self._stages = StageReader(transport.get_extra_info("socket").fileno())
+            except ConnectionError:
+                pass  # The process has already ended, and its keeper will say why.
+            except OSError as error:
+                self._kill(f"could not be given shared memory: {error.strerror}")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set_result(None)
+        self.withdraw_calls()
         self._on_trouble(None)
 
     def data_received(self, data: bytes) -> None:
@@ -194,22 +283,31 @@ class PluginLink(asyncio.Protocol):
             # A long result is checked when its caller decodes it; finding its end here would double that cost.
             is_long = len(line) > _LONG_LINE_BYTES and self.client.ends_with_result
             message = (unchecked_result(line) if is_long else None) or self._decoder.decode(line)
+            error = message.error
+            details = decode_if_small(error.data if error else message.params) if error or message.params else None
         except (ValueError, RecursionError):
             self._garbage_received(line)
             return
         self._quiet_ticks = 0
         if message.method is not None:
-            params = message.params if isinstance(message.params, dict) and not is_too_deep(message.params) else {}
+            if details is msgspec.UNSET and message.id is None:
+                self.tell_operator("warning", f"a notification with more than {MAX_VALUES} values was dropped")
+                return
+            params = details if isinstance(details, dict) and not is_too_deep(details) else {}
             self.client.unprompted(message.method, params, message.id)
         elif message.id is None:
             self._garbage_received(line)
         elif (pending := self._pending.pop(message.id, None)) and not pending.future.done():
             self._answers += 1
             self.has_answered = self.expects_heartbeats
-            if message.error is None:
+            if error is None:
                 pending.future.set_result(message.result)
-            else:
-                pending.future.set_exception(self.client.exception_for(message.error, pending.method))
+                return
+            data = None if details is msgspec.UNSET else details
+            exception = self.client.exception_for(PluginError(error.code, error.message, data), pending.method)
+            if pending.refusal and isinstance(exception, NeverStarted):
+                exception = pending.refusal
+            pending.future.set_exception(exception)
 
     def line_too_long(self, start: bytes) -> None:
         if not (self.client.forgives_bad_lines or self._fail_request(start, b"", self._too_long)):
@@ -239,17 +337,48 @@ class PluginLink(asyncio.Protocol):
         if self.is_closing:
             return
         self._loop.call_later(TICK_SECONDS, self._tick)
-        now, client = time.monotonic(), self.client
-        for pending in [pending for pending in self._pending.values() if pending.deadline <= now]:
-            self._time_out(pending, now)
+        client = self.client
+        if self._pending:
+            self._keep_deadlines()
         if self._lines.partial_bytes > self.max_result_bytes + ENDLESS_BYTES:
             self._kill("wrote an endless line to its channel")
+        if not self._lines.transport.is_reading():
+            return  # The host is making the plugin wait, so its silence says nothing.
         self._quiet_ticks = self._quiet_ticks + 1 if self.expects_heartbeats else 0
         overdue_ticks = self._quiet_ticks - round(client.quiet_seconds / TICK_SECONDS)
         if overdue_ticks == 0:
-            self.send({"jsonrpc": "2.0", "id": 0, **client.heartbeat()})
+            self.request_unawaited(*client.heartbeat())
         elif overdue_ticks * TICK_SECONDS > client.unresponsive_seconds:
             self._on_trouble(f"blocked its event loop for {client.unresponsive_seconds:g} s")
+
+    def _keep_deadlines(self) -> None:
+        """A handler's timeout runs from the tick that finds it started, so it is never charged for waiting."""
+        now = time.monotonic()
+        stage_of = self._stages.snapshot() if self._stages else None
+        for identifier, pending in list(self._pending.items()):
+            stage = stage_of(identifier) if stage_of and pending.caller is not None else RUNNING
+            if stage < RUNNING:
+                pending.deadline = None
+                self._limit_wait(identifier, pending, stage, now)
+            elif pending.future.done() and not self.client.answers_cancelled_calls:
+                self._forget_if_unanswerable(identifier, pending)
+            elif pending.deadline is None:
+                pending.deadline = now + pending.timeout
+            elif pending.deadline + (DELIVERY_SECONDS if stage == FINISHED and self._is_talking() else 0) <= now:
+                self._time_out(pending, now)
+
+    def _is_talking(self) -> bool:
+        return self._quiet_ticks * TICK_SECONDS < self.client.quiet_seconds
+
+    def _limit_wait(self, identifier: int, pending: _PendingRequest, stage: int, now: float) -> None:
+        """A call that has not started is refused only when it no longer can, since its caller will send it again."""
+        if pending.refusal is None:
+            patience = pending.timeout if stage == AWAITING_THREAD else max(pending.timeout, UNREAD_SECONDS)
+            if now - pending.sent > patience:
+                self._withdraw(identifier, pending, overloaded())
+        elif now - pending.withdrawn > _WITHDRAWAL_SECONDS and not pending.future.done():
+            pending.future.set_exception(pending.refusal)
+            self.abandon(pending.future)
 
     def _time_out(self, pending: _PendingRequest, now: float) -> None:
         if pending.is_overdue:

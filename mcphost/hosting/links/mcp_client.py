@@ -59,12 +59,12 @@ class McpClient(LinkClient):
         self._link.close_input()
         await asyncio.wait([self._link.closed], timeout=min(timeout, EXIT_SECONDS))
 
-    def heartbeat(self) -> dict[str, Any]:
+    def heartbeat(self) -> tuple[str, dict[str, Any]]:
         if self._server.is_stateless:
-            return {"method": "server/discover", "params": self._server.params()}
+            return "server/discover", self._server.params()
         # One that ignored the probe may ignore a ping too.
         lists = [f"{group}/list" for group in _LISTS if self._server.skips_probe and self._server.offers(group)]
-        return {"method": lists[0] if lists else "ping", "params": {}}
+        return lists[0] if lists else "ping", {}
 
     def _set_subscribed(self, uri: str, is_wanted: bool) -> None:
         if not self._server.is_stateless:
@@ -76,7 +76,13 @@ class McpClient(LinkClient):
             self._link.send(notification("notifications/cancelled", {"requestId": self._subscriptions.pop(uri)}))
 
     def call(
-        self, method: str, params: dict[str, Any], meta: CallMeta, timeout: float, observer: Observer | None
+        self,
+        caller: str,
+        method: str,
+        params: dict[str, Any],
+        meta: CallMeta,
+        timeout: float,
+        observer: Observer | None,
     ) -> asyncio.Future[msgspec.Raw]:
         if method == "completion/complete" and not self._server.offers("completions"):
             nothing = asyncio.get_running_loop().create_future()
@@ -88,7 +94,7 @@ class McpClient(LinkClient):
         if not self._server.is_stateless:
             if meta.progress_token is not None:
                 params["_meta"] = {"progressToken": self._link.next_id}
-            return self._link.request(method, params, timeout, observer)
+            return self._link.request(method, params, timeout, observer, caller)
         if answers:
             params["inputResponses"] = without_private_meta(answers)
         if state is not None:
@@ -97,7 +103,7 @@ class McpClient(LinkClient):
         meta.call, meta.log_level = None, "info" if self._server.offers("logging") else None
         meta.progress_token = None if meta.progress_token is None else self._link.next_id
         params["_meta"] = meta
-        return self._link.request(method, params, timeout, observer)
+        return self._link.request(method, params, timeout, observer, caller)
 
     def exception_for(self, error: PluginError, method: str) -> Exception:
         if method == "resources/read" and error.code in _NO_SUCH_RESOURCE:

@@ -5,6 +5,10 @@ from typing import Any
 
 import msgspec
 
+from mcphost.protocol.json_size import count_values
+
+MAX_VALUES = 50_000  # in a notification's params or an error's data, which are decoded on the event loop
+
 _ID_FIRST = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"method")')
 _ID_LAST = re.compile(rb'[,{]\s*"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z')
 _RESULT_KEY = b'"result":'
@@ -16,12 +20,25 @@ class PluginError(msgspec.Struct):
     data: Any = None
 
 
+class UndecodedError(msgspec.Struct):
+    code: int
+    message: str
+    data: msgspec.Raw = msgspec.Raw()
+
+
 class PluginMessage(msgspec.Struct):
     id: int | str | None = None
     method: str | None = None
-    params: Any = None
+    params: msgspec.Raw = msgspec.Raw()
     result: msgspec.Raw = msgspec.Raw()
-    error: PluginError | None = None
+    error: UndecodedError | None = None
+
+
+def decode_if_small(member: msgspec.Raw) -> Any:
+    """None if it is absent, and UNSET if it holds over MAX_VALUES values. Raises ValueError or RecursionError."""
+    if len(member) > MAX_VALUES and count_values(bytes(member), MAX_VALUES) > MAX_VALUES:
+        return msgspec.UNSET
+    return msgspec.json.decode(member) if member else None
 
 
 def reply_id(start: bytes, end: bytes) -> int | None:

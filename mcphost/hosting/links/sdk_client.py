@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.errors import NeverStarted, PluginFailure
 from mcphost.hosting.links.link import LinkClient, Observer, PluginLink
 from mcphost.hosting.links.replies import PluginError
 from mcphost.protocol import channel
@@ -14,6 +14,7 @@ from mcphost.protocol.errors import Fault, Refusal, shorten
 
 class SdkClient(LinkClient):
     ends_with_result = True
+    shares_stages = True
 
     def __init__(self, link: PluginLink) -> None:
         self._link = link
@@ -37,12 +38,18 @@ class SdkClient(LinkClient):
             raise PluginFailure(refusal.message) from None
 
     def call(
-        self, method: str, params: dict[str, Any], meta: channel.CallMeta, timeout: float, observer: Observer | None
+        self,
+        caller: str,
+        method: str,
+        params: dict[str, Any],
+        meta: channel.CallMeta,
+        timeout: float,
+        observer: Observer | None,
     ) -> asyncio.Future[msgspec.Raw]:
         if meta.progress_token is not None:
             meta.progress_token = self._link.next_id
         params["_meta"] = meta
-        return self._link.request(method, params, timeout, observer)
+        return self._link.request(method, params, timeout, observer, caller)
 
     def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
         meta = params.get("_meta")
@@ -52,8 +59,8 @@ class SdkClient(LinkClient):
         else:
             self._link.on_notice(method, params)
 
-    def heartbeat(self) -> dict[str, Any]:
-        return {"method": channel.HEARTBEAT, "params": {}}
+    def heartbeat(self) -> tuple[str, dict[str, Any]]:
+        return channel.HEARTBEAT, {}
 
     def exception_for(self, error: PluginError, method: str) -> Exception:
         data = error.data if isinstance(error.data, dict) else {}
@@ -64,4 +71,6 @@ class SdkClient(LinkClient):
                 return Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {shorten(error.message, 4000)}")
             case Fault.UNKNOWN_RESOURCE.label:
                 return Refusal(Fault.UNKNOWN_RESOURCE, "Resource not found")
+            case Fault.OVERLOADED.label:
+                return NeverStarted()
         return PluginFailure(error.message, str(data.get("traceback", "")))

@@ -2,9 +2,14 @@
 
 import asyncio
 import contextlib
+import hashlib
+import importlib.metadata
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from mcphost.config import Config
 from mcphost.hosting.catalog.items import Manifest
@@ -23,6 +28,16 @@ T = TypeVar("T")
 _CPU_SECONDS = 60
 
 
+class Fingerprint(NamedTuple):
+    """It differs whenever a new process would get other code, settings, secrets or confinement."""
+
+    digest: bytes
+    hidden: frozenset[Path]  # what its sandbox hides
+
+    def hides_more_than(self, earlier: "Fingerprint") -> bool:
+        return any(earlier.hidden.isdisjoint([path, *path.parents]) for path in self.hidden)
+
+
 class Startup:
     """For the processes of one plugin, as one load of the configuration found it."""
 
@@ -32,6 +47,22 @@ class Startup:
         self._launcher = launcher
         self._workers = workers
         self._last_checked: tuple[bytes, Manifest] | None = None
+
+    def fingerprint(self) -> Fingerprint:
+        """It reads files, so call it off the event loop."""
+        spec, hidden = self.spec, frozenset[Path]()
+        parts: list[object] = [spec, self.config.server.max_result_bytes]
+        try:
+            if not spec.problem:
+                launch = plan_launch(spec, self.config)
+                if launch.sandbox:
+                    # They are compared as a set, since the order of other plugins' tables changes nothing.
+                    hidden, launch.sandbox.hidden = frozenset(map(Path, launch.sandbox.hidden)), []
+                parts += [msgspec.json.encode(launch), _code_of(spec)]
+                parts.append(msgspec.json.encode(read_settings(spec.config)[0], order="sorted"))
+        except (PluginFailure, OSError) as error:
+            parts.append(str(error))
+        return Fingerprint(hashlib.sha256(repr(parts).encode()).digest(), hidden)
 
     def launch(self, process: PluginProcess) -> dict[str, Any]:
         """Returns the settings, which are read first so that their secrets are known before anything is printed."""
@@ -85,6 +116,16 @@ class Startup:
                 await self.read_manifest(process)
         process.mark_ready()
         return process.manifest
+
+
+def _code_of(spec: PluginSpec) -> bytes | str | None:
+    """A file's text, or a package's list of files and their digests. An environment of its own is never changed."""
+    if spec.config.path:
+        return spec.config.path.read_bytes()
+    beside_the_host = (
+        () if spec.environment or not spec.distribution else importlib.metadata.distributions(name=spec.distribution)
+    )
+    return next((each.read_text("RECORD") for each in beside_the_host), None)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -10,24 +11,25 @@ from typing import Any, Literal
 
 import msgspec
 
+from mcphost.allowance import Allowance
 from mcphost.background import TaskSet
+from mcphost.headroom import has_headroom
 from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.discovery import PluginSpec
-from mcphost.hosting.errors import LaunchAgain, NeedsSettings, PluginFailure
+from mcphost.hosting.errors import LaunchAgain, NeedsSettings, PluginFailure, overloaded
 from mcphost.hosting.links.link import Observer
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.process.sandbox_plan import denial_hint
 from mcphost.hosting.report import LastIncident
 from mcphost.hosting.supervision.backoff import AFTER_A_CALL_SECONDS, Backoff
-from mcphost.hosting.supervision.startup import Startup, stage
+from mcphost.hosting.supervision.startup import Fingerprint, Startup, stage
 from mcphost.logs import Log
-from mcphost.protocol.channel import CallMeta
-from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.channel import BACKGROUND_ERROR, CallMeta
 
-MAX_UNSENT_BYTES = 32 * 2**20
 MAX_LEAVING = 4  # for each of `processes`; past it, a troubled process stays at work until another has gone
 RENEWAL_CHECK_SECONDS = 2
+BACKGROUND_INCIDENTS_PER_SECOND, BACKGROUND_INCIDENTS_BURST = 1, 20
 
 
 class Phase(Enum):
@@ -56,6 +58,7 @@ class Release:
 
     spec: PluginSpec
     startup: Startup
+    fingerprint: Fingerprint  # as it was when this was loaded
     manifest: Manifest | None = None
     declared: Manifest | None = None  # the manifest before any lifespan added to it
     processes: list[PluginProcess] = field(default_factory=list)  # those that take its calls
@@ -87,7 +90,9 @@ class Supervisor:
         self._on_resource_update = on_resource_update
         self._memory = ServerMemory()
         self._backoff = Backoff()
-        self._queued_calls = 0
+        self._queued_calls: Counter[str] = Counter()  # by caller
+        self._background_incidents = Allowance(BACKGROUND_INCIDENTS_PER_SECOND, BACKGROUND_INCIDENTS_BURST)
+        self._drops_incidents_until = 0.0
         self._alive: set[PluginProcess] = set()  # of every release, until nothing of them is left
         self._paused: list[PluginProcess] = []  # of this release, kept in case its successor fails
         self._upkeep = TaskSet()  # runs only in RUNNING
@@ -120,43 +125,55 @@ class Supervisor:
     # Calls.
 
     async def call(
-        self, method: str, params: dict[str, Any], meta: CallMeta, timeout: float, observer: Observer | None
+        self,
+        caller: str,
+        method: str,
+        params: dict[str, Any],
+        meta: CallMeta,
+        timeout: float,
+        observer: Observer | None,
     ) -> msgspec.Raw:
-        """Sent once, to one process, whatever happens to it. There must be one: see `wait_for_process`."""
-        release = self.release
-        process = release.processes[0] if len(release.processes) == 1 else min(release.processes, key=_load)
-        link = process.link
-        if link.in_flight() >= release.spec.config.max_pending or link.unsent_bytes() > MAX_UNSENT_BYTES:
-            raise _overloaded("The plugin is overloaded")
+        """Sent once, to one process. There must be one: see `wait_for_process`. `caller` is a principal's id.
+
+        Only a call that raises NeverStarted may be sent again.
+        """
+        processes, max_pending = self.release.processes, self.release.spec.config.max_pending
+        for process in processes if len(processes) == 1 else sorted(processes, key=_load):
+            if (link := process.link).has_room_for(caller, max_pending):
+                break
+        else:
+            raise overloaded()
         self.calls = process.last_call = self.calls + 1
-        reply = link.client.call(method, params, meta, timeout, observer)
+        reply = link.client.call(caller, method, params, meta, timeout, observer)
         try:
             return await reply
         except asyncio.CancelledError:
             link.abandon(reply)
             raise
 
-    async def wait_for_process(self) -> None:
-        config = self.spec.config
-        if self._queued_calls >= config.max_pending * config.processes:
-            raise _overloaded("The plugin is overloaded")
-        self._queued_calls += 1
+    async def wait_for_process(self, caller: str) -> None:
+        config, queued = self.spec.config, self._queued_calls
+        if not has_headroom(config.max_pending * config.processes, queued.total(), queued[caller]):
+            raise overloaded()
+        queued[caller] += 1
         try:
             async with asyncio.timeout(None) as limit:
                 while not self.release.processes:
                     if self.phase is STOPPED:
-                        raise _overloaded("The plugin is stopping")
+                        raise overloaded("The plugin is stopping")
                     if self.phase is not RUNNING:
                         limit.reschedule(None)  # a reload fails no call, and each of its steps has a deadline
                     elif self.failure or self._backoff.remaining > AFTER_A_CALL_SECONDS:
-                        raise _overloaded("The plugin is restarting", self._backoff.remaining)
+                        raise overloaded("The plugin is restarting", self._backoff.remaining)
                     elif limit.when() is None:
                         limit.reschedule(asyncio.get_running_loop().time() + config.start_seconds)
                     await self._changed.wait()
         except TimeoutError:
-            raise _overloaded("The plugin is restarting") from None
+            raise overloaded("The plugin is restarting") from None
         finally:
-            self._queued_calls -= 1
+            queued[caller] -= 1
+            if not queued[caller]:
+                del queued[caller]
 
     def _wake_queued_calls(self) -> None:
         self._changed.set()
@@ -286,15 +303,26 @@ class Supervisor:
         elif method == "notifications/resources/updated" and isinstance(params.get("uri"), str):
             principal_id = params.get("principal")
             self._on_resource_update(self.name, params["uri"], None if principal_id is None else str(principal_id))
+        elif method == BACKGROUND_ERROR:
+            self._background_failed(process, PluginFailure(str(params.get("cause")), str(params.get("traceback"))))
+
+    def _background_failed(self, process: PluginProcess, failure: PluginFailure) -> None:
+        """The process stays, since its calls may not depend on that work."""
+        if (now := time.monotonic()) < self._drops_incidents_until:
+            return
+        self.record_incident(failure, pid=process.pid)
+        self._drops_incidents_until = now + self._background_incidents.spend(1)
 
     def _failed(self, process: PluginProcess, cause: str | None) -> None:
         """It should get no more calls. With no `cause` it is exiting, and its end will give one."""
         serving = self.release.processes
         if process not in serving or not self.is_listed:
+            process.link.withdraw_calls()  # It may have been draining.
             return
         if cause and len(self._alive) - len(serving) >= MAX_LEAVING * self.spec.config.processes:
             return  # Its link goes on reporting it, so it is replaced once there is room.
         serving.remove(process)
+        process.link.withdraw_calls()
         self.restarts += 1
         self._backoff.crashed(process.started, was_called=process.last_call > 0, has_answered=process.link.has_answered)
         self._retiring.start(self._retire_failed(process, cause))
@@ -387,7 +415,3 @@ class Supervisor:
 
 def _load(process: PluginProcess) -> tuple[int, int]:
     return process.link.in_flight(), process.last_call
-
-
-def _overloaded(message: str, retry_after: float = 1) -> Refusal:
-    return Refusal(Fault.OVERLOADED, message, retry_after=retry_after)

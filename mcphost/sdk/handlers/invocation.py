@@ -4,6 +4,7 @@ import asyncio
 from itertools import islice
 from typing import Any
 
+from mcphost.protocol.call_stages import AWAITING_THREAD, StageWriter
 from mcphost.protocol.results import Completion, CompletionResult
 from mcphost.sdk.context import Context
 from mcphost.sdk.errors import NotFound, ToolError, printable
@@ -11,7 +12,7 @@ from mcphost.sdk.handlers.declarations import Completable, Declaration, Declarat
 from mcphost.sdk.handlers.results import error_result
 from mcphost.sdk.handlers.rounds import Rounds
 from mcphost.sdk.handlers.signatures import Signature
-from mcphost.sdk.handlers.threads import ThreadPool
+from mcphost.sdk.handlers.threads import Job, ThreadPool
 from mcphost.sdk.questions import InputRequired
 from mcphost.sdk.runtime.adapter import HostParams, HostRequest
 
@@ -22,6 +23,7 @@ _GROUPS |= {"ref/resource": "resources", "ref/prompt": "prompts"}  # A completio
 
 class Invocation:
     _task: asyncio.Task[None] | None = None  # It is set once cancelling the task would stop the handler.
+    _queued: asyncio.Future[Any] | None = None  # It is set if the handler had to wait for a thread.
 
     def __init__(self, items: Declarations, key: str, request: HostRequest, context: Context, pool: ThreadPool) -> None:
         self._items, self._key = items, key
@@ -34,8 +36,11 @@ class Invocation:
         self._context.cancelled = True
         if self._task:
             self._task.cancel()
+        elif self._queued:
+            self._threads.cancel_if_waiting(self._queued, self._context.principal.id)
 
-    async def run(self) -> Any:
+    async def run(self, stages: StageWriter) -> Any:
+        self._stages = stages
         method, params = self._request.method, self._request.params
         item = self._items[_GROUPS[params.ref["type"] if params.ref else method]].get(self._key)
         if item is None:  # The plugin has removed it since the host last asked for the manifest.
@@ -90,10 +95,25 @@ class Invocation:
                 raise asyncio.CancelledError
             return signature.function(**arguments)
 
-        value = start() if signature.is_async else await self._threads.run(start)
+        value = start() if signature.is_async else await self._in_thread(start)
         if hasattr(value, "__await__"):  # A plain decorator around an async function also returns one.
             if context.cancelled:
                 raise asyncio.CancelledError
             self._task = asyncio.current_task()
             return await value
         return value
+
+    def _in_thread(self, job: Job) -> asyncio.Future[Any]:
+        caller = self._context.principal.id
+        if self._threads.has_thread_for(caller):
+            return self._threads.run(job, caller)
+        if self._context.cancelled:
+            raise asyncio.CancelledError
+
+        def start_after_waiting() -> Any:
+            self._stages.start(self._request.id)
+            return job()
+
+        self._stages.mark(self._request.id, AWAITING_THREAD)
+        self._queued = self._threads.run_in_turn(start_after_waiting, caller)
+        return self._queued

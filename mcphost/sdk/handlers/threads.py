@@ -1,41 +1,81 @@
-"""The bounded pool that sync handlers run in."""
+"""The bounded pool that sync handlers run in, shared among callers."""
 
 import asyncio
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
-MAX_THREADS = 40
+from mcphost.headroom import has_headroom
+
+THREADS_FOR_ONE_CALLER = 40  # As many again are headroom for other callers.
+
+Job = Callable[[], Any]
 
 
 class ThreadPool:
     """`run_in_executor` wakes the loop for each result and costs more than the rest of a call; this gathers them."""
 
     def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Job, asyncio.Future[Any]]] = SimpleQueue()  # Each has a thread free for it.
         self._finished: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
         self._delivery_is_due = False
         self._threads = 0
-        self._unfinished = 0
+        self._running: dict[asyncio.Future[Any], str] = {}  # the caller of each job that has a thread
+        self._waiting: dict[str, dict[asyncio.Future[Any], Job]] = {}  # each caller's other jobs, oldest first
 
-    def run(self, job: Callable[[], Any]) -> asyncio.Future[Any]:
+    def has_thread_for(self, caller: str) -> bool:
+        if (used := len(self._running)) < THREADS_FOR_ONE_CALLER:
+            return True
+        if caller in self._waiting:
+            return False
+        return has_headroom(THREADS_FOR_ONE_CALLER, used, list(self._running.values()).count(caller))
+
+    def run(self, job: Job, caller: str) -> asyncio.Future[Any]:
+        """Start the job now. Ask `has_thread_for` first."""
         if not self._threads:
             self._loop = asyncio.get_running_loop()  # The pool is made before the loop is.
-        future = self._loop.create_future()
-        self._unfinished += 1
-        if self._threads < min(self._unfinished, MAX_THREADS):
+        self._start(job, future := self._loop.create_future(), caller)
+        return future
+
+    def run_in_turn(self, job: Job, caller: str) -> asyncio.Future[Any]:
+        """Start the job once the pool has a thread for `caller`, which it has not now."""
+        self._waiting.setdefault(caller, {})[future := self._loop.create_future()] = job
+        return future
+
+    def cancel_if_waiting(self, future: asyncio.Future[Any], caller: str) -> None:
+        if (jobs := self._waiting.get(caller)) and jobs.pop(future, None):
+            future.cancel()
+            if not jobs:
+                del self._waiting[caller]
+
+    def _start(self, job: Job, future: asyncio.Future[Any], caller: str) -> None:
+        self._running[future] = caller
+        if self._threads < len(self._running):
             self._threads += 1
             threading.Thread(target=self._work, name=f"handler-{self._threads}", daemon=True).start()
         self._jobs.put((job, future))
-        return future
+
+    def _start_waiting_jobs(self) -> None:
+        """A free thread goes to the caller that has the fewest. Callers with as many take turns."""
+        held = Counter(self._running.values())
+        while self._waiting:
+            caller = min(self._waiting, key=held.__getitem__)
+            if not has_headroom(THREADS_FOR_ONE_CALLER, len(self._running), held[caller]):
+                return
+            jobs = self._waiting.pop(caller)
+            job = jobs.pop(future := next(iter(jobs)))
+            if jobs:
+                self._waiting[caller] = jobs
+            held[caller] += 1
+            self._start(job, future, caller)
 
     def _work(self) -> None:
         while True:
             self._run_one(*self._jobs.get())
 
-    def _run_one(self, job: Callable[[], Any], future: asyncio.Future[Any]) -> None:
+    def _run_one(self, job: Job, future: asyncio.Future[Any]) -> None:
         try:
             self._finished.append((future, job(), None))
         except BaseException as error:
@@ -48,7 +88,7 @@ class ThreadPool:
         self._delivery_is_due = False
         while self._finished:
             future, value, error = self._finished.popleft()
-            self._unfinished -= 1
+            del self._running[future]
             if future.cancelled():
                 continue
             if error is None:
@@ -59,3 +99,5 @@ class ThreadPool:
                 future.set_exception(wrapped)
             else:
                 future.set_exception(error)
+        if self._waiting:
+            self._start_waiting_jobs()

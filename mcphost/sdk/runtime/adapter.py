@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 from msgspec import Raw, Struct, field
 
+from mcphost.protocol.call_stages import StageWriter
 from mcphost.protocol.channel import CallMeta, CallOrigin
 from mcphost.protocol.params import CompletedArgument, CompletionContext
 
@@ -30,8 +31,11 @@ class HostRequest(Struct):
 
 
 class AcceptedCall(Protocol):
-    async def run(self) -> Any:
-        """Do the work and return the MCP result. Only the exceptions in `sdk.errors` are not masked from the caller."""
+    async def run(self, stages: StageWriter) -> Any:
+        """Do the work and return the MCP result. Only the exceptions in `sdk.errors` are not masked from the caller.
+
+        The call is marked as running. One that must wait for a thread says so in `stages`, and starts there again.
+        """
 
     def cancel(self) -> None:
         """Ask the work to end. This may come before `run`, which must not return while the work goes on."""

@@ -11,15 +11,25 @@ import msgspec
 import uvloop
 
 from mcphost.protocol import channel
+from mcphost.protocol.call_stages import FINISHED, CallWithdrawn, StageWriter
 from mcphost.protocol.errors import Fault
 from mcphost.sdk.context import Notify
 from mcphost.sdk.errors import ArgumentError, DeclarationError, NotFound, ToolError, printable
 from mcphost.sdk.runtime.adapter import AcceptedCall, Adapter, HostRequest
+from mcphost.sdk.runtime.background_errors import BackgroundErrors
+
+_FAULTS = {
+    ToolError: Fault.DECLINED,
+    ArgumentError: Fault.INVALID_ARGUMENTS,
+    NotFound: Fault.UNKNOWN_RESOURCE,
+    CallWithdrawn: Fault.OVERLOADED,
+}
 
 
 class Runner(channel.LineChannel):
     def __init__(self, load: Callable[[Notify], Adapter]) -> None:
         super().__init__()
+        self._background_errors = BackgroundErrors()
         self._adapter: Adapter | None = None
         try:
             self._adapter = load(self._notify)  # No loop runs yet, so a plugin's module may call asyncio.run.
@@ -37,8 +47,13 @@ class Runner(channel.LineChannel):
     def serve(self, connection: socket.socket) -> None:
         """Answer the host until it closes the channel."""
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)  # A large result then goes in one write.
+        self._stages = StageWriter(connection)
         self._loop.run_until_complete(self._loop.connect_accepted_socket(lambda: self, connection))
         self._loop.run_until_complete(self._closed.wait())
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._background_errors.watch(self._loop, self._notify, lambda task: task in self._tasks.values())
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed.set()
@@ -58,19 +73,23 @@ class Runner(channel.LineChannel):
         call = None
         if (meta := request.params.meta) and meta.call and self._adapter is not None:
             call = self._calls[request.id] = self._adapter.call(request, meta, meta.call)
-        self._tasks[request.id] = self._loop.create_task(self._answer(request, call))
+        # It bypasses the loop's task factory, which is there to watch the plugin's own tasks.
+        self._tasks[request.id] = asyncio.Task(self._answer(request, call), loop=self._loop)
 
     async def _answer(self, request: HostRequest, call: AcceptedCall | None) -> None:
         try:
             while call and not self._host_keeps_up.is_set():  # Otherwise a burst of large results would pile up here.
                 await self._host_keeps_up.wait()
-            result = await (call.run() if call else self._manage(request))
+            if call:
+                self._stages.start(request.id)
+            result = await (call.run(self._stages) if call else self._manage(request))
             self.send({"jsonrpc": "2.0", "id": request.id, "result": result})
         except BaseException as error:  # sys.exit() in a handler fails its call, like any exception.
             self.send({"jsonrpc": "2.0", "id": request.id, "error": _error_member(error)})
         finally:
             del self._tasks[request.id]
-            self._calls.pop(request.id, None)
+            if self._calls.pop(request.id, None):
+                self._stages.mark(request.id, FINISHED)
 
     async def _manage(self, request: HostRequest) -> dict[str, Any]:
         if self._adapter is None:
@@ -96,8 +115,7 @@ class Runner(channel.LineChannel):
 
 
 def _error_member(error: BaseException) -> dict[str, Any]:
-    faults = {ToolError: Fault.DECLINED, ArgumentError: Fault.INVALID_ARGUMENTS, NotFound: Fault.UNKNOWN_RESOURCE}
-    fault = next((fault for kind, fault in faults.items() if isinstance(error, kind)), Fault.FAILED)
+    fault = next((fault for kind, fault in _FAULTS.items() if isinstance(error, kind)), Fault.FAILED)
     report = traceback.TracebackException.from_exception(error)
     is_for_people = isinstance(error, ToolError | ArgumentError | DeclarationError)
     message = str(report) if is_for_people else f"{type(error).__name__}: {report}"

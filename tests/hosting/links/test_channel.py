@@ -3,9 +3,11 @@
 import asyncio
 import json
 import socket
+import tracemalloc
 from itertools import pairwise
 from unittest.mock import Mock
 
+import pytest
 import uvloop
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,7 +15,9 @@ from hypothesis import strategies as st
 from mcphost.config import PluginConfig
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.links.link import MAX_UNSENT_BYTES
 from mcphost.hosting.process.plugin_process import PluginProcess
+from mcphost.protocol.call_stages import FINISHED, StageWriter
 from mcphost.protocol.channel import LineChannel
 from mcphost.protocol.errors import Refusal
 
@@ -99,5 +103,58 @@ def test_a_plugin_that_talks_without_end_is_made_to_wait_and_loses_nothing():
             await asyncio.sleep(0)
         await loop.sock_sendall(theirs, b'{"id":1,"result":7}\n')
         assert bytes(await answer) == b"7"
+
+    uvloop.run(with_process(check))
+
+
+def test_a_caller_whose_requests_are_unread_leaves_room_for_another():
+    async def check(link, _):
+        for _ in range(MAX_UNSENT_BYTES // 2**20 + 1):
+            assert link.has_room_for("busy", 256)
+            link.request("tools/call", {"text": "x" * 2**20}, 60, None, "busy")
+            if link.unsent_bytes() >= MAX_UNSENT_BYTES:
+                break
+        assert (link.has_room_for("busy", 256), link.has_room_for("other", 256)) == (False, True)
+
+    uvloop.run(with_process(check))
+
+
+def test_a_finished_call_whose_reply_waits_to_be_read_is_not_timed_out():
+    async def check(link, theirs):
+        stages = StageWriter(theirs)
+        finished, running = (link.request("tools/call", {}, 0.01, None, "someone") for _ in range(2))
+        stages.mark(1, FINISHED)
+        stages.start(2)
+        with pytest.raises(PluginFailure, match="timed out"):
+            await running
+        link.data_received(b'{"id":1,"result":7}\n')
+        assert bytes(await finished) == b"7"
+
+    uvloop.run(with_process(check))
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        b'{"method":"notifications/progress","params":{"progressToken":1,"more":%s}}',
+        b'{"method":"mcphost/log","params":{"fields":%s}}',
+        b'{"id":9,"method":"ping","params":%s}',
+        b'{"id":1,"error":{"code":1,"message":"no","data":%s}}',
+    ],
+)
+def test_very_many_values_outside_a_result_are_never_decoded(template):
+    line = template % (b"[" + b"{}," * 300_000 + b"{}]")
+
+    async def check(link, _):
+        observer = Mock()
+        answer = link.request("tools/call", {}, 60, observer)
+        tracemalloc.start()
+        try:
+            link.line_received(line)
+            assert tracemalloc.get_traced_memory()[1] < 5 * len(line)  # decoded, it takes over 20 times its size
+        finally:
+            tracemalloc.stop()
+        assert not (observer.called or link.is_closing)
+        assert answer.exception().cause == "no" if b"error" in template else not answer.done()
 
     uvloop.run(with_process(check))

@@ -9,6 +9,7 @@ import threading
 import msgspec
 
 from mcphost.protocol import channel
+from mcphost.protocol.call_stages import StageReader
 from mcphost.protocol.principal import Principal
 from mcphost.sdk.errors import DeclarationError
 from mcphost.sdk.runtime.runner import Runner
@@ -18,7 +19,7 @@ class WaitsForCancel:
     def __init__(self, item):
         self.item, self.cancelled = item, asyncio.Event()
 
-    async def run(self):
+    async def run(self, stages):
         await self.cancelled.wait()
         return {"cancelled": self.item}
 
@@ -50,6 +51,8 @@ class Announcer:
 def serving(load):
     """Gives a function that sends requests in one write, and returns the next message."""
     ours, theirs = socket.socketpair()
+    StageReader(ours.fileno())
+    hook = threading.excepthook
     thread = threading.Thread(target=lambda: Runner(load).serve(theirs), daemon=True)
     thread.start()
     with ours, ours.makefile("rb") as lines:
@@ -60,6 +63,7 @@ def serving(load):
 
         yield exchange
     thread.join()
+    threading.excepthook = hook
 
 
 def test_each_step_of_a_plugins_life_reaches_the_adapter():
@@ -78,7 +82,7 @@ def test_each_step_of_a_plugins_life_reaches_the_adapter():
 
 def test_a_cancellation_that_arrives_with_its_call_reaches_that_call():
     meta = channel.CallMeta(
-        "2026-07-28", {}, channel.Call("slow", Principal("someone", "Someone", ()), "id", "address")
+        "2026-07-28", {}, channel.CallOrigin("slow", Principal("someone", "Someone", ()), "id", "address")
     )
     with serving(Announcer) as exchange:
         call = {"method": "tools/call", "params": {"_meta": meta}}
