@@ -50,8 +50,12 @@ class StageWriter:
         if cells[CELLS + cell] == lap | _WITHDRAWN:
             raise CallWithdrawn
 
-    def mark(self, call_id: int, stage: int) -> None:
-        self._cells[call_id % CELLS] = call_id >> _LAP_SHIFT & _LAP_BITS | stage
+    def await_thread(self, call_id: int) -> None:
+        """The call has not started after all. `start` comes again when it has a thread."""
+        self._cells[call_id % CELLS] = call_id >> _LAP_SHIFT & _LAP_BITS | AWAITING_THREAD
+
+    def finish(self, call_id: int) -> None:
+        self._cells[call_id % CELLS] |= 1  # RUNNING becomes FINISHED, and a call that never got a thread stays so.
 
 
 class StageReader:

@@ -30,7 +30,7 @@ def test_what_one_call_left_in_a_cell_says_nothing_about_the_next(ends, first):
     host.withdraw(first)
     with pytest.raises(CallWithdrawn):
         plugin.start(first)
-    plugin.mark(first, FINISHED)
+    plugin.finish(first)
     assert [host.snapshot()(each) for each in (first, first + CELLS)] == [FINISHED, UNREAD]
     plugin.start(first + CELLS)
     assert host.snapshot()(first + CELLS) == RUNNING

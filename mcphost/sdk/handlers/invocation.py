@@ -4,7 +4,7 @@ import asyncio
 from itertools import islice
 from typing import Any
 
-from mcphost.protocol.call_stages import AWAITING_THREAD, StageWriter
+from mcphost.protocol.call_stages import StageWriter
 from mcphost.protocol.results import Completion, CompletionResult
 from mcphost.sdk.context import Context
 from mcphost.sdk.errors import NotFound, ToolError, printable
@@ -95,7 +95,11 @@ class Invocation:
                 raise asyncio.CancelledError
             return signature.function(**arguments)
 
-        value = start() if signature.is_async else await self._in_thread(start)
+        if signature.is_async:
+            value = start()
+        else:
+            caller = context.principal.id
+            value = await (self._threads.run_now(start, caller) or self._wait_for_thread(start, caller))
         if hasattr(value, "__await__"):  # A plain decorator around an async function also returns one.
             if context.cancelled:
                 raise asyncio.CancelledError
@@ -103,10 +107,7 @@ class Invocation:
             return await value
         return value
 
-    def _in_thread(self, job: Job) -> asyncio.Future[Any]:
-        caller = self._context.principal.id
-        if self._threads.has_thread_for(caller):
-            return self._threads.run(job, caller)
+    def _wait_for_thread(self, job: Job, caller: str) -> asyncio.Future[Any]:
         if self._context.cancelled:
             raise asyncio.CancelledError
 
@@ -114,6 +115,6 @@ class Invocation:
             self._stages.start(self._request.id)
             return job()
 
-        self._stages.mark(self._request.id, AWAITING_THREAD)
+        self._stages.await_thread(self._request.id)
         self._queued = self._threads.run_in_turn(start_after_waiting, caller)
         return self._queued

@@ -25,22 +25,20 @@ class ThreadPool:
         self._running: dict[asyncio.Future[Any], str] = {}  # the caller of each job that has a thread
         self._waiting: dict[str, dict[asyncio.Future[Any], Job]] = {}  # each caller's other jobs, oldest first
 
-    def has_thread_for(self, caller: str) -> bool:
-        if (used := len(self._running)) < THREADS_FOR_ONE_CALLER:
-            return True
-        if caller in self._waiting:
-            return False
-        return has_headroom(THREADS_FOR_ONE_CALLER, used, list(self._running.values()).count(caller))
-
-    def run(self, job: Job, caller: str) -> asyncio.Future[Any]:
-        """Start the job now. Ask `has_thread_for` first."""
+    def run_now(self, job: Job, caller: str) -> asyncio.Future[Any] | None:
+        """Start the job, unless the pool has no thread for `caller`."""
+        if (used := len(self._running)) >= THREADS_FOR_ONE_CALLER and (
+            caller in self._waiting
+            or not has_headroom(THREADS_FOR_ONE_CALLER, used, list(self._running.values()).count(caller))
+        ):
+            return None
         if not self._threads:
             self._loop = asyncio.get_running_loop()  # The pool is made before the loop is.
         self._start(job, future := self._loop.create_future(), caller)
         return future
 
     def run_in_turn(self, job: Job, caller: str) -> asyncio.Future[Any]:
-        """Start the job once the pool has a thread for `caller`, which it has not now."""
+        """Start a job that `run_now` has refused, once the pool has a thread for `caller`."""
         self._waiting.setdefault(caller, {})[future := self._loop.create_future()] = job
         return future
 

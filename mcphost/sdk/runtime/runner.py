@@ -11,7 +11,7 @@ import msgspec
 import uvloop
 
 from mcphost.protocol import channel
-from mcphost.protocol.call_stages import FINISHED, CallWithdrawn, StageWriter
+from mcphost.protocol.call_stages import CallWithdrawn, StageWriter
 from mcphost.protocol.errors import Fault
 from mcphost.sdk.context import Notify
 from mcphost.sdk.errors import ArgumentError, DeclarationError, NotFound, ToolError, printable
@@ -89,7 +89,7 @@ class Runner(channel.LineChannel):
         finally:
             del self._tasks[request.id]
             if self._calls.pop(request.id, None):
-                self._stages.mark(request.id, FINISHED)
+                self._stages.finish(request.id)
 
     async def _manage(self, request: HostRequest) -> dict[str, Any]:
         if self._adapter is None:

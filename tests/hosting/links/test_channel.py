@@ -17,7 +17,7 @@ from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.links.link import MAX_UNSENT_BYTES
 from mcphost.hosting.process.plugin_process import PluginProcess
-from mcphost.protocol.call_stages import FINISHED, StageWriter
+from mcphost.protocol.call_stages import StageWriter
 from mcphost.protocol.channel import LineChannel
 from mcphost.protocol.errors import Refusal
 
@@ -123,7 +123,8 @@ def test_a_finished_call_whose_reply_waits_to_be_read_is_not_timed_out():
     async def check(link, theirs):
         stages = StageWriter(theirs)
         finished, running = (link.request("tools/call", {}, 0.01, None, "someone") for _ in range(2))
-        stages.mark(1, FINISHED)
+        stages.start(1)
+        stages.finish(1)
         stages.start(2)
         with pytest.raises(PluginFailure, match="timed out"):
             await running
