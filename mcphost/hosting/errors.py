@@ -1,10 +1,8 @@
 """How plugins fail. A PluginFailure's text is for the operator, never for a client."""
 
-from mcphost.protocol.errors import Fault, Refusal
-
 from collections.abc import Callable
 
-from mcphost.protocol.errors import shorten
+from mcphost.protocol.errors import Fault, Refusal, shorten
 
 
 class PluginFailure(Exception):

@@ -20,19 +20,24 @@ BUSY = (
     + """
 import threading, time
 
-gates, inside = {}, []
+gates, inside, lock = {}, [], threading.Lock()
+
+def enter(gate):
+    with lock:
+        inside.append(gate)
+        print(gate, inside.count(gate))
 
 @plugin.tool
 async def hold_async(gate: str) -> int:
     event = gates.setdefault(gate, asyncio.Event())
-    inside.append(gate)
+    enter(gate)
     await event.wait()
     return os.getpid()
 
 @plugin.tool
 def hold_sync(gate: str) -> int:
     event = gates.setdefault(gate, threading.Event())
-    inside.append(gate)
+    enter(gate)
     event.wait()
     return os.getpid()
 
@@ -109,7 +114,7 @@ def texts(replies):
 
 
 def wait_until_inside(server, gate, calls):
-    until(lambda: tenant(server, "D").text("count", gate=gate) == str(calls))
+    server.wait_for_log("plugin_output", line=f"{gate} {calls}")
 
 
 def test_callers_who_fill_a_plugin_with_calls_leave_room_for_another(server):
@@ -118,8 +123,9 @@ def test_callers_who_fill_a_plugin_with_calls_leave_room_for_another(server):
     with sending(server, "A", 256, "hold_async", gate="first") as first:
         wait_until_inside(server, "first", 256)
         assert tenant(server, "A").call("pid").status_code == 503
-        with sending(server, "B", 45, "hold_async", gate="second") as second:
-            wait_until_inside(server, "second", 45)
+        with sending(server, "B", 52, "hold_async", gate="second") as second:
+            wait_until_inside(server, "second", 52)
+            assert tenant(server, "B").call("pid").status_code == 503
             assert newcomer.text("pid") == pid
             for gate in ("first", "second"):
                 newcomer.call("open_gate", gate=gate)

@@ -12,6 +12,7 @@ from mcphost.sdk.context import Notify
 from mcphost.sdk.errors import printable
 
 UNCLAIMED_SECONDS = 1  # for the plugin to await a task that has failed
+_SENT_CHARACTERS = 70_000  # The host keeps fewer, and marks its cut so that a secret cut there is still hidden.
 
 
 class BackgroundErrors:
@@ -66,8 +67,8 @@ class BackgroundErrors:
 
     def _report(self, source: str, error: BaseException) -> None:
         report = traceback.TracebackException.from_exception(error)
-        cause = f"{source} raised {type(error).__name__}: {report}"[:4000]
-        trace = "".join(report.format())[-60_000:]
+        cause = f"{source} raised {type(error).__name__}: {report}"[:_SENT_CHARACTERS]
+        trace = "".join(report.format())[-_SENT_CHARACTERS:]
         self._notify(BACKGROUND_ERROR, {"cause": printable(cause), "traceback": printable(trace)})
 
 
