@@ -3,6 +3,7 @@
 import datetime
 import ipaddress
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -87,6 +88,13 @@ class StartingServer(Server):
 
 def connect(port):
     return socket.create_connection(("127.0.0.1", port), timeout=WAIT_SECONDS)
+
+
+def with_tls(connection):
+    """It trusts any certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context.wrap_socket(connection)
 
 
 def read_to_end(connection):

@@ -3,23 +3,27 @@
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from operator import attrgetter
 from typing import Any
+
+from tornado.http1connection import HTTP1Connection
 
 from mcphost.transport.http.server.socket_stream import SocketStream
 
 MAX_HELD_BYTES = 128 * 2**20
+_EMPTY_COMMENT = b":\n\n"
 
 
 class ConnectionPhase(Enum):
     """Where a connection stands. In every phase but BUSY the client has the next move, and a deadline for it."""
 
-    NEW = auto()  # it has yet to send its first request's headers
-    RECEIVING = auto()  # a request's headers have come, and its body is due
-    BUSY = auto()  # the host is answering
-    SENDING = auto()  # the client has yet to read the reply
-    IDLE = auto()  # between requests
+    NEW = auto()  # It has yet to send its first request's headers.
+    RECEIVING = auto()  # A request's headers have come, and its body is due.
+    BUSY = auto()  # The host is answering.
+    SENDING = auto()  # The client has yet to read the reply.
+    IDLE = auto()  # It is between requests.
 
 
 @dataclass(slots=True, eq=False)
@@ -29,13 +33,50 @@ class Connection:
     stream: SocketStream
     address: Any
     protocol: str
+    _connections: "Connections"
+    _owner: str
     phase: ConnectionPhase = ConnectionPhase.NEW
     deadline: float = 0
-    held_bytes: int = 0  # of an unfinished body or an unread reply
+    held_bytes: int = 0
+    answering: HTTP1Connection | None = None  # It is set in the BUSY phase.
+
+    @property
+    def owner(self) -> str:
+        """Whose share of memory it uses: its address group's, until the endpoint knows the caller."""
+        return self._owner
+
+    @owner.setter
+    def owner(self, owner: str) -> None:
+        if owner != self._owner:
+            size = self.held_bytes
+            self.count_held(0)
+            self._owner = owner
+            self.count_held(size)
+
+    def count_held(self, size: int) -> None:
+        if size != self.held_bytes:
+            self._connections.hold(self, size)
+
+    def write_filler(self) -> None:
+        if self.answering is not None:  # The only reply that stays open once it has begun is an event stream.
+            self.answering.write(_EMPTY_COMMENT)
 
     @property
     def is_mid_request(self) -> bool:
         return self.phase not in (ConnectionPhase.NEW, ConnectionPhase.IDLE)
+
+
+@dataclass(slots=True)
+class _Holdings:
+    """One owner's connections that hold memory, in the order in which they began to."""
+
+    connections: dict[Connection, None] = field(default_factory=dict)
+    size: int = 0
+
+    def oldest_large(self) -> Connection:
+        """Closing one that holds far less than the others would gain nothing."""
+        least = self.size / len(self.connections) / 2
+        return next(each for each in self.connections if each.held_bytes >= least)
 
 
 class Connections:
@@ -43,9 +84,8 @@ class Connections:
         """`on_drop` is told why a connection was turned away or closed."""
         self._on_drop = on_drop
         self._open: set[Connection] = set()
-        # These two only order the connections, oldest first, for choosing one to drop.
-        self._awaited: OrderedDict[Connection, None] = OrderedDict()
-        self._holding: dict[Connection, None] = {}
+        self._awaited: OrderedDict[Connection, None] = OrderedDict()  # The one that has been awaited longest is first.
+        self._holdings: dict[str, _Holdings] = {}
         self._held_bytes = 0
 
     def __len__(self) -> int:
@@ -63,25 +103,28 @@ class Connections:
         return True
 
     def enter(self, connection: Connection, phase: ConnectionPhase, seconds: float | None = None) -> None:
-        """Begin `phase`, which the client has `seconds` to end. What the last phase held is given back."""
-        connection.phase = phase
+        """Begin `phase`, which the client has `seconds` to end."""
+        connection.phase, connection.answering = phase, None
         self._awaited.pop(connection, None)
-        if connection.held_bytes:
-            self._held_bytes -= connection.held_bytes
-            connection.held_bytes = 0
-            del self._holding[connection]
         if seconds is not None:
             connection.deadline = time.monotonic() + seconds
             self._awaited[connection] = None
 
     def hold(self, connection: Connection, size: int) -> None:
-        """Count part of a body, or a reply not yet read. Past the total allowed, the oldest holders are dropped."""
+        """Count what `connection` now holds. Past the total allowed, the owner who holds most loses connections."""
+        size = min(size, MAX_HELD_BYTES // 2)  # However high `max_result_bytes` is, one reply gets through.
+        holdings = self._holdings.setdefault(connection.owner, _Holdings())
+        holdings.size += size - connection.held_bytes
+        self._held_bytes += size - connection.held_bytes
+        connection.held_bytes = size
         if size:
-            self._holding[connection] = None
-            connection.held_bytes += size
-            self._held_bytes += size
-        while self._held_bytes > MAX_HELD_BYTES and len(self._holding) > 1:
-            self._drop(next(iter(self._holding)), "memory")
+            holdings.connections[connection] = None
+        else:
+            del holdings.connections[connection]
+            if not holdings.connections:
+                del self._holdings[connection.owner]
+        while size and self._held_bytes > MAX_HELD_BYTES:
+            self._drop(max(self._holdings.values(), key=attrgetter("size")).oldest_large(), "memory")
 
     def forget(self, connection: Connection) -> None:
         self._open.discard(connection)

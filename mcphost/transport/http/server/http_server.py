@@ -13,10 +13,11 @@ from tornado.http1connection import HTTP1Connection, HTTP1ConnectionParameters, 
 from tornado.ioloop import PeriodicCallback
 from tornado.web import Application
 
+from mcphost.access.addresses import limit_group
 from mcphost.transport.http.endpoint import EndpointRequest
 from mcphost.transport.http.routes import NotFoundHandler, routes
 from mcphost.transport.http.server.connections import Connection, ConnectionPhase, Connections
-from mcphost.transport.http.server.socket_stream import READ_AHEAD_BYTES, SocketStream
+from mcphost.transport.http.server.socket_stream import READ_BYTES, SocketStream
 from mcphost.transport.http.site import Site
 
 _ACCEPTED_AT_ONCE = 128
@@ -42,8 +43,9 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
             log_function=lambda handler: None,
         )
         self.tls = tls
+        self._scratch = memoryview(bytearray(READ_BYTES))
         self._parameters = HTTP1ConnectionParameters(
-            chunk_size=READ_AHEAD_BYTES,
+            chunk_size=READ_BYTES,
             max_header_size=site.host.config.server.max_header_bytes,
             max_body_size=_OTHER_BODY_BYTES,
         )
@@ -68,10 +70,12 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
                 self._serve(*listener.accept(), most)
 
     def _serve(self, accepted: socket.socket, address: Any, most: int) -> None:
-        connection = Connection(SocketStream(accepted), address, "https" if self.tls else "http")
+        stream = SocketStream(accepted, self._scratch, self.tls)
+        owner = limit_group(address[0]) if isinstance(address, tuple) else "local"
+        connection = Connection(stream, address, "https" if self.tls else "http", self.connections, owner)
         if self.connections.admit(connection, most, self.site.host.config.server.read_seconds):
-            connection.stream.connect(self.tls)
-            HTTP1ServerConnection(cast(Any, connection.stream), self._parameters, connection).start_serving(self)
+            stream.connect(connection)
+            HTTP1ServerConnection(cast(Any, stream), self._parameters, connection).start_serving(self)
         else:
             accepted.close()
 
@@ -90,6 +94,7 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
 
     def on_close(self, server_conn: Any) -> None:
         self.connections.forget(server_conn.context)
+        server_conn.context.stream.close()
         if not self.connections:
             self._all_closed.set()
 
@@ -141,19 +146,20 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
             await pending
 
     def data_received(self, chunk: bytes) -> Awaitable[None] | None:
-        self._server.connections.hold(self._connection, len(chunk))
+        if not isinstance(self._handler, EndpointRequest):  # The endpoint has a budget of its own for bodies.
+            self._connection.stream.count_for_request(len(chunk))
         return self._handler.data_received(chunk)
 
     def finish(self) -> None:
         if isinstance(self._handler, EndpointRequest):  # the other paths answer at once, so their deadline stands
             self._server.connections.enter(self._connection, ConnectionPhase.BUSY)
+            self._connection.answering = self._request_conn
         self._handler.finish()
 
     def _await_reader(self, unread_bytes: int) -> None:
         self._server.connections.enter(
             self._connection, ConnectionPhase.SENDING, self._server.site.host.config.server.idle_seconds
         )
-        self._server.connections.hold(self._connection, unread_bytes)
 
     def on_connection_close(self) -> None:
         if hasattr(self, "_handler"):

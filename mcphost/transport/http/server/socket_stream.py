@@ -1,7 +1,7 @@
 """What Tornado's HTTP code needs of an IOStream, on an asyncio transport.
 
-IOStream does its polling, buffering and TLS in Python; under uvloop a transport does them in C. This is the only file
-that depends on how Tornado calls its stream, which is why pyproject.toml caps Tornado's version.
+IOStream does its polling and buffering in Python; under uvloop a transport does them in C. This is the only file that
+depends on how Tornado calls its stream, which is why pyproject.toml caps Tornado's version.
 """
 
 import asyncio
@@ -9,82 +9,152 @@ import re
 import socket
 import ssl
 from collections.abc import Callable
-from typing import cast
+from functools import cache
+from typing import Protocol, cast
 
 from tornado.ioloop import IOLoop
 from tornado.iostream import StreamClosedError, UnsatisfiableReadError
 
-READ_AHEAD_BYTES = 256 * 2**10
+from mcphost.allowance import Allowance
+from mcphost.transport.http.server.tls import TlsSession
+
+READ_BYTES = 64 * 2**10
+_WRITE_BYTES = 256 * 2**10
+_READ_AHEAD_BYTES = 4 * 2**10  # Up to this much input may wait for a reader, uncounted, before reading pauses.
+_ORDINARY_HEAD_COST = 12 * 2**10
+_OBJECT_COST = 300  # Python spends about this much on a parsed header or a waiting write, besides its bytes.
 _FLUSH_SECONDS = 2
+_FIRST_CHECK_SECONDS, _LONGEST_CHECK_SECONDS = 0.01, 1
+_REPLY_START = b"HTTP/1.1 "
+_CONTINUE = b"HTTP/1.1 100 (Continue)\r\n\r\n"
 _HEADERS_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
+_compile = cache(re.compile)
 
-class SocketStream(asyncio.Protocol):
-    def __init__(self, connection: socket.socket) -> None:
+
+class StreamWatcher(Protocol):
+    def count_held(self, size: int) -> None:
+        """The stream now holds `size` bytes. This may close it."""
+
+    def write_filler(self) -> None:
+        """Add something that means nothing to the reply that has begun."""
+
+
+class SocketStream(asyncio.BufferedProtocol):
+    def __init__(self, connection: socket.socket, scratch: memoryview, tls: ssl.SSLContext | None) -> None:
+        """Input lands in `scratch` and is copied out at once, so the streams of one loop can share it."""
         self.socket = connection
         self.io_loop = IOLoop.current()
         self._loop = asyncio.get_running_loop()
+        self._scratch = scratch
+        self._tls_context = tls
+        self._tls: TlsSession | None = None  # It is made when the first bytes come.
         self._transport: asyncio.Transport | None = None
+        self._watcher: StreamWatcher | None = None
+        self._on_close: Callable[[], None] | None = None
+        self._is_closed = False
+
         self._buffer = bytearray()
-        self._is_closed = self._is_full = False
         self._reader: asyncio.Future[bytes] | None = None
         self._pattern: re.Pattern[bytes] | None = None
         self._least = self._most = 0
-        self._written = self._loop.create_future()  # pending while the client is behind
-        self._written.set_result(None)
-        self._on_close: Callable[[], None] | None = None
+        self._is_paused = self._has_input_ended = False
+        self._discarding: Allowance | None = None
 
-    def connect(self, tls: ssl.SSLContext | None) -> None:
-        self._connecting = self._loop.create_task(
-            self._loop.connect_accepted_socket(lambda: self, self.socket, ssl=tls)
-        )
+        self._unsent: list[memoryview] = []
+        self._is_behind = False  # The transport has bytes that the kernel has not taken.
+        self._written = self._loop.create_future()  # It is pending until the kernel has taken everything.
+        self._written.set_result(None)
+
+        self._has_reply_begun = self._is_probe_due = False
+        self._sent_early = 0  # This many bytes of the coming reply have gone ahead as probes.
+        self._next_check: asyncio.TimerHandle | None = None
+
+        self._request_cost = self._unsent_cost = self._transport_cost = 0
+        self._is_holding = False
+
+    def connect(self, watcher: StreamWatcher) -> None:
+        self._watcher = watcher
+        self._connecting = self._loop.create_task(self._loop.connect_accepted_socket(lambda: self, self.socket))
         self._connecting.add_done_callback(self._connected)
 
     def _connected(self, task: asyncio.Task[object]) -> None:
-        if task.cancelled() or task.exception():  # a failed handshake is the client's business
+        if task.cancelled() or task.exception():
             self.socket.close()
             self.connection_lost(None)
 
-    # From the transport.
-
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(0)
 
-    def data_received(self, data: bytes) -> None:
-        self._buffer += data
+    # Input.
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._scratch
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if self._discarding is not None:
+            self._pay_for_discarded(self._discarding, nbytes)
+            return
+        if self._tls_context is None:
+            self._buffer += self._scratch[:nbytes]
+        else:
+            self._decrypt(self._tls_context, self._scratch[:nbytes])
         if self._reader is not None:
             self._try_read(self._reader)
-        if self._reader is None and len(self._buffer) > READ_AHEAD_BYTES and self._transport and not self._is_full:
-            self._is_full = True
+        if len(self._buffer) > _READ_AHEAD_BYTES:
+            if self._reader is None:
+                self._pause_reading()
+            self._count_held()
+
+    def _decrypt(self, context: ssl.SSLContext, data: memoryview) -> None:
+        assert self._transport is not None
+        held_before = self._tls.held_bytes if self._tls else 0
+        tls = self._tls = self._tls or TlsSession(context)
+        try:
+            self._buffer += tls.decrypt(data)
+        except ssl.SSLError:  # That is the client's business, and closing sends it the alert.
+            self.close()
+            return
+        if output := tls.take_output():
+            self._transport.write(output)
+            self._transport_cost += len(output) * self._is_behind
+        if output or tls.held_bytes != held_before:
+            self._count_held()
+        if tls.has_client_finished and not self._has_input_ended:
+            self._loop.call_soon(self.eof_received)
+
+    def _pause_reading(self) -> None:
+        if self._transport is not None and not self._is_closed:
+            self._is_paused = True
             self._transport.pause_reading()
 
-    def eof_received(self) -> None:
-        self.close()
+    def _resume_reading(self) -> None:
+        if self._transport is not None and not self._is_closed:
+            self._is_paused = False
+            self._transport.resume_reading()
 
-    def pause_writing(self) -> None:
-        self._written = self._loop.create_future()
-
-    def resume_writing(self) -> None:
-        if not self._written.done():
-            self._written.set_result(None)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._is_closed = True
+    def discard_input(self, allowance: Allowance) -> None:
+        """Drop all further input as it comes, no faster than `allowance` has bytes, and close when the client does."""
+        self._discarding = allowance
+        size = len(self._buffer)
         self._buffer.clear()
-        self.resume_writing()
-        if (reader := self._reader) and not reader.done():
-            reader.set_exception(StreamClosedError())
-        if self._on_close:
-            self._loop.call_soon(self._on_close)
-        self._reader = self._on_close = None
+        self._resume_reading()
+        self._pay_for_discarded(allowance, size)
+        self._count_held()
 
-    # For Tornado.
+    def _pay_for_discarded(self, allowance: Allowance, size: int) -> None:
+        if (seconds := allowance.spend(size)) > 0:
+            self._pause_reading()
+            self._loop.call_later(seconds, self._resume_reading)
 
     def read_until_regex(self, regex: bytes, max_bytes: int) -> asyncio.Future[bytes]:
-        return self._read(re.compile(regex), 0, max_bytes)
+        """Tornado begins each request with this."""
+        self._has_reply_begun, self._request_cost = False, 0
+        return self._read(_compile(regex), 0, max_bytes)
 
     def read_until(self, delimiter: bytes, max_bytes: int) -> asyncio.Future[bytes]:
-        return self.read_until_regex(re.escape(delimiter), max_bytes)
+        return self._read(_compile(re.escape(delimiter)), 0, max_bytes)
 
     def read_bytes(self, num_bytes: int, partial: bool = False) -> asyncio.Future[bytes]:
         return self._read(None, 1 if partial else num_bytes, num_bytes)
@@ -96,58 +166,175 @@ class SocketStream(asyncio.Protocol):
         self._reader = reader = self._loop.create_future()
         if self._buffer:
             self._try_read(reader)
-        if self._is_full and self._reader is not None and self._transport:
-            self._is_full = False
-            self._transport.resume_reading()
+        if self._reader is not None:
+            if self._has_input_ended:
+                self.close()
+            elif self._is_paused and self._discarding is None:
+                self._resume_reading()
+        if self._is_holding:
+            self._count_held()
         return reader
 
     def _try_read(self, reader: asyncio.Future[bytes]) -> None:
-        buffer = self._buffer
+        buffer, head_cost = self._buffer, 0
         if self._pattern is None:
             if len(buffer) < self._least:
                 return
             end = self._most
         elif found := self._pattern.search(buffer, self._least, self._most):
             end = found.end()
+            head_cost = 3 * end + _OBJECT_COST * buffer.count(b"\n", 0, end)  # Tornado keeps about three copies.
         elif len(buffer) < self._most:
-            self._least = max(0, len(buffer) - 4)  # a client that trickles must not cost a search from the start
+            self._least = max(0, len(buffer) - 4)  # A client that trickles must not cost a search from the start.
             return
         else:
             self._reader = None
             reader.set_exception(UnsatisfiableReadError())
-            self.write(_HEADERS_TOO_LARGE)  # Tornado hangs up without a word
+            self.write(_HEADERS_TOO_LARGE)  # Tornado would hang up without a word.
             self.close()
             return
         self._reader = None
         if not reader.done():
             reader.set_result(bytes(buffer[:end]))
         del buffer[:end]
+        if head_cost > _ORDINARY_HEAD_COST:
+            self.count_for_request(head_cost)
+
+    # Output.
 
     def write(self, data: bytes) -> asyncio.Future[None]:
-        if self._transport is not None and not self._transport.is_closing():
-            self._transport.write(data)
+        transport = self._transport
+        if transport is None or transport.is_closing():
+            return self._written
+        self._has_reply_begun = data != _CONTINUE
+        if self._sent_early:
+            data, self._sent_early = data[self._sent_early :], 0
+        if self._is_behind or len(data) > _WRITE_BYTES:
+            self._unsent.append(memoryview(data))
+            self._unsent_cost += len(data) + _OBJECT_COST
+            self._send_unsent(transport)
+        else:
+            self._send(transport, data)
+            if self._is_behind or self._tls is not None:
+                self._count_held()
         return self._written
+
+    def _send(self, transport: asyncio.Transport, data: bytes | memoryview) -> None:
+        transport.write(data if self._tls is None else self._tls.encrypt(data))
+        if self._is_behind:
+            self._transport_cost += len(data)
+
+    def _send_unsent(self, transport: asyncio.Transport) -> None:
+        """A piece at a time, so that no encrypted copy of a large reply ever waits beside it."""
+        unsent = self._unsent
+        while unsent and not self._is_behind and not transport.is_closing():
+            if len(view := unsent[0]) > _WRITE_BYTES:
+                unsent[0] = view[_WRITE_BYTES:]
+                self._send(transport, view[:_WRITE_BYTES])
+            else:
+                self._unsent_cost -= len(cast(bytes, unsent.pop(0).obj)) + _OBJECT_COST
+                self._send(transport, bytes(view))  # A view would keep alive the whole reply, which no longer counts.
+        if not (self._is_behind or self._written.done()):
+            self._written.set_result(None)
+        self._count_held()
+
+    def pause_writing(self) -> None:
+        self._is_behind = True
+        if self._written.done():
+            self._written = self._loop.create_future()
+
+    def resume_writing(self) -> None:
+        assert self._transport is not None
+        self._is_behind, self._transport_cost = False, 0
+        self._send_unsent(self._transport)
 
     def writing(self) -> bool:
         return not self._written.done()
 
-    def set_close_callback(self, callback: Callable[[], None] | None) -> None:
-        self._on_close = callback
-
     def set_nodelay(self, value: bool) -> None:
         """A transport never delays."""
+
+    # Memory.
+
+    def count_for_request(self, size: int) -> None:
+        """Count `size` more bytes as held until the next request begins."""
+        self._request_cost += size
+        self._count_held()
+
+    def _count_held(self) -> None:
+        if self._watcher is None:
+            return
+        held = self._request_cost + self._unsent_cost + self._transport_cost
+        if len(self._buffer) > _READ_AHEAD_BYTES:
+            held += len(self._buffer) + self._is_paused * READ_BYTES  # Tornado still has the piece that it read last.
+        self._is_holding = held > 0
+        self._watcher.count_held(held + (self._tls.held_bytes if self._tls else 0))
+
+    # The end.
+
+    def eof_received(self) -> bool:
+        """The client has either gone, or only finished sending. Nothing but a write can tell which."""
+        self._has_input_ended = self._is_probe_due = True
+        if self._reader is not None or self._discarding is not None:
+            self.close()
+        else:
+            self._check_client(_FIRST_CHECK_SECONDS)
+        return True
+
+    def _check_client(self, seconds: float) -> None:
+        """A client that has gone answers a probe with a reset. Nothing reads the socket any more, so it is polled."""
+        if self._next_check is not None:
+            self._next_check.cancel()
+        if self._is_closed or self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.close()
+            return
+        is_reply_awaited = self._on_close is not None  # Tornado sets it from a request's end to its reply's end.
+        if self._is_probe_due and is_reply_awaited and not self._is_behind:
+            self._is_probe_due = False
+            self._probe()
+        self._next_check = self._loop.call_later(seconds, self._check_client, min(2 * seconds, _LONGEST_CHECK_SECONDS))
+
+    def _probe(self) -> None:
+        assert self._transport is not None and self._watcher is not None
+        if self._has_reply_begun:
+            self._watcher.write_filler()
+        else:  # Every reply starts alike, so its next byte can go before the reply is known.
+            byte = _REPLY_START[self._sent_early : self._sent_early + 1]
+            self._sent_early += len(byte)
+            self._send(self._transport, byte)
+
+    def set_close_callback(self, callback: Callable[[], None] | None) -> None:
+        self._on_close = callback
 
     def closed(self) -> bool:
         return self._is_closed
 
     def close(self) -> None:
+        """What is unsent is lost. After a whole reply, Tornado waits for `write`'s future before it closes."""
         if self._is_closed:
             return
-        if self._transport is None:
+        if (transport := self._transport) is None:
             self._connecting.cancel()
-        elif self.writing():
-            self._transport.abort()
-        else:
-            self._transport.close()
-            self._loop.call_later(_FLUSH_SECONDS, self._transport.abort)
+        elif self._is_behind:
+            transport.abort()
+        elif not transport.is_closing():
+            if self._tls is not None:
+                transport.write(self._tls.say_goodbye())
+            transport.close()
+            if self._is_behind:
+                self._loop.call_later(_FLUSH_SECONDS, transport.abort)
         self.connection_lost(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._is_closed = True
+        self._buffer.clear()
+        self._unsent.clear()
+        if not self._written.done():
+            self._written.set_result(None)
+        if (reader := self._reader) and not reader.done():
+            reader.set_exception(StreamClosedError())
+        if self._on_close:
+            self._loop.call_soon(self._on_close)
+        if self._watcher:
+            self._watcher.count_held(0)
+        self._reader = self._on_close = self._watcher = self._tls = None

@@ -1,0 +1,122 @@
+"""A stream and its accounts, on a socket pair."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+from random import Random
+
+import pytest
+import uvloop
+from tornado.iostream import StreamClosedError
+
+from mcphost.allowance import Allowance
+from mcphost.transport.http.server.connections import MAX_HELD_BYTES, Connection, Connections
+from mcphost.transport.http.server.socket_stream import READ_BYTES, SocketStream
+from tests.support.operating import with_tls, write_certificate
+from tests.support.server import WAIT_SECONDS
+
+
+@pytest.fixture(params=["plain", "tls"])
+def tls(request, tmp_path):
+    if request.param == "plain":
+        return None
+    write_certificate(tmp_path / "cert.pem", tmp_path / "key.pem")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    return context
+
+
+@contextlib.asynccontextmanager
+async def connected(tls, connections=None):
+    """Yields the host's side, once it has read a first byte, and the client's blocking socket."""
+    ours, theirs = socket.socketpair()
+    theirs.settimeout(WAIT_SECONDS)
+    connections = Connections(print) if connections is None else connections
+    stream = SocketStream(ours, memoryview(bytearray(READ_BYTES)), tls)
+    connections.admit(connection := Connection(stream, "", "http", connections, "address"), 100, WAIT_SECONDS)
+    stream.connect(connection)
+    with await asyncio.to_thread(with_tls, theirs) if tls else theirs as client, contextlib.closing(stream):
+        client.sendall(b"!")
+        assert await stream.read_bytes(1) == b"!"
+        yield connection, client
+
+
+def test_bytes_pass_unchanged_however_they_are_cut_and_nothing_stays_counted(tls):
+    random = Random(1)
+    pieces = [random.randbytes(random.choice([1, 300, 4097, 16_384, 16_385, 262_144, 600_000])) for _ in range(40)]
+    whole = b"".join(pieces)
+
+    async def check():
+        async with connected(tls) as (connection, client):
+            sending = asyncio.create_task(asyncio.to_thread(lambda: [client.sendall(each) for each in pieces]))
+            for piece in reversed(pieces):
+                received.append(await connection.stream.read_bytes(len(piece)))
+            await sending
+            written = [connection.stream.write(piece) for piece in pieces]
+            assert connection.held_bytes > len(whole) - 2**20
+            with client.makefile("rb") as replies:
+                assert await asyncio.to_thread(replies.read, len(whole)) == whole
+            await written[-1]
+            assert 0 < connection.held_bytes < 100_000 if tls else connection.held_bytes == 0
+        assert connection.held_bytes == 0
+
+    received = []
+    uvloop.run(check())
+    assert b"".join(received) == whole
+
+
+def test_little_is_read_ahead_of_a_reader(tls):
+    async def check():
+        async with connected(tls) as (connection, client):
+            client.settimeout(0.3)
+            with pytest.raises(TimeoutError):
+                await asyncio.to_thread(client.sendall, bytes(10**7))
+            assert 0 < connection.held_bytes < 4 * READ_BYTES
+
+    uvloop.run(check())
+
+
+def test_discarded_input_is_not_kept_and_the_stream_closes_with_its_client(tls):
+    async def check():
+        async with connected(tls) as (connection, client):
+            held = connection.held_bytes
+            connection.stream.discard_input(Allowance(10**9, 1))
+            reader = connection.stream.read_bytes(1)
+            await asyncio.to_thread(client.sendall, bytes(10**7))
+            assert not reader.done() and connection.held_bytes <= held
+            client.close()
+            with pytest.raises(StreamClosedError):
+                await reader
+
+    uvloop.run(check())
+
+
+def test_nothing_is_discarded_while_the_allowance_is_in_debt(tls):
+    async def check():
+        async with connected(tls) as (connection, client):
+            connection.stream.discard_input(Allowance(1, 1000))
+            client.settimeout(0.3)
+            with pytest.raises(TimeoutError):
+                await asyncio.to_thread(client.sendall, bytes(10**7))
+            assert not connection.stream.closed()
+
+    uvloop.run(check())
+
+
+def test_what_a_connection_holds_moves_to_its_new_owner():
+    reply = bytes(MAX_HELD_BYTES * 2 // 7)
+
+    async def check():
+        connections = Connections(reasons.append)
+        async with contextlib.AsyncExitStack() as stack:
+            four = [(await stack.enter_async_context(connected(None, connections)))[0] for _ in range(4)]
+            for connection, owner in zip(four[:3], ["modest", "greedy", "greedy"], strict=True):
+                connection.stream.write(reply)
+                connection.owner = owner
+            four[-1].stream.write(reply)
+            assert [each.stream.closed() for each in four] == [False, True, False, False]
+
+    reasons = []
+    uvloop.run(check())
+    assert reasons == ["memory"]
