@@ -48,7 +48,7 @@ node-packages:
 bench: .cache/bench/ready .cache/peers/ready benchmarks/node_modules releases
 	.cache/bench/bin/python -m benchmarks $(ARGS)
 
-stress: .cache/bench/ready
+stress: .cache/bench/ready releases
 	.cache/bench/bin/python -m benchmarks.stress $(ARGS)
 
 constraints: $(BIN)/uv

@@ -30,7 +30,7 @@ end
 
 function done(summary, latency)
   local errors = summary.errors
-  print(string.format('{"requests": %d, "seconds": %f, "median_ms": %f, "p99_ms": %f, "wrong": %d}',
+  print(string.format('{"requests": %d, "seconds": %f, "median_ms": %f, "p99_ms": %f, "slowest_ms": %f, "wrong": %d}',
     summary.requests, summary.duration / 1e6, latency:percentile(50) / 1e3, latency:percentile(99) / 1e3,
-    threads[1]:get("wrong") + errors.connect + errors.read + errors.write + errors.timeout))
+    latency.max / 1e3, threads[1]:get("wrong") + errors.connect + errors.read + errors.write + errors.timeout))
 end

@@ -8,7 +8,7 @@ import urllib.request
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.servers import LOAD_CORE
+from benchmarks.servers import ANY_CERTIFICATE, LOAD_CORE
 
 STATELESS, SESSION = "2026-07-28", "2025-11-25"
 HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
@@ -59,7 +59,9 @@ def message(method, params, **identifier):
 
 
 def post(url, headers, body):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=ANY_CERTIFICATE)
+    )
     with opener.open(urllib.request.Request(url, body.encode(), headers), timeout=60) as response:
         return response.headers, response.read().decode()
 
@@ -72,8 +74,8 @@ class Figures:
     requests: int
 
 
-def run_wrk(server, requests, connections, seconds):
-    """Sends `requests` in turn, each time with a new id. Raises if any reply is wrong."""
+def wrk_report(server, requests, connections, seconds):
+    """Sends `requests` in turn, each time with a new id, and returns what load.lua reports."""
     with tempfile.NamedTemporaryFile("w") as plan:
         for request in requests:
             headers, body = request.encode(server)
@@ -81,7 +83,12 @@ def run_wrk(server, requests, connections, seconds):
             print(lines, body, request.expected, sep="\n", file=plan, flush=True)
         options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "60s", "-s", SCRIPT]
         command = ["taskset", "--cpu-list", str(LOAD_CORE), "wrk", *options, server.url, "--", plan.name]
-        report = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+        return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+
+def run_wrk(server, requests, connections, seconds):
+    """Raises if any reply is wrong."""
+    report = wrk_report(server, requests, connections, seconds)
     if report["wrong"] or not report["requests"]:
         raise RuntimeError(f"{report} from {server.process.args}")
     return Figures(report["requests"] / report["seconds"], report["median_ms"], report["p99_ms"], report["requests"])

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,8 @@ PYTHON_PEERS = ("Python SDK", "FastMCP")
 PEERS = (*PYTHON_PEERS, "TypeScript SDK")
 SERVER_CORE, *_, LOAD_CORE = sorted(os.sched_getaffinity(0))
 HIGH_LIMIT = 10**9
+ANY_CERTIFICATE = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+ANY_CERTIFICATE.check_hostname, ANY_CERTIFICATE.verify_mode = False, ssl.CERT_NONE
 
 
 def on_server_core(command):
@@ -36,19 +39,24 @@ def free_port():
 class Running:
     """A server that answers."""
 
-    def __init__(self, command, port, log, headers=None):
-        self.port, self.url, self.headers = port, f"http://127.0.0.1:{port}/mcp", headers or {}
+    def __init__(self, command, port, log, headers=None, tls=False):
+        self.port, self.headers, self.tls = port, headers or {}, tls
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{port}/mcp"
         self.warm_up_seconds = 6 if command[0] == "node" else 1  # for its compiler
         began = time.perf_counter()
         self.process = subprocess.Popen(on_server_core(command), cwd=ROOT, stdout=log, stderr=log)
         while self.process.poll() is None:
-            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)) as probe:
+            with contextlib.suppress(ConnectionRefusedError), self._connect() as probe:
                 probe.sendall(b"POST /mcp HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 2\r\n\r\n{}")
                 probe.recv(1)  # mcphost listens early, and answers once its plugins are up
                 self.start_seconds = time.perf_counter() - began
                 return
             time.sleep(0.005)
         raise RuntimeError(f"{command} exited: {Path(log.name).read_text()[-2000:]}")
+
+    def _connect(self):
+        connection = socket.create_connection(("127.0.0.1", self.port))
+        return ANY_CERTIFICATE.wrap_socket(connection) if self.tls else connection
 
     def __enter__(self):
         return self
@@ -98,6 +106,7 @@ class Deployment:
                 (self.folder / table["path"]).write_text(table.pop("source"))
         limits = {"requests_per_minute": HIGH_LIMIT, "tools_per_minute": HIGH_LIMIT}
         server = {"endpoint": "/mcp", "state_dir": "state", **sections.pop("server", {})}
+        self.tls = "tls_cert" in server
         self.config.write_text(tomli_w.dumps({"server": server, "limits": limits, "plugins": tables, **sections}))
 
     def __enter__(self):
@@ -113,10 +122,11 @@ class Deployment:
         return json.loads(subprocess.check_output(self.command(*arguments, "--json")))
 
     @contextlib.contextmanager
-    def serve(self, wrapper=()):
-        port, headers = free_port(), {"Authorization": f"Bearer {self.ask('tokens', 'create', 'bench')['token']}"}
+    def serve(self, wrapper=(), token=None):
+        token = token or self.ask("tokens", "create", "bench")["token"]
+        port, headers = free_port(), {"Authorization": f"Bearer {token}"}
         command = [*wrapper, *self.command("serve", "--port", str(port))]
-        with self.log.open("ab") as log, Running(command, port, log, headers) as running:
+        with self.log.open("ab") as log, Running(command, port, log, headers, self.tls) as running:
             running.deployment = self
             yield running
 

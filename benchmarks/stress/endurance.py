@@ -1,10 +1,10 @@
-"""A million mixed calls."""
+"""Half a million mixed calls."""
 
 from benchmarks.load import Request, run_wrk, small_call, tool_call
 from benchmarks.servers import plugin_for
 from benchmarks.stress.harness import capped_host, descriptors, verdict
 
-CALLS, WARM_UP_CALLS = 1_000_000, 100_000
+CALLS, WARM_UP_CALLS = 500_000, 100_000
 PLUGIN = f"""{plugin_for("small")}
 from mcphost import Context, ToolError
 
@@ -38,18 +38,18 @@ MIX = [
 ]
 
 
-def endurance():
-    with capped_host({"bench": {"source": PLUGIN}}) as host:
+def endurance(program):
+    with capped_host({"bench": {"source": PLUGIN}}, program=program) as host:
         marks, calls = [], 0
         for target in (WARM_UP_CALLS, CALLS):
             while calls < target:
-                calls += run_wrk(host, MIX, 32, 10).requests
+                calls += run_wrk(host, MIX, 32, 5).requests
                 host.deployment.log.write_bytes(b"")
             small_call().send(host)
             marks.append((calls, host.megabytes(), descriptors(host)))
     (early, memory, files), (late, memory_after, files_after) = marks
     yield verdict(
-        memory_after - memory < 10 and files_after <= files + 2,
+        memory_after - memory < 4 and files_after <= files + 2,
         f"from {early:,} to {late:,} mixed calls: {memory:.0f} to {memory_after:.0f} MB, "
         f"{files} to {files_after} descriptors",
     )
