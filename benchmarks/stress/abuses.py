@@ -192,6 +192,7 @@ async def stalled_readers(trial, abuser):
     """500 readers that have asked for 8 MB each, and never read"""
     wire = abuser.wire(Request("resources/read", {"uri": "bench://document"}, ""), "heavy") * 8
     await asyncio.gather(*(abuser.hold(wire) for _ in range(500)))
+    await trial.settle()
     await trial.meanwhile()
 
 

@@ -20,8 +20,9 @@ ANYTHING = {"type": "object"}
 PASSWORD = holding({"type": "string", "pattern": "(?=.*[0-9])(?=.*[A-Z]).{8,}"})
 OBJECTS = holding({"type": "array", "items": {"type": "object"}})
 NODE = {"$ref": "#/$defs/node"}
-# Both branches descend before they can fail, so each level doubles the work.
-UNIONS = holding(NODE, **{"$defs": {"node": {"anyOf": [holding(NODE), holding(NODE, maxProperties=9)]}}})
+# Both halves of a branch descend, so each level doubles the errors that a wrong leaf causes.
+BRANCH = {"type": "object", "allOf": [holding(NODE), holding(NODE, maxProperties=9)]}
+UNIONS = holding(NODE, **{"$defs": {"node": {"anyOf": [{"type": "null"}, BRANCH]}}})
 TOOLS = [
     {"name": "take_password", "inputSchema": PASSWORD},
     {"name": "give_password", "inputSchema": ANYTHING, "outputSchema": PASSWORD},

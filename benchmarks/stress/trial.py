@@ -103,6 +103,12 @@ class Trial:
         self.require(not good["wrong"], f"{good['wrong']} failed")
         self.require(slowest < SLOWEST_MS or not self._abuse.is_about_the_loop, f"slowest {slowest:.0f} ms")
 
+    async def settle(self):
+        """Wait until the host has done the work that the scene has given it."""
+        process = psutil.Process(self._host.process.pid)
+        while await asyncio.to_thread(process.cpu_percent, 0.2) > 10:
+            pass
+
     async def require_memory_back(self):
         self.abuser.hang_up()
         deadline = time.monotonic() + 5

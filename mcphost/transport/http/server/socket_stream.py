@@ -150,7 +150,8 @@ class SocketStream(asyncio.BufferedProtocol):
 
     def read_until_regex(self, regex: bytes, max_bytes: int) -> asyncio.Future[bytes]:
         """Tornado begins each request with this."""
-        self._has_reply_begun, self._request_cost = False, 0
+        self._has_reply_begun = False
+        self._request_cost = 0
         return self._read(_compile(regex), 0, max_bytes)
 
     def read_until(self, delimiter: bytes, max_bytes: int) -> asyncio.Future[bytes]:
@@ -195,7 +196,7 @@ class SocketStream(asyncio.BufferedProtocol):
             return
         self._reader = None
         if not reader.done():
-            reader.set_result(bytes(buffer[:end]))
+            reader.set_result(bytes(buffer if end >= len(buffer) else buffer[:end]))
         del buffer[:end]
         if head_cost > _ORDINARY_HEAD_COST:
             self.count_for_request(head_cost)

@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from mcphost.transport.http.server.connections import MAX_HELD_BYTES
+from mcphost.transport.http.server.connections import MAX_HELD_BYTES, MAX_OWNER_BYTES
 from tests.support import operating
 from tests.support.operating import metrics_of, read_to_end, release, until, wait_until_holding, with_tls
 from tests.support.server import MCPHOST, TOKEN, WAIT_SECONDS, Server, reply_of
@@ -99,6 +99,12 @@ def patient(make_server):
     with make_server() as server:
         yield server
     assert not [record for record in server.log if record["event"] == "library"]
+
+
+@pytest.fixture(scope="module")
+def tokens(patient):
+    """Two more callers, each with an address of its own."""
+    return {source: patient.cli_json("tokens", "create", source)["token"] for source in ("127.0.0.4", "127.0.0.5")}
 
 
 @pytest.mark.parametrize("sent", [b"", head(100)[:30], head(100), head(100) + b"{", head(None) + b"1\r\n{\r\n"])
@@ -214,17 +220,17 @@ def test_a_slow_reader_gets_the_whole_reply_before_its_connection_closes(make_se
         assert server.process.wait(WAIT_SECONDS) == 0
 
 
-def test_past_the_total_whoever_holds_most_loses_its_oldest_unread_reply(patient):
-    other, before = patient.cli_json("tokens", "create", "modest")["token"], dropped(patient, "memory")
+def test_past_its_share_a_caller_loses_its_oldest_unread_reply(patient, tokens):
+    before = dropped(patient, "memory")
     with contextlib.ExitStack() as held:
-        modest = held.enter_context(unread_reply(patient, "127.0.0.2", other))
-        oldest, *_, newest = [held.enter_context(unread_reply(patient)) for _ in range(MAX_HELD_BYTES // LARGE)]
+        modest = held.enter_context(unread_reply(patient, "127.0.0.4", tokens["127.0.0.4"]))
+        oldest, *_, newest = [held.enter_context(unread_reply(patient)) for _ in range(MAX_OWNER_BYTES // LARGE + 1)]
         assert [is_whole(each) for each in (oldest, modest, newest)] == [False, True, True]
         assert dropped(patient, "memory") == before + 1
 
 
 @pytest.mark.parametrize("held_by", ["unfinished headers", "parsed headers", "a small body", "pipelined input"])
-def test_input_that_waits_counts_towards_the_total(patient, held_by):
+def test_input_that_waits_counts_towards_the_total(patient, tokens, held_by):
     sent = {
         "unfinished headers": b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 30_000,
         "parsed headers": head(1)[:-2] + b"X: x\r\n" * 200 + b"\r\n",
@@ -235,8 +241,9 @@ def test_input_that_waits_counts_towards_the_total(patient, held_by):
     before = dropped(patient, "memory")
     with contextlib.ExitStack() as held:
         held.callback((patient.state / "data" / "a" / held_by).touch)
-        for _ in range(MAX_HELD_BYTES // LARGE):
-            held.enter_context(unread_reply(patient))
+        for source in ("127.0.0.4", "127.0.0.5"):
+            for _ in range(MAX_OWNER_BYTES // LARGE):
+                held.enter_context(unread_reply(patient, source, tokens[source]))
         assert dropped(patient, "memory") == before
         for _ in range(MAX_HELD_BYTES % LARGE // cost + 1):
             held.enter_context(connect(patient, "127.0.0.3")).sendall(sent)

@@ -104,18 +104,18 @@ def test_nothing_is_discarded_while_the_allowance_is_in_debt(tls):
     uvloop.run(check())
 
 
-def test_what_a_connection_holds_moves_to_its_new_owner():
-    reply = bytes(MAX_HELD_BYTES * 2 // 7)
+def test_past_the_total_the_owner_who_holds_most_loses_its_oldest_large_connection():
+    sizes = [("modest", 30), ("greedy", 1), ("greedy", 30), ("greedy", 30), ("late", 20), ("later", 20)]
 
     async def check():
-        connections = Connections(reasons.append)
+        connections, streams = Connections(reasons.append), []
         async with contextlib.AsyncExitStack() as stack:
-            four = [(await stack.enter_async_context(connected(None, connections)))[0] for _ in range(4)]
-            for connection, owner in zip(four[:3], ["modest", "greedy", "greedy"], strict=True):
-                connection.stream.write(reply)
-                connection.owner = owner
-            four[-1].stream.write(reply)
-            assert [each.stream.closed() for each in four] == [False, True, False, False]
+            for owner, size in sizes:
+                connection, _ = await stack.enter_async_context(connected(None, connections))
+                connection.stream.write(bytes(size * MAX_HELD_BYTES // 128))
+                connection.owner = owner  # What it already holds moves with it.
+                streams.append(connection.stream)
+            assert [each.closed() for each in streams] == [False, False, True, False, False, False]
 
     reasons = []
     uvloop.run(check())
