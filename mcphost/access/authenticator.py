@@ -70,15 +70,16 @@ class Authenticator:
         elif not (tokens or has_stored or config.oauth.issuers):
             self._log.warning("locked", message="no credential exists; make one with `mcphost tokens create NAME`")
 
-    async def identify(self, token: str, resource: str) -> Identity | None:
-        """Look up a token, or a JWT that was verified before. `resource` is the endpoint's URL. Raises StoreError."""
+    def recall(self, token: str, resource: str) -> Identity | None:
+        """A token that is configured, or was found before. `resource` is the endpoint's URL."""
         digest = digest_of(token)
         identity = self._cache.get(digest) or self._configured.get(digest) or self._verified.get(digest)
-        if identity is None and not _is_jwt(token):
-            identity = await self._look_up(digest)
-        if identity is None or identity.expires <= time.time() or identity.audience not in (None, resource):
-            return None
-        return identity
+        return identity if identity is not None and identity.is_good_for(resource) else None
+
+    async def identify(self, token: str, resource: str) -> Identity | None:
+        """The same, but it also asks the store. Raises StoreError."""
+        identity = self.recall(token, resource) or (None if _is_jwt(token) else await self._look_up(digest_of(token)))
+        return identity if identity is not None and identity.is_good_for(resource) else None
 
     async def verify_jwt(self, token: str, *, may_fetch: bool) -> Identity | None:
         """Check a JWT's signature, and remember the result. With `may_fetch` it can wait for the issuer's keys."""

@@ -51,14 +51,16 @@ class Gate:
         size: int = 0,
     ) -> Identity | None:
         """The caller, or None for a public method called with no token. Raises Refusal or StoreError."""
-        identity = await self.identify(headers, address, resource)
+        token, authenticator = token_in(headers), self.authenticator
+        known = authenticator.recall(token, resource) if token and authenticator.store_is_up else None
+        identity = known or await self.identify(headers, address, resource)
         await self.limits.count(identity, address, traffic, size)
         if identity is not None:
             return identity
-        if token_in(headers) is None and self.authenticator.admits_anyone:
+        if token is None and authenticator.admits_anyone:
             message = "Forbidden: auth.allow_unauthenticated serves only this machine, and not through a proxy"
             raise Refusal(Fault.FORBIDDEN, message)
-        if token_in(headers) is None and method in self._public:
+        if token is None and method in self._public:
             return None
         raise unauthorized()
 

@@ -1,6 +1,7 @@
 """The caller that a token stands for, with the token's expiry and limits."""
 
 import math
+import time
 
 from msgspec import Struct
 
@@ -19,6 +20,9 @@ class Identity(Struct, frozen=True):
     requests_per_minute: int | None = None
     tools_per_minute: int | None = None
     credential_id: str | None = None  # if it is stored
+
+    def is_good_for(self, resource: str) -> bool:
+        return self.expires > time.time() and self.audience in (None, resource)
 
     @classmethod
     def stored(cls, secret: Secret, credential: Credential) -> "Identity":

@@ -48,6 +48,11 @@ class ServerConfig(Section):
     drain_seconds: Seconds = 30
     input_seconds: Seconds = 600
 
+    @property
+    def worker_bytes(self) -> int:
+        """The memory that one check may take in a worker process. Ordinary data takes eight times its size."""
+        return 10 * max(self.max_result_bytes, self.max_body_bytes, 16 * 2**20)
+
     @model_validator(mode="after")
     def _tls_is_a_pair(self) -> Self:
         if (self.tls_cert is None) != (self.tls_key is None):

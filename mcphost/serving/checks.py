@@ -1,6 +1,6 @@
 """The checks on a call, and where each runs: on the event loop if it is sure to be quick, else in a worker."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 import msgspec
@@ -59,13 +59,15 @@ class CallChecks:
             return call.body | {"arguments": with_sorted_keys(arguments)}
         return call.body | {"arguments": await self._run(call, call.size, with_sorted_keys, arguments)}
 
-    async def read_result(self, call: ItemCall, reply: msgspec.Raw) -> Result | msgspec.Raw:
-        """Raises PluginFailure or Refusal."""
+    def read_result(self, call: ItemCall, reply: msgspec.Raw) -> Result | Coroutine[Any, Any, Result | msgspec.Raw]:
+        """The result, or what to await for it. Either raises PluginFailure or Refusal."""
         rules = ResultRules(call.method, call.revision, call.item.output, call.item.masks_errors, call.plain_uri)
         try:
             return read_on_loop(reply, rules)
         except NeedsWorker:
-            pass
+            return self._read_in_worker(call, reply, rules)
+
+    async def _read_in_worker(self, call: ItemCall, reply: msgspec.Raw, rules: ResultRules) -> Result | msgspec.Raw:
         if not self._waiting_results.try_take(call.origin.principal.id, len(reply)):
             text = "The call ran, but too many of this caller's large results are waiting to be checked"
             raise Refusal(Fault.OVERLOADED, text)
@@ -77,4 +79,6 @@ class CallChecks:
             self._waiting_results.give_back(call.origin.principal.id, len(reply))
 
     def _run(self, call: ItemCall, size: int, function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
-        return self._workers.run(call.origin.principal.id, size, function, *arguments)
+        return self._workers.run(
+            call.origin.principal.id, size, function, *arguments, memory_bytes=self.server.worker_bytes
+        )

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, Protocol
 
+from msgspec import Struct, field
+
 from mcphost.access.identity import Identity
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.errors import PluginFailure
@@ -16,20 +18,18 @@ from mcphost.protocol.revisions import DEFAULT_REVISION, Dialect
 from mcphost.store import Session
 
 
-class RequestRecord:
+class RequestRecord(Struct, eq=False, kw_only=True):
     """What the log and the metrics are told about a request to any path. It is filled in on the way."""
 
+    address: str
+    request_id: str = field(default_factory=lambda: random.getrandbits(64).to_bytes(8).hex())
+    started: float = field(default_factory=time.perf_counter)
     method: str | None = None
     principal: Principal | None = None
     item: Item | None = None
-    is_tool_error = False
+    is_tool_error: bool = False
     refusal: Refusal | None = None
     failure: PluginFailure | None = None  # the real cause, where the refusal masks one
-
-    def __init__(self, address: str) -> None:
-        self.address = address
-        self.request_id = f"{random.getrandbits(64):016x}"
-        self.started = time.perf_counter()
 
 
 class Outlet(Protocol):
@@ -50,13 +50,15 @@ class Purpose(Enum):
     END_SESSION = auto()
 
 
-class Exchange(RequestRecord):
+class Exchange(RequestRecord, eq=False):
     """An MCP request. HTTP gives its `headers`, for the guards; a trusted transport gives its `principal` instead."""
 
     # Set by the transport.
-    purpose = Purpose.MESSAGE
+    message: Incoming
+    dialect: Dialect
+    purpose: Purpose = Purpose.MESSAGE
     headers: Mapping[str, str] | None = None  # by lower-case name
-    resource = ""  # the endpoint's URL, which an access token may be bound to
+    resource: str = ""  # the endpoint's URL, which an access token may be bound to
     outlet: Outlet | None = None
     connection: str | None = None  # names a connection on which the client cancels by request id, without a session
 
@@ -64,16 +66,10 @@ class Exchange(RequestRecord):
     identity: Identity | None = None
     session: Session | None = None
     revision: str = DEFAULT_REVISION
-    capabilities: dict[str, Any] = {}  # noqa: RUF012 (replaced, never changed)
+    capabilities: dict[str, Any] = {}
     log_level: str | None = None
-    is_asking = False  # it waits for a session client's answer
-    is_withdrawn = False  # the client has cancelled it, or ended its session
-
-    def __init__(self, message: Incoming, dialect: Dialect, address: str) -> None:
-        RequestRecord.__init__(self, address)
-        self.message = message
-        self.method = message.method
-        self.dialect = dialect
+    is_asking: bool = False  # it waits for a session client's answer
+    is_withdrawn: bool = False  # the client has cancelled it, or ended its session
 
     @property
     def caller(self) -> Principal:

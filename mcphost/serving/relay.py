@@ -73,7 +73,8 @@ class Relay:
             if moves == MAX_MOVES:
                 raise
             return await self._send(call, resumption, moves + 1)
-        return await self._checks.read_result(call, reply)
+        result = self._checks.read_result(call, reply)
+        return result if isinstance(result, Result) else await result
 
     async def _unseal(self, call: ItemCall, sealed: str, resumption: dict[str, Any]) -> bool:
         """Add the plugin's state to `resumption`. Returns whether it was sealed within the last rate window."""

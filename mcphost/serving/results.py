@@ -39,13 +39,18 @@ def read_on_loop(reply: msgspec.Raw, rules: ResultRules) -> Result:
     size = len(reply)
     if rules.output is not None:
         rules.output.require_quick(size)
-    if size > MAX_LOOP_BYTES and not _is_mostly_strings(bytes(reply)):
+    if size > MAX_LOOP_BYTES and not _is_mostly_strings(reply):
         raise NeedsWorker
     return _read(reply, rules, size)
 
 
-def _is_mostly_strings(text: bytes) -> bool:
-    return (len(text) <= _FLAT_LOOP_BYTES and has_few_brackets(text)) or count_marks(text) <= _LOOP_VALUES
+def _is_mostly_strings(reply: msgspec.Raw) -> bool:
+    """A piece at a time, since copying many megabytes at once costs more than looking at them."""
+    text, marks = memoryview(reply), 0
+    if len(text) <= _FLAT_LOOP_BYTES and has_few_brackets(bytes(text)):
+        return True
+    pieces = (bytes(text[start : start + MAX_LOOP_BYTES]) for start in range(0, len(text), MAX_LOOP_BYTES))
+    return all((marks := marks + count_marks(piece)) <= _LOOP_VALUES for piece in pieces)
 
 
 def read_in_worker(reply: msgspec.Raw, rules: ResultRules) -> Result | msgspec.Raw:

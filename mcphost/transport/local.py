@@ -13,9 +13,8 @@ from mcphost.serving.exchange import Exchange, Outlet
 
 
 def local_exchange(message: Incoming, principal: Principal = LOCAL_PRINCIPAL, *, in_session: bool = False) -> Exchange:
-    exchange = Exchange(message, choose_dialect(message.method, message.has_version_meta, None, in_session), "local")
-    exchange.principal = principal
-    return exchange
+    dialect = choose_dialect(message.method, message.has_version_meta, None, in_session)
+    return Exchange(message, dialect, address="local", method=message.method, principal=principal)
 
 
 async def ask(

@@ -53,7 +53,9 @@ class StdioConnection(LineChannel):
         self._stop.set()
 
     def line_too_long(self, start: bytes) -> None:
-        self.send(self._host.outcomes.refuse(RequestRecord("local"), too_large(self.max_line_bytes)).render()[1])
+        self.send(
+            self._host.outcomes.refuse(RequestRecord(address="local"), too_large(self.max_line_bytes)).render()[1]
+        )
 
     def line_received(self, line: bytes) -> None:
         if line.isspace():

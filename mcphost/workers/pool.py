@@ -21,7 +21,9 @@ T = TypeVar("T")
 MAX_WORKERS = 8
 LARGE_JOB_BYTES, MAX_LARGE_JOBS = 256 * 2**10, 2  # decoded JSON can take thirty times the memory of its text
 CPU_SECONDS = 5
+MEMORY_BYTES = 160 * 2**20
 IDLE_SECONDS = 10
+_NICENESS = 10  # so that on a busy core the event loop comes first
 LENGTH_BYTES = 4
 
 
@@ -30,7 +32,7 @@ class NeedsWorker(Exception):
 
 
 class TooCostly(Exception):
-    """A job used up its processor time, and was stopped."""
+    """A job used up its processor time or its memory, and was stopped."""
 
 
 class _Worker:
@@ -44,8 +46,11 @@ class _Worker:
                 env={name: os.environ[name] for name in ("HOME", "PYTHONPATH") if name in os.environ},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
             )
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
         self._socket.setblocking(False)
         self._reaper = threading.Thread(target=self._process.wait, name="reaper", daemon=True)
         self._reaper.start()
@@ -54,15 +59,19 @@ class _Worker:
     def is_alive(self) -> bool:
         return self._process.returncode is None
 
-    async def run(self, function: Callable[..., Any], arguments: tuple[Any, ...], cpu_seconds: float) -> Any:
+    async def run(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], cpu_seconds: float, memory_bytes: int
+    ) -> Any:
         """The function's result and its exception, one of them None."""
         try:
-            await self._send(pickle.dumps((function, arguments, cpu_seconds)))
+            await self._send(pickle.dumps((function, arguments, cpu_seconds, memory_bytes)))
             return pickle.loads(await self._receive(int.from_bytes(await self._receive(LENGTH_BYTES))))
         except ConnectionError:
             await asyncio.to_thread(self._reaper.join, 1)
             if self._process.returncode == -signal.SIGPROF:
                 raise TooCostly(f"it takes more than {cpu_seconds:g} s of processor time") from None
+            if self._process.returncode == -signal.SIGABRT:
+                raise TooCostly(f"it takes more than {memory_bytes // 2**20} MiB of memory") from None
             raise RuntimeError(f"a worker process ended with status {self._process.returncode}") from None
 
     async def _send(self, job: bytes) -> None:
@@ -90,7 +99,13 @@ class Workers:
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def run(
-        self, owner: str, size: int, function: Callable[..., T], *arguments: Any, cpu_seconds: float = CPU_SECONDS
+        self,
+        owner: str,
+        size: int,
+        function: Callable[..., T],
+        *arguments: Any,
+        cpu_seconds: float = CPU_SECONDS,
+        memory_bytes: int = MEMORY_BYTES,
     ) -> T:
         """Call a module's `function` on about `size` bytes. Raises what it raises, or TooCostly.
 
@@ -101,7 +116,7 @@ class Workers:
         async with turn, self._large_jobs if size > LARGE_JOB_BYTES else contextlib.nullcontext(), self._any_jobs:
             worker = self._take()
             try:
-                result, error = await worker.run(function, arguments, cpu_seconds)
+                result, error = await worker.run(function, arguments, cpu_seconds, memory_bytes)
             except BaseException:
                 worker.kill()
                 raise

@@ -80,6 +80,11 @@ def test_a_large_result_is_translated_like_a_small_one(server, dialect):
     assert large["structuredContent"] == (expected if dialect == "stateless" else {"result": expected})
 
 
+def test_ordinary_rows_up_to_the_size_limit_fit_a_workers_memory(server):
+    result = server.client("stateless").result("tools/call", {"name": "rows", "arguments": {"count": 280_000}})
+    assert result["structuredContent"][-1] == {"id": 279_999}
+
+
 def test_a_result_that_fails_in_a_worker_is_an_incident_and_an_error_result_stays_one(server):
     client = server.client()
     assert client.text("make_password", text="Passw0rd") == '{"text":"Passw0rd"}'

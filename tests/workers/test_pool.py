@@ -64,3 +64,9 @@ async def test_an_idle_worker_exits(workers, monkeypatch):
     monkeypatch.setattr(pool, "IDLE_SECONDS", 0)
     pid = await workers.run("a", 0, os.getpid)
     await asyncio.to_thread(until, lambda: not psutil.pid_exists(pid))
+
+
+async def test_a_job_is_stopped_when_its_memory_is_used_up(workers):
+    with pytest.raises(TooCostly, match="100 MiB"):
+        await workers.run("a", 0, decode_json, b"[%b1]" % (b"{}," * 3_000_000), memory_bytes=100 * 2**20)
+    assert await workers.run("a", 0, abs, -1) == 1

@@ -102,7 +102,12 @@ class Startup:
             return await asyncio.to_thread(check, *arguments, in_host=True)
         try:
             return await self._workers.run(
-                f"plugin {self.spec.name}", size, check, *arguments, cpu_seconds=_CPU_SECONDS
+                f"plugin {self.spec.name}",
+                size,
+                check,
+                *arguments,
+                cpu_seconds=_CPU_SECONDS,
+                memory_bytes=2 * self.config.server.worker_bytes,
             )
         except TooCostly as error:
             raise PluginFailure(f"what it declares cannot be checked: {error}") from None

@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable
+from typing import Any, Protocol
 
 import msgspec
 from tornado import httputil
 from tornado.http1connection import HTTP1Connection
 
+from mcphost.allowance import Allowance
 from mcphost.protocol.errors import Fault, Refusal, cancelled, invalid_session
-from mcphost.protocol.messages import Incoming
+from mcphost.protocol.messages import SHORT_BYTES, Incoming
 from mcphost.protocol.revisions import Dialect, choose_dialect
 from mcphost.serving.exchange import Exchange, Purpose, RequestRecord
 from mcphost.store import StoreError
@@ -24,25 +25,32 @@ from mcphost.transport.http.sse import EventStream, event
 _LINGER_SECONDS = 2
 
 
+class OwnConnection(Protocol):
+    """What mcphost's own server offers beyond Tornado's. An embedding application's server has none of it."""
+
+    def count_against(self, principal_id: str) -> None: ...
+    def discard_input(self, allowance: Allowance) -> None: ...
+    def await_reader(self) -> None: ...
+
+
 class EndpointRequest(httputil.HTTPMessageDelegate):
     """It is also the request's Outlet: the response becomes an event stream when there is something to send."""
 
-    _origin = ""  # set once Host and Origin have passed
-    _linger: asyncio.TimerHandle | None = None  # set if it was refused before its body was read
-    _body: RequestBody | None = None
-    _http10_headers: httputil.HTTPHeaders | None = None
-    _stream: EventStream | None = None
-    _lasting_for: str | None = None  # the caller that a lasting stream is counted against
-    _replies_in_json = True
     _task: asyncio.Task[None]
     _record: RequestRecord
     _exchange: Exchange
 
-    def __init__(self, site: Site, connection: HTTP1Connection, on_unread: Callable[[int], None] | None = None) -> None:
-        """`on_unread` is told the size of a reply that the client has not taken at once."""
-        self._on_unread = on_unread
+    def __init__(self, site: Site, connection: HTTP1Connection, own: OwnConnection | None = None) -> None:
         self._site = site
         self._connection = connection
+        self._own = own
+        self._origin = ""  # set once Host and Origin have passed
+        self._body: RequestBody | None = None
+        self._linger: asyncio.TimerHandle | None = None  # set if it was refused before its body was read
+        self._http10_headers: httputil.HTTPHeaders | None = None
+        self._stream: EventStream | None = None
+        self._lasting_for: str | None = None  # the caller that a lasting stream is counted against
+        self._replies_in_json = True
 
     # Reading.
 
@@ -62,8 +70,10 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             self._refuse_unread(refusal)
 
     def data_received(self, chunk: bytes) -> Awaitable[None] | None:
-        if self._body is None:
-            return asyncio.sleep(self._site.discarded_input.spend(len(chunk)))
+        if self._body is None:  # it has been refused
+            if self._own and len(chunk) > SHORT_BYTES:
+                self._own.discard_input(self._site.discarded_input)
+            return None
         try:
             waiting = self._body.add(chunk)
         except Refusal as refusal:
@@ -108,7 +118,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     def _refuse(self, error: Exception, headers: dict[str, str] | None = None) -> None:
         """Refuse a request that never becomes an MCP message."""
-        self._record = RequestRecord(self._address)
+        self._record = RequestRecord(address=self._address)
         self._write(*self._site.host.outcomes.refuse(self._record, error).render(), headers)
 
     def _refuse_unread(self, error: Exception) -> None:
@@ -133,17 +143,19 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             self._site.streams.add(self)
         try:
             status, reply = await self._site.host.dispatcher.serve(exchange)
+            if self._own and exchange.principal:
+                self._own.count_against(exchange.principal.id)
             if self._stream is not None:
-                written = connection.write(body := event(reply) if reply and self._verb == "POST" else b"")
+                written = connection.write(event(reply) if reply and self._verb == "POST" else b"")
                 if self._http10_headers is not None:  # with no chunks, only a close can end the stream
                     written.add_done_callback(lambda _: connection.close())
             elif exchange.session and exchange.method == "initialize":
-                body = self._write(status, reply, {"Mcp-Session-Id": exchange.session.id})
+                self._write(status, reply, {"Mcp-Session-Id": exchange.session.id})
             else:
-                body = self._write(200 if self._verb == "DELETE" and reply is None else status, reply)
+                self._write(200 if self._verb == "DELETE" and reply is None else status, reply)
             connection.finish()
-            if self._on_unread and connection.stream.writing():
-                self._on_unread(len(body))
+            if self._own and connection.stream.writing():
+                self._own.await_reader()
         except asyncio.CancelledError:
             connection.close()
         except Exception:
@@ -163,7 +175,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         message = self._body.parse()
         version = headers.get("mcp-protocol-version")
         dialect = choose_dialect(message.method, message.has_version_meta, version, "mcp-session-id" in headers)
-        exchange = Exchange(message, dialect, self._address)
+        exchange = Exchange(message, dialect, address=self._address, method=message.method)
         takes_json, takes_stream, names_stream = responses.accepted_forms(headers.get("accept", ""))
         can_stream = takes_stream and server.streaming
         content_type = headers.get("content-type", "")
@@ -180,7 +192,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         """GET opens a session's stream, and DELETE ends the session."""
         headers, has_session = self._headers, "mcp-session-id" in self._headers
         dialect = choose_dialect(None, False, headers.get("mcp-protocol-version"), has_session)
-        exchange = Exchange(message := Incoming(), dialect, self._address)
+        exchange = Exchange(message := Incoming(), dialect, address=self._address)
         exchange.purpose = Purpose.END_SESSION if self._verb == "DELETE" else Purpose.STREAM_SESSION
         if self._verb not in ("GET", "DELETE"):
             message.defect = Refusal(Fault.INVALID_REQUEST, "Invalid request: use POST")
@@ -217,6 +229,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         if self._stream is None:
             if self._http10_headers is not None and "Connection" in self._http10_headers:
                 del self._http10_headers["Connection"]  # or Tornado would promise to keep it alive
+            if self._own and self._exchange.principal:
+                self._own.count_against(self._exchange.principal.id)
             self._stream = EventStream(self._connection, self._head({}), self._task.cancel)
         return self._stream
 
@@ -244,7 +258,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             headers["Connection"] = "close"
         return headers
 
-    def _write(self, status: int, reply: dict[str, Any] | None, extra: dict[str, str] | None = None) -> bytes:
+    def _write(self, status: int, reply: dict[str, Any] | None, extra: dict[str, str] | None = None) -> None:
         refusal, headers, body = self._record.refusal, self._head(extra or {}), b""
         if reply is not None:
             in_json = self._replies_in_json or status != 200
@@ -254,4 +268,3 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         if refusal and status != 200:
             headers |= self._site.refusal_headers(refusal, self._headers, self._origin)
         responses.write_head(self._connection, status, headers, b"" if self._verb == "HEAD" else body)
-        return body

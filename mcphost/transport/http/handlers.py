@@ -49,7 +49,7 @@ class GuardedHandler(JsonHandler):
         if not isinstance(error, Refusal | StoreError):
             super().write_error(status_code, **kwargs)
             return
-        refusal = self.site.host.outcomes.refuse(RequestRecord(self.address), error)
+        refusal = self.site.host.outcomes.refuse(RequestRecord(address=self.address), error)
         status, reply = refusal.render()
         self.set_status(status)
         for header in self.site.refusal_headers(refusal, self.headers, self.origin).items():

@@ -12,6 +12,7 @@ from mcphost.protocol.errors import Fault, Refusal
 JSON, EVENT_STREAM = "application/json", "text/event-stream"
 RESOURCE_METADATA_PATH = "/.well-known/oauth-protected-resource"
 
+_JOINED_BODY_BYTES = 256 * 2**10  # Tornado would copy a longer one, to join it to the head
 _START_LINES = {
     status.value: httputil.ResponseStartLine("HTTP/1.1", status.value, status.phrase) for status in HTTPStatus
 }
@@ -25,7 +26,11 @@ class ResponseHeaders(dict[str, str]):
 
 
 def write_head(connection: httputil.HTTPConnection, status: int, headers: ResponseHeaders, body: bytes) -> None:
-    connection.write_headers(_START_LINES[status], cast(httputil.HTTPHeaders, headers), body)
+    if len(body) <= _JOINED_BODY_BYTES:
+        connection.write_headers(_START_LINES[status], cast(httputil.HTTPHeaders, headers), body)
+    else:
+        connection.write_headers(_START_LINES[status], cast(httputil.HTTPHeaders, headers))
+        connection.write(body)
 
 
 def media_type(content_type: str) -> str:

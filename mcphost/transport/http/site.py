@@ -16,7 +16,7 @@ from mcphost.transport.http.responses import RESOURCE_METADATA_PATH, refusal_hea
 from mcphost.transport.http.sse import OpenStreams
 
 _REQUEST_MEMORY_BYTES = 64 * 2**20
-_DISCARDED_BYTES_PER_SECOND = 64 * 2**20  # of bodies that were refused unread, so that a flood of them costs little
+_DISCARDED_BYTES_PER_SECOND = 32 * 2**20  # of bodies that were refused unread, so that a flood of them costs little
 
 
 def lower_case(headers: httputil.HTTPHeaders) -> dict[str, str]:

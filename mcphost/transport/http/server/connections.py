@@ -35,23 +35,17 @@ class Connection:
     address: Any
     protocol: str
     _connections: "Connections"
-    _owner: str
+    owner: str  # Whose share of memory it uses: its address group's, until the endpoint knows the caller.
     phase: ConnectionPhase = ConnectionPhase.NEW
     deadline: float = 0
     held_bytes: int = 0
     answering: HTTP1Connection | None = None  # It is set in the BUSY phase.
 
-    @property
-    def owner(self) -> str:
-        """Whose share of memory it uses: its address group's, until the endpoint knows the caller."""
-        return self._owner
-
-    @owner.setter
-    def owner(self, owner: str) -> None:
-        if owner != self._owner:
+    def set_owner(self, owner: str) -> None:
+        if owner != self.owner:
             size = self.held_bytes
             self.count_held(0)
-            self._owner = owner
+            self.owner = owner
             self.count_held(size)
 
     def count_held(self, size: int) -> None:

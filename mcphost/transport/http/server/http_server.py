@@ -14,6 +14,7 @@ from tornado.ioloop import PeriodicCallback
 from tornado.web import Application
 
 from mcphost.access.addresses import limit_group
+from mcphost.allowance import Allowance
 from mcphost.transport.http.endpoint import EndpointRequest
 from mcphost.transport.http.routes import NotFoundHandler, routes
 from mcphost.transport.http.server.connections import Connection, ConnectionPhase, Connections
@@ -135,7 +136,7 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
             self._connection, ConnectionPhase.RECEIVING, server.site.host.config.server.read_seconds
         )
         if path in server.site.endpoint_paths:
-            self._handler = EndpointRequest(server.site, self._request_conn, self._await_reader)
+            self._handler = EndpointRequest(server.site, self._request_conn, self)
         else:
             self._handler = server.application.start_request(self._server_conn, self._request_conn)
         return self._handler.headers_received(start_line, headers)
@@ -156,7 +157,13 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
             self._connection.answering = self._request_conn
         self._handler.finish()
 
-    def _await_reader(self, unread_bytes: int) -> None:
+    def count_against(self, principal_id: str) -> None:
+        self._connection.set_owner(principal_id)
+
+    def discard_input(self, allowance: Allowance) -> None:
+        self._connection.stream.discard_input(allowance)
+
+    def await_reader(self) -> None:
         self._server.connections.enter(
             self._connection, ConnectionPhase.SENDING, self._server.site.host.config.server.idle_seconds
         )

@@ -29,7 +29,11 @@ _REPLY_START = b"HTTP/1.1 "
 _CONTINUE = b"HTTP/1.1 100 (Continue)\r\n\r\n"
 _HEADERS_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
-_compile = cache(re.compile)
+
+@cache
+def _compile(regex: bytes) -> re.Pattern[bytes]:
+    """Only a match's end is used, and a pattern that starts with a fixed byte is found far faster."""
+    return re.compile(regex.removeprefix(b"\r?"))
 
 
 class StreamWatcher(Protocol):

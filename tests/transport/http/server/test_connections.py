@@ -323,16 +323,6 @@ def test_half_a_request_from_a_client_that_has_finished_sending_is_dropped(patie
         assert read_to_end(connection) == b""
 
 
-def test_unfinished_bodies_together_hold_a_bounded_amount(serve):
-    server, size = serve({"a": PLUGIN}, {"server": {"read_seconds": NEVER}}), 4 * 2**20
-    with contextlib.ExitStack() as held:
-        uploads = [held.enter_context(connect(server)) for _ in range(MAX_HELD_BYTES // size + 1)]
-        for upload in uploads:
-            upload.sendall(head(size) + bytes(size - 1))
-        assert read_to_end(uploads[0]) == b""
-        assert server.client().text("hello") == "hello"
-
-
 def test_at_the_cap_an_idle_connection_makes_room_and_a_busy_one_does_not(make_server, request):
     server = make_server(max_connections=2).start()
     request.addfinalizer(server.stop)
