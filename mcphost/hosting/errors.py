@@ -33,6 +33,10 @@ def overloaded(message: str = "The plugin is overloaded", retry_after: float = 1
     return Refusal(Fault.OVERLOADED, message, retry_after=retry_after)
 
 
+class ToolRefused(PluginFailure):
+    """A tool gave an error result whose text is kept from callers. The plugin is not at fault."""
+
+
 class NeedsSettings(PluginFailure):
     """A plugin is installed, but has required settings and the operator has given none."""
 

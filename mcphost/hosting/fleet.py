@@ -200,7 +200,7 @@ class Fleet:
         items = (item for manifest in listed.values() for item in manifest.items)
         unpinned = {name: self._guard.changes(name, manifest) for name, manifest in listed.items()}
         down = self.supervisors.keys() - listed.keys()
-        earlier, self.catalog = self.catalog, Catalog(items, self._holders, down, unpinned)
+        earlier, self.catalog = self.catalog, Catalog(items, self._holders, down, unpinned, listed)
         for plugin, notes in self.catalog.held_back.items():
             for note in sorted(set(notes).difference(earlier.held_back.get(plugin, ())))[:MAX_LOGGED_ITEMS]:
                 self._log.warning("item_held_back", plugin=plugin, message=note)
@@ -225,9 +225,8 @@ class Fleet:
         }
 
     def _resource_updated(self, plugin: str, uri: str, principal_id: str | None) -> None:
-        found = self.catalog.find_resource(uri)
-        if found and found[0].plugin == plugin:
-            self._announce(ResourceUpdated(canonical(uri), found[0].scopes, principal_id))
+        if item := self.catalog.find_updated(plugin, uri):
+            self._announce(ResourceUpdated(canonical(uri), item.scopes, principal_id))
 
     def _announce(self, notice: Notice) -> None:
         self._in_background(lambda: self._store.publish(notice))

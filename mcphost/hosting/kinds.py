@@ -15,6 +15,7 @@ class PluginKind:
 
     key: str  # the key of [plugins.NAME] that selects this kind
     is_packaged = False  # whether a package provides the plugin, rather than its table
+    is_foreign = False  # whether it was written with no thought of mcphost, and routes its own requests
 
     def __init__(self, config: PluginConfig) -> None:
         self.config = config
@@ -54,6 +55,7 @@ class CommandKind(PluginKind):
     """An existing stdio MCP server."""
 
     key = "command"
+    is_foreign = True
 
     def masks_errors(self) -> bool:
         return not self.config.pass_errors

@@ -42,6 +42,7 @@ class CallOrigin(Struct, omit_defaults=True):
     request_id: str
     address: str
     headers: dict[str, str] | None = None
+    server_meta: dict[str, Any] | None = None  # what an existing server gets of the request's `_meta`
 
 
 class CallMeta(Struct, omit_defaults=True):

@@ -117,8 +117,8 @@ def too_large(limit: float) -> Refusal:
     return Refusal(Fault.TOO_LARGE, f"Request too large: server.max_body_bytes is {limit}")
 
 
-def masked(incident: str) -> Refusal:
-    return Refusal(Fault.FAILED, f"Internal error (incident {incident})", {"incident": incident})
+def masked(incident: str, what: str = "Internal error") -> Refusal:
+    return Refusal(Fault.FAILED, f"{what} (incident {incident})", {"incident": incident})
 
 
 def shorten(text: str, limit: int = 200) -> str:

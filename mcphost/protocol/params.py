@@ -6,11 +6,12 @@ import msgspec
 from msgspec import Struct, field
 
 from mcphost.protocol.errors import Fault, Refusal, shorten
-from mcphost.protocol.revisions import CAPABILITIES_KEY, LOG_LEVEL_KEY, VERSION_KEY
+from mcphost.protocol.revisions import CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY, VERSION_KEY
 
 LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
 LOG_LEVELS: tuple[str, ...] = get_args(LogLevel)
 MAX_SUBSCRIPTIONS = 100
+_MAX_PASSED_LENGTH = 8192  # the most that W3C Baggage allows
 
 Uri = Annotated[str, msgspec.Meta(min_length=1, max_length=8192)]
 Name = Annotated[str, msgspec.Meta(max_length=1024)]
@@ -21,6 +22,25 @@ class RequestMeta(Struct, frozen=True):
     capabilities: dict[str, Any] | None = field(default=None, name=CAPABILITIES_KEY)
     log_level: LogLevel | None = field(default=None, name=LOG_LEVEL_KEY)
     progress_token: Name | int | None = field(default=None, name="progressToken")
+    # These are only passed on, so a malformed one is dropped and refuses nothing.
+    client: Any = field(default=None, name=CLIENT_KEY)
+    traceparent: Any = None
+    tracestate: Any = None
+    baggage: Any = None
+
+    def for_server(self) -> dict[str, Any]:
+        """What an existing server is told of the request: its trace context, and which program sent it."""
+        trace = {"traceparent": self.traceparent, "tracestate": self.tracestate, "baggage": self.baggage}
+        passed: dict[str, Any] = _short_texts(trace)
+        if isinstance(self.client, dict):
+            client = _short_texts({name: self.client.get(name) for name in ("name", "version", "title")})
+            if "name" in client and "version" in client:
+                passed[CLIENT_KEY] = client
+        return passed
+
+
+def _short_texts(members: dict[str, Any]) -> dict[str, str]:
+    return {name: text for name, text in members.items() if isinstance(text, str) and len(text) <= _MAX_PASSED_LENGTH}
 
 
 class Params(Struct, kw_only=True, rename="camel"):

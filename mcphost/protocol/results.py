@@ -55,6 +55,17 @@ class ResourceBlock(Block, tag="resource"):
     resource: ResourceContents
 
 
+class Icon(Struct, rename="camel", omit_defaults=True):
+    src: str
+    mime_type: str | None = None
+    sizes: list[str] | str | None = None  # early servers send one string, as HTML has it
+    theme: Literal["light", "dark"] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.sizes, str):
+            self.sizes = self.sizes.split()
+
+
 class LinkBlock(Block, tag="resource_link"):
     uri: str
     name: str
@@ -62,6 +73,7 @@ class LinkBlock(Block, tag="resource_link"):
     description: str | None = None
     mime_type: str | None = None
     size: int | None = None
+    icons: list[Icon] | None = None
 
 
 Content = TextBlock | ImageBlock | AudioBlock | ResourceBlock | LinkBlock
@@ -69,7 +81,13 @@ Content = TextBlock | ImageBlock | AudioBlock | ResourceBlock | LinkBlock
 
 class InputRequest(Struct):
     method: Literal["elicitation/create", "sampling/createMessage", "roots/list"]
-    params: dict[str, Any] = {}
+    params: Any = None
+
+    def __post_init__(self) -> None:
+        if self.params is None:
+            self.params = {}
+        elif not isinstance(self.params, dict):
+            raise ValueError("params must be an object")
 
 
 class Result(WithMeta, kw_only=True):
@@ -91,7 +109,8 @@ class ToolResult(Result):
     is_error: bool | None = None
 
     def __post_init__(self) -> None:
-        self.require(self.content, "content")
+        if self.structured_content is UNSET or self.structured_content is None:
+            self.require(self.content, "content")
 
 
 class ResourceResult(Result):

@@ -1,5 +1,6 @@
 """From the one revision that plugins speak to the client's. A client gets only what its revision defines."""
 
+import re
 from typing import Any
 
 from msgspec import UNSET
@@ -19,7 +20,7 @@ from mcphost.protocol.results import (
     WithMeta,
 )
 from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION
-from mcphost.protocol.subschemas import Schema, map_subschemas
+from mcphost.protocol.subschemas import Schema, map_subschemas, subschemas
 
 _ALWAYS, _AUDIO, _STRUCTURE, _ICONS = "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"
 
@@ -31,10 +32,23 @@ _ITEM_MEMBERS = {
     "icons": _ICONS,
 }
 _ARGUMENT_MEMBERS = ("name", "title", "description", "required")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
 def public_meta(meta: dict[str, Any] | None) -> dict[str, Any] | None:
     return {key: value for key, value in (meta or {}).items() if not key.startswith(PRIVATE_PREFIX)} or None
+
+
+def without_private_meta(node: Any) -> Any:
+    """`node` less what is under the host's prefix in any `_meta`. A server cannot choose its own scopes or limits."""
+    if isinstance(node, list):
+        return list(map(without_private_meta, node))
+    if not isinstance(node, dict):
+        return node
+    return {
+        key: public_meta(value) or {} if key == "_meta" and isinstance(value, dict) else without_private_meta(value)
+        for key, value in node.items()
+    }
 
 
 def server_capabilities(revision: str, streaming: bool) -> dict[str, Any]:
@@ -51,7 +65,10 @@ def translate_item(item: dict[str, Any], revision: str) -> dict[str, Any]:
     listed = {key: value for key, value in item.items() if _ITEM_MEMBERS.get(key, "never") <= revision}
     if "inputSchema" in item and revision < _AUDIO:
         listed.pop("annotations", None)
-    if "annotations" in listed and revision < _STRUCTURE:
+    # The TypeScript clients refuse a whole list over one time that is not written so.
+    if "annotations" in listed and not (
+        revision >= _STRUCTURE and _TIMESTAMP.fullmatch(str(item["annotations"].get("lastModified")))
+    ):
         listed["annotations"] = {key: value for key, value in item["annotations"].items() if key != "lastModified"}
     if "arguments" in listed:
         listed["arguments"] = [
@@ -61,21 +78,44 @@ def translate_item(item: dict[str, Any], revision: str) -> dict[str, Any]:
     # Before 2026-07-28 structured content must be an object.
     if "outputSchema" in listed and revision < STATELESS_REVISION and item["outputSchema"].get("type") != "object":
         listed["outputSchema"] = _wrapped_schema(item["outputSchema"])
+    for name in ("inputSchema", "outputSchema"):
+        if revision < STATELESS_REVISION and "properties" in listed.get(name, ()):
+            listed[name] = _with_object_properties(listed[name])
     return listed
 
 
-def _wrapped_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    inner = schema if "$id" in schema else _repointed(schema)
-    dialect = {"$schema": schema["$schema"]} if "$schema" in schema else {}
-    inner = {key: value for key, value in inner.items() if key != "$schema"}
-    return dialect | {"type": "object", "properties": {"result": inner}, "required": ["result"]}
+def _with_object_properties(schema: Schema) -> Schema:
+    """Older revisions do not allow `true` or `false` as a property, and a client may refuse the whole list over one."""
+    properties: Schema = {
+        name: {} if inner is True else {"not": {}} if inner is False else inner
+        for name, inner in schema["properties"].items()
+    }
+    return schema | {"properties": properties}
 
 
-def _repointed(schema: Schema) -> Schema:
-    """`schema` with its local references changed to point below the wrapper."""
-    moved = map_subschemas(schema, lambda inner, _: _repointed(inner))
-    if isinstance(target := schema.get("$ref"), str) and (target == "#" or target.startswith("#/")):
-        moved["$ref"] = f"#/properties/result{target[1:]}"
+def _wrapped_schema(schema: Schema) -> Schema:
+    draft = str(schema.get("$schema", ""))
+    dialect = {"$schema": draft} if draft else {}
+    inner = {key: value for key, value in schema.items() if key != "$schema"}
+    if "2019-09" in draft and "$id" not in inner and _refers_recursively(inner):
+        inner["$id"] = "urn:mcphost:result"  # `$recursiveRef` can only name the root of a resource
+    return dialect | {"type": "object", "properties": {"result": _repointed(inner, draft)}, "required": ["result"]}
+
+
+def _refers_recursively(schema: Schema) -> bool:
+    return "$recursiveRef" in schema or any(_refers_recursively(inner) for inner, _ in subschemas(schema))
+
+
+def _repointed(schema: Schema, draft: str) -> Schema:
+    """`schema` with its references to the root, or to a path from it, changed to point below the wrapper."""
+    identifier = schema.get("id" if "draft-04" in draft else "$id")
+    is_ignored = "draft-0" in draft and "$ref" in schema  # as is everything beside `$ref` in those drafts
+    if isinstance(identifier, str) and identifier.partition("#")[0] and not is_ignored:
+        return schema  # References inside it start from it, wherever it stands.
+    moved = map_subschemas(schema, lambda inner, _: _repointed(inner, draft))
+    for keyword in ("$ref", "$dynamicRef"):
+        if isinstance(target := schema.get(keyword), str) and (target in ("", "#") or target.startswith("#/")):
+            moved[keyword] = f"#/properties/result{target[1:]}"
     return moved
 
 
@@ -124,6 +164,8 @@ def _translate_block(block: Content, revision: str) -> Content:
         _translate_meta(block, revision)
     if type(block) is ResourceBlock:
         _translate_meta(block.resource, revision)
+    elif type(block) is LinkBlock and revision < _ICONS:
+        block.icons = None
     if revision >= _STRUCTURE:
         return block
     if block.annotations:

@@ -1,13 +1,19 @@
 """Resource URIs: the spellings of one with no scheme, and matching against templates in linear time."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import parse_qsl, quote, unquote
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
 _EXPRESSION = re.compile(r"(\{[^{}]*\})")
 _VARIABLE = re.compile(r"([A-Za-z0-9_.%]+)(\*|:[0-9]+)?")
 _BARE_SCHEME = "resource://"
+_ASCII = "".join(map(chr, range(33, 127)))
+_SEPARATOR = re.compile(r"[/?#]")
+_MOST_PARENTS = 32
+MAX_URI_LENGTH = 8192
 
 # RFC 6570 operators: the text before the first variable, and between variables.
 _OPERATORS = {"": ("", ","), "+": ("", ","), "#": ("#", ","), ".": (".", "."), "/": ("/", "/"), ";": (";", ";")}
@@ -31,6 +37,78 @@ def canonical_template(template: str) -> str:
         return template
     pieces = _EXPRESSION.split(template.lstrip("/"))
     return _BARE_SCHEME + "".join(piece if piece.startswith("{") else quote(piece, safe="") for piece in pieces)
+
+
+def encoded(text: str) -> str:
+    """As clients send it that parse a URI first: spaces and what is not ASCII are percent-encoded."""
+    return quote(text, safe=_ASCII)
+
+
+def decoded(uri: str) -> str:
+    """One spelling for a URI however much of it is percent-encoded. It is only for comparing."""
+    return unquote(canonical(uri))
+
+
+@lru_cache(maxsize=1)  # every listener asks about the same URI in turn
+def parents(uri: str) -> tuple[str, ...]:
+    """What `uri` is a sub-resource of, nearest first: each beginning of it that ends at a separator."""
+    ends = [found.start() for found, _ in zip(_SEPARATOR.finditer(uri), range(_MOST_PARENTS), strict=False)]
+    return tuple(uri[:cut] for end in reversed(ends) for cut in (end + 1, end) if cut < len(uri))
+
+
+def has_dot_segments(uri: str) -> bool:
+    text = unquote(uri)
+    return "\0" in text or not {".", ".."}.isdisjoint(_SEPARATOR.split(text.replace("\\", "/")))
+
+
+class LooseTemplate:
+    """A template whose variables may hold anything. It picks the server for a URI, which then reads it its own way."""
+
+    def __init__(self, template: str) -> None:
+        self._texts = [unquote(text) for text in _EXPRESSION.split(canonical_template(template))[::2]]
+
+    def matches(self, decoded_uri: str) -> bool:
+        if len(self._texts) == 1:
+            return decoded_uri == self._texts[0]
+        first, *middle, last = self._texts
+        if not decoded_uri.startswith(first):
+            return False
+        position = len(first)
+        for text in middle:
+            if (position := decoded_uri.find(text, position)) < 0:
+                return False
+            position += len(text)
+        return decoded_uri.endswith(last, position)
+
+
+class UriSet:
+    """URIs and templates that are out of bounds, with the other spellings that a server may take for them."""
+
+    def __init__(self, members: Iterable[str]) -> None:
+        members = list(members)
+        self._uris = {_flattened(decoded(each)) for each in members if "{" not in each}
+        self._templates = [LooseTemplate(each) for each in members if "{" in each]
+
+    def names(self, uri: str) -> bool:
+        return bool(self._uris) and any(_flattened(each) in self._uris for each in _with_and_without_query(uri))
+
+    def covers(self, uri: str) -> bool:
+        """Whether it names `uri`, or has a template for it."""
+        spellings = [each for text in _with_and_without_query(uri) for each in (text, _single_slashes(text))]
+        return self.names(uri) or any(each.matches(text) for each in self._templates for text in spellings)
+
+
+def _with_and_without_query(uri: str) -> tuple[str, str]:
+    return decoded(uri), decoded(uri.partition("#")[0].partition("?")[0])
+
+
+def _single_slashes(uri: str) -> str:
+    return re.sub(r"(?<=[^:/]/)/+|(?<=:///)/+", "", uri.replace("\\", "/"))
+
+
+def _flattened(uri: str) -> str:
+    scheme, _, rest = uri.partition(":")
+    return "/".join([scheme.lower(), *filter(None, rest.replace("\\", "/").split("/"))])
 
 
 @dataclass

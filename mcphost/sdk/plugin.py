@@ -45,9 +45,11 @@ class Plugin:
 
     `settings` is a type (a pydantic model, dataclass or TypedDict) or a JSON Schema for the operator's settings.
     An `exclusive` plugin holds a lock or a port: it gets one process, which stops before the next starts.
+    `instructions` tell agents how to use the plugin as a whole.
     """
 
-    def __init__(self, *, settings: Any = None, exclusive: bool = False) -> None:
+    def __init__(self, *, settings: Any = None, exclusive: bool = False, instructions: str | None = None) -> None:
+        self.instructions = instructions
         self.settings_type = settings
         self.exclusive = exclusive
         self.lifespan_function: Callable[..., Any] | None = None

@@ -1,11 +1,13 @@
 """The methods that reach a plugin. Each finds its item, and turns the request into an ItemCall for the relay."""
 
+import math
 from functools import partial
 from typing import Any
 
 from mcphost.config.model import ServerConfig
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.links.link import Observer
 from mcphost.protocol import params as shapes
 from mcphost.protocol import uris
 from mcphost.protocol.channel import CallOrigin
@@ -16,13 +18,17 @@ from mcphost.protocol.revisions import Dialect
 from mcphost.serving.error_results import without_secrets
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.item_call import ItemCall
+from mcphost.serving.linked_resources import LinkedResources
 from mcphost.serving.progress import pass_on_progress
 from mcphost.serving.questions import SessionQuestions
 from mcphost.serving.relay import Relay
 
 
 class Calls:
-    def __init__(self, fleet: Fleet, relay: Relay, questions: SessionQuestions, server: ServerConfig) -> None:
+    def __init__(
+        self, fleet: Fleet, relay: Relay, questions: SessionQuestions, links: LinkedResources, server: ServerConfig
+    ) -> None:
+        self._links = links
         self._fleet = fleet
         self._relay = relay
         self._questions = questions
@@ -34,17 +40,26 @@ class Calls:
             raise _unknown("tool", params.name)
         body = {"name": tool.own_key, "arguments": exchange.message.arguments or params.arguments or {}}
         exchange.message.arguments = None  # the checked copy will be the only one
-        result = await self._relay.run(self._call_of(tool, body, exchange, params))
+        result = await self._relay.run(call := self._call_of(tool, body, exchange, params))
+        if call.links:
+            self._links.remember(call.origin.principal.id, call.item, call.links)
         exchange.is_tool_error = type(result) is ToolResult and bool(result.is_error)
         if exchange.is_tool_error and self._fleet.secrets.has_any(tool.plugin):
             return without_secrets(result, partial(self._fleet.secrets.hide_from_caller, tool.plugin))
         return result
 
     async def read_resource(self, exchange: Exchange, params: shapes.ReadResource) -> Any:
-        if (found := self._fleet.catalog.find_resource(params.uri)) is None:
+        catalog = self._fleet.catalog
+        linked_by = self._links.source_of(exchange.caller.id, params.uri, catalog)
+        if (found := catalog.find_resource(params.uri, linked_by)) is None:
             raise unknown_resource(params.uri)
         item, variables = found
-        body = {"uri": item.own_key if item.kind is ItemKind.RESOURCE else params.uri, "arguments": variables}
+        body: dict[str, Any] = {
+            "uri": item.own_key if item.kind is ItemKind.RESOURCE else params.uri,
+            "arguments": variables,
+        }
+        if item.kind.group != "resources":
+            body = {"uri": params.uri}  # The tool or prompt only lends its scopes, and checks no arguments.
         call = self._call_of(item, body, exchange, params)
         call.plain_uri = params.uri if exchange.dialect is Dialect.PLAIN else None
         try:
@@ -57,7 +72,10 @@ class Calls:
         if prompt is None:
             raise _unknown("prompt", params.name)
         body = {"name": prompt.own_key, "arguments": params.arguments or {}}
-        return await self._relay.run(self._call_of(prompt, body, exchange, params))
+        result = await self._relay.run(call := self._call_of(prompt, body, exchange, params))
+        if call.links:
+            self._links.remember(call.origin.principal.id, call.item, call.links)
+        return result
 
     async def complete(self, exchange: Exchange, params: shapes.Complete) -> Any:
         items, ref = self._fleet.catalog.items, params.ref
@@ -80,6 +98,8 @@ class Calls:
             origin.headers = {name: headers[name] for name in self._server.pass_headers if name in headers}
         method, size = str(exchange.method), exchange.message.size
         call = ItemCall(method, item, body, origin, exchange.revision, exchange.capabilities, size)
+        if item.is_foreign:
+            call.links, origin.server_meta = [], params.meta.for_server()
         if exchange.dialect is Dialect.STATELESS:
             call.is_stateless, call.routing_headers = True, headers
         elif exchange.outlet is not None:
@@ -91,7 +111,24 @@ class Calls:
         if exchange.outlet is not None and (exchange.log_level or progress_token is not None):
             call.log_level, call.wants_progress = exchange.log_level, progress_token is not None
             call.observer = partial(pass_on_progress, self._fleet.secrets, exchange, item.plugin, progress_token)
+        if call.wants_progress and call.observer:
+            call.observer = _with_rising_progress(call.observer)
         return call
+
+
+def _with_rising_progress(observer: Observer) -> Observer:
+    """MCP says that progress must increase, so a report that does not is dropped."""
+    highest = -math.inf
+
+    def observe(method: str, params: dict[str, Any]) -> None:
+        nonlocal highest
+        if method == "notifications/progress":
+            if not isinstance(progress := params.get("progress"), int | float) or progress <= highest:
+                return
+            highest = progress
+        observer(method, params)
+
+    return observe
 
 
 def _unknown(noun: str, name: str) -> Refusal:

@@ -61,7 +61,7 @@ class CallChecks:
 
     def read_result(self, call: ItemCall, reply: msgspec.Raw) -> Result | Coroutine[Any, Any, Result | msgspec.Raw]:
         """The result, or what to await for it. Either raises PluginFailure or Refusal."""
-        rules = ResultRules(call.method, call.revision, call.item.output, call.item.masks_errors, call.plain_uri)
+        rules = ResultRules(call.method, call.revision, call.item.output, call.item.masks_errors, call.plain_uri, call.links)
         try:
             return read_on_loop(reply, rules)
         except NeedsWorker:
@@ -72,7 +72,8 @@ class CallChecks:
             text = "The call ran, but too many of this caller's large results are waiting to be checked"
             raise Refusal(Fault.OVERLOADED, text)
         try:
-            return await self._run(call, len(reply), read_in_worker, reply, rules)
+            result, call.links = await self._run(call, len(reply), read_in_worker, reply, rules)
+            return result
         except TooCostly as error:
             raise PluginFailure(f"its result cannot be checked: {error}") from None
         finally:

@@ -18,6 +18,8 @@ from mcphost.serving.calls import Calls
 from mcphost.serving.cancellation import Cancellations
 from mcphost.serving.checks import CallChecks
 from mcphost.serving.exchange import Exchange, Purpose
+from mcphost.serving.instructions import instructions_for
+from mcphost.serving.linked_resources import LinkedResources
 from mcphost.serving.listings import Listings
 from mcphost.serving.outcomes import Outcomes
 from mcphost.serving.questions import SessionQuestions
@@ -43,6 +45,7 @@ class Dispatcher:
         self._questions = SessionQuestions(store)
         self._cancellations = Cancellations(store)
         self._listings = Listings(fleet.catalog)
+        self._links = LinkedResources()
         self._checks = CallChecks(fleet.workers, config.server)
         self.subscriptions = Subscriptions(store, fleet, self._sessions)
         self.configure(config, gate)
@@ -50,7 +53,7 @@ class Dispatcher:
     def configure(self, config: Config, gate: Gate) -> None:
         self._gate, self._sessions.config, self._checks.server = gate, config, config.server
         relay = Relay(self._store, self._fleet, self._checks, config.server)
-        calls = Calls(self._fleet, relay, self._questions, config.server)
+        calls = Calls(self._fleet, relay, self._questions, self._links, config.server)
         common: dict[str, _Method] = {
             "tools/call": (shapes.CallTool, calls.call_tool),
             "resources/read": (shapes.ReadResource, calls.read_resource),
@@ -63,11 +66,11 @@ class Dispatcher:
         }
         stateless: dict[str, _Method] = {
             **common,
-            "server/discover": (shapes.Params, partial(_discover, config.server.streaming)),
+            "server/discover": (shapes.Params, partial(self._discover, config.server.streaming)),
         }
         older: dict[str, _Method] = {
             **common,
-            "initialize": (shapes.Initialize, self._sessions.initialize),
+            "initialize": (shapes.Initialize, self._initialize),
             "ping": (shapes.Params, _ping),
             "logging/setLevel": (shapes.SetLevel, self._sessions.set_log_level),
         }
@@ -150,10 +153,14 @@ class Dispatcher:
             self._listings = Listings(self._fleet.catalog)
         return self._listings.page(kind, exchange, params)
 
+    async def _initialize(self, exchange: Exchange, params: shapes.Initialize) -> dict[str, Any]:
+        greeting = await self._sessions.initialize(exchange, params)
+        return greeting | instructions_for(exchange.principal, self._fleet.catalog)
 
-async def _discover(streaming: bool, exchange: Exchange, params: shapes.Params) -> dict[str, Any]:
-    fields = {"supportedVersions": REVISIONS, "capabilities": server_capabilities(STATELESS_REVISION, streaming)}
-    return translate_fields(fields, STATELESS_REVISION, cacheable=True)
+    async def _discover(self, streaming: bool, exchange: Exchange, params: shapes.Params) -> dict[str, Any]:
+        fields = {"supportedVersions": REVISIONS, "capabilities": server_capabilities(STATELESS_REVISION, streaming)}
+        instructions = instructions_for(exchange.principal, self._fleet.catalog)
+        return translate_fields({**fields, **instructions}, STATELESS_REVISION, cacheable=True)
 
 
 async def _ping(exchange: Exchange, params: shapes.Params) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class ItemCall(Struct):
     size: int  # of the request, which bounds that of the arguments
     routing_headers: Mapping[str, str] | None = None  # they must agree with the arguments
     plain_uri: str | None = None  # a plain client's spelling of the resource, which its result repeats
+    links: list[str] | None = None  # if it is a list, the URIs that the result links to are added
 
     observer: Observer | None = None
     log_level: str | None = None

@@ -8,7 +8,7 @@ from typing import Any
 from mcphost.access.policy import may_use, rights_of
 from mcphost.protocol.messages import notification
 from mcphost.protocol.principal import Principal
-from mcphost.protocol.uris import canonical
+from mcphost.protocol.uris import canonical, parents
 from mcphost.serving.exchange import Outlet
 from mcphost.store import Notice, notices
 
@@ -35,9 +35,9 @@ class Listener:
                 for group in sorted(self.lists.intersection(changes)):
                     if any(may_use(rights, scopes) for scopes in changes[group]):
                         self.tell(f"notifications/{group}/list_changed")
-            case notices.ResourceUpdated(uri) if uri in self.uris:
+            case notices.ResourceUpdated(uri) if uri in self.uris or not self.uris.keys().isdisjoint(parents(uri)):
                 if notice.principal in (None, self.principal.id) and may_use(rights, notice.scopes):
-                    self.tell("notifications/resources/updated", uri=self.uris[uri])
+                    self.tell("notifications/resources/updated", uri=self.uris.get(uri, uri))
             case notices.SubscriptionChanged(uri=uri, subscribed=True):
                 self.uris[canonical(uri)] = uri
             case notices.SubscriptionChanged(uri=uri):

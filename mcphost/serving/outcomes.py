@@ -7,7 +7,7 @@ from functools import partial
 import structlog
 
 from mcphost.access.limits import RateLimited
-from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.errors import NoAnswer, PluginFailure, ToolRefused
 from mcphost.hosting.fleet import Fleet
 from mcphost.logs import Log
 from mcphost.protocol.errors import Fault, Refusal, masked, shorten, unavailable
@@ -52,7 +52,13 @@ class Outcomes:
         if isinstance(error, PluginFailure) and plugin and (supervisor := self._fleet.supervisors.get(plugin)):
             error.reword(self._log.secrets.hide_from_operator)
             request.failure = error.with_traceback(None)
-            return masked(supervisor.record_incident(error, **context))
+            if isinstance(error, ToolRefused):
+                log.info("tool_refused", plugin=plugin, message=error.cause)
+                text = f"The tool refused the call; its reason is in the host's log (request {request.request_id})"
+                return Refusal(Fault.DECLINED, text)
+            incident = supervisor.record_incident(error, **context)
+            is_timeout = isinstance(error, NoAnswer) and error.cause.startswith("timed out")
+            return masked(incident, "The call timed out") if is_timeout else masked(incident)
         trace = "".join(traceback.format_exception(error))
         return masked(self._log.incident(plugin=plugin, **context, exception=repr(error), traceback=trace))
 

@@ -8,14 +8,26 @@ from msgspec import UNSET, Struct
 
 from mcphost.hosting.catalog.check_cost import MAX_LOOP_BYTES
 from mcphost.hosting.catalog.validation import Checker
-from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.errors import PluginFailure, ToolRefused
 from mcphost.protocol import uris
+from mcphost.protocol.broken_text import with_valid_utf8
 from mcphost.protocol.json_size import count_marks, count_values, has_few_brackets
-from mcphost.protocol.results import CompletionResult, PromptResult, ResourceResult, Result, TextBlock, ToolResult
+from mcphost.protocol.results import (
+    CompletionResult,
+    Content,
+    LinkBlock,
+    PromptResult,
+    ResourceBlock,
+    ResourceResult,
+    Result,
+    TextBlock,
+    ToolResult,
+)
 from mcphost.protocol.translate import translate_result
 from mcphost.workers.pool import NeedsWorker
 
 _LOOP_VALUES = 50_000
+_MOST_LINKS, _MOST_LINKED_CHARACTERS = 1000, 256_000
 _FLAT_LOOP_BYTES = 1536 * 2**10  # numbers and strings decode far faster than lists and objects
 
 _DECODERS: dict[str, msgspec.json.Decoder[Result]] = {
@@ -32,6 +44,7 @@ class ResultRules(Struct):
     output: Checker | None
     masks_errors: bool
     plain_uri: str | None  # a plain client's spelling of the resource, which its result repeats
+    links: list[str] | None = None  # if it is a list, reading adds the URIs that the result links to
 
 
 def read_on_loop(reply: msgspec.Raw, rules: ResultRules) -> Result:
@@ -53,21 +66,21 @@ def _is_mostly_strings(reply: msgspec.Raw) -> bool:
     return all((marks := marks + count_marks(piece)) <= _LOOP_VALUES for piece in pieces)
 
 
-def read_in_worker(reply: msgspec.Raw, rules: ResultRules) -> Result | msgspec.Raw:
-    """The same, but a result that the host only passes on comes back as JSON, which costs the loop nothing."""
+def read_in_worker(reply: msgspec.Raw, rules: ResultRules) -> tuple[Result | msgspec.Raw, list[str] | None]:
+    """The same, with the links. A result that the host only passes on comes back as JSON, which costs it nothing."""
     result = _read(reply, rules, None)
     if result.result_type != "input_required" and not (isinstance(result, ToolResult) and result.is_error):
-        return msgspec.Raw(msgspec.json.encode(result))
+        return msgspec.Raw(msgspec.json.encode(result)), rules.links
     if count_values(reply, _LOOP_VALUES) > _LOOP_VALUES:
         raise PluginFailure(f"its error result or its questions hold more than {_LOOP_VALUES} values")
-    return result
+    return result, rules.links
 
 
 def _read(reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None) -> Result:
     try:
         result = _DECODERS[rules.method].decode(reply)
-    except (ValueError, RecursionError) as error:
-        raise PluginFailure(f"the result is not valid MCP: {error}") from None
+    except (ValueError, RecursionError):
+        result = _decode_mended(reply, rules, size_on_loop)
     if isinstance(result, CompletionResult):
         result = CompletionResult(result.completion)
     elif result.result_type == "input_required":
@@ -79,13 +92,44 @@ def _read(reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None) -> R
         for contents in result.contents or ():
             uri = uris.canonical(contents.uri)
             contents.uri = rules.plain_uri if rules.plain_uri and uri == asked else uri
+    if rules.links is not None:
+        rules.links[:] = _links_in(result)
     return translate_result(result, rules.revision, rules.output.describes_object if rules.output else None)
 
 
+def _decode_mended(reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None) -> Result:
+    """A second try, in case all that is wrong is text in another encoding."""
+    if (size_on_loop or 0) > MAX_LOOP_BYTES:
+        raise NeedsWorker
+    try:
+        return _DECODERS[rules.method].decode(with_valid_utf8(bytes(reply)))
+    except (ValueError, RecursionError) as error:
+        raise PluginFailure(f"the result is not valid MCP: {error}") from None
+
+
+def _links_in(result: Result) -> list[str]:
+    """As many as the event loop can afford to remember."""
+    blocks: list[Content] = []
+    if isinstance(result, ToolResult):
+        blocks = result.content or []
+    elif isinstance(result, PromptResult):
+        blocks = [message.content for message in result.messages or ()]
+    links, room = list[str](), _MOST_LINKED_CHARACTERS
+    for block in blocks:
+        if isinstance(block, LinkBlock | ResourceBlock):
+            uri = block.uri if isinstance(block, LinkBlock) else block.resource.uri
+            if len(uri) <= min(room, uris.MAX_URI_LENGTH) and len(links) < _MOST_LINKS:
+                links.append(uri)
+                room -= len(uri)
+    return links
+
+
 def _check_tool_result(result: ToolResult, rules: ResultRules, size_on_loop: int | None) -> None:
+    if result.structured_content is None and not (rules.output and rules.output.is_valid(None)):
+        result.structured_content = UNSET  # Many servers write null for a member that they leave out.
     if result.is_error:
         if rules.masks_errors:
-            raise PluginFailure(" ".join(each.text for each in result.content or () if isinstance(each, TextBlock)))
+            raise ToolRefused(" ".join(each.text for each in result.content or () if isinstance(each, TextBlock)))
     elif rules.output is not None:
         if result.structured_content is UNSET:
             raise PluginFailure("the result has no structured content, though the tool has an output schema")

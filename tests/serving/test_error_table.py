@@ -234,11 +234,11 @@ def test_an_overloaded_plugin_says_when_to_retry(crowded):
     assert all(re.search(r"retry in \d+ s", said(response.json())) for response in responses)
 
 
-def masked_incident(server, response, dialect):
+def masked_incident(server, response, dialect, what="Internal error"):
     """The log's record for a reply that says nothing but its id."""
     assert outcome(response) == ((500, -32603) if dialect == "plain" else IS_ERROR)
     assert "structuredContent" not in response.text
-    incident = re.fullmatch(r"Internal error \(incident (\w+)\)", said(response.json()))[1]
+    incident = re.fullmatch(rf"{what} \(incident (\w+)\)", said(response.json()))[1]
     return server.wait_for_log("incident", incident=incident)
 
 
@@ -255,7 +255,8 @@ def masked_incident(server, response, dialect):
 )
 def test_a_failed_call_is_masked_and_its_cause_logged(server, dialect, request_, cause):
     response = server.client(dialect).post(*request_, id=41)
-    record = masked_incident(server, response, dialect)
+    what = "The call timed out" if cause == "timed out" else "Internal error"
+    record = masked_incident(server, response, dialect, what)
     assert response.json()["id"] == 41
     assert cause in record["exception"]
     assert SECRET not in json.dumps(record)

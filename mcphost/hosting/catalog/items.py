@@ -8,7 +8,7 @@ import msgspec
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.protocol.headers import ParamHeader
 from mcphost.protocol.item_kinds import ItemKind
-from mcphost.protocol.uris import UriTemplate, plain_spelling
+from mcphost.protocol.uris import LooseTemplate, UriSet, UriTemplate, plain_spelling
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +30,12 @@ class Item:
     output: Checker | None = None
     param_headers: list[ParamHeader] = field(default_factory=list)
     templates: list[UriTemplate] = field(default_factory=list)
+    encoded_key: str | None = None  # a resource's URI as some clients send it, if that differs
+    # An existing server also serves URIs that it does not list. Only its items have these.
+    is_foreign: bool = False
+    excluded: UriSet | None = None
+    loose_template: LooseTemplate | None = None
+    named_resources: list[str] = field(default_factory=list)
 
     @property
     def listing(self) -> dict[str, Any]:
@@ -45,8 +51,25 @@ class Item:
 
 
 @dataclass
+class Instructions:
+    """What a plugin tells agents about its use. It is pinned as an item is."""
+
+    text: str  # as callers get it
+    listing: dict[str, str]
+    listing_json: bytes
+    fingerprint: bytes
+    label = "instructions"
+    scopes = ()
+
+
+@dataclass
 class Manifest:
     items: list[Item]
     exclusive: bool
     settings: Checker | None
     warnings: list[str]
+    instructions: Instructions | None = None
+
+    @property
+    def pinnable(self) -> list[Item | Instructions]:
+        return [*self.items, self.instructions] if self.instructions else [*self.items]

@@ -7,9 +7,11 @@ from typing import Any
 import jsonschema
 import msgspec
 
-from mcphost.hosting.catalog.items import Item, Manifest
+from mcphost.hosting.catalog.items import Instructions, Item, Manifest
+from mcphost.hosting.catalog.js_patterns import with_strict_patterns
 from mcphost.hosting.catalog.manifest_schema import ITEM_SHAPES, MANIFEST_SHAPE, TOOL_ANNOTATIONS
 from mcphost.hosting.catalog.pins import fingerprint
+from mcphost.hosting.catalog.server_items import as_meant, read_server_manifest, resources_named_by, runs_only_as_task
 from mcphost.hosting.catalog.validation import Checker, SchemaMismatch
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
@@ -24,25 +26,29 @@ from mcphost.protocol.translate import public_meta, translate_item
 from mcphost.workers.pool import NeedsWorker
 
 MAX_ITEMS = 10_000
+MAX_INSTRUCTIONS = 16_000  # characters
 _MAX_WARNINGS = 500
 _MOST_BYTES_IN_HOST = 64 * 2**10
 # Resources come last, since they are what a server may list without end.
 _KINDS_BY_NEED = (ItemKind.TOOL, ItemKind.PROMPT, ItemKind.TEMPLATE, ItemKind.RESOURCE)
+# Clients encode a space in a path, but one in a host's name can make them refuse the whole list.
+_SPACE_BEFORE_PATH = re.compile(r"[^:]*:/{0,2}[^/]* ")
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PORTABLE_ARGUMENT = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Manifest:
-    """Raises PluginFailure, naming the item and the cause, or `in_host` NeedsWorker."""
+    """Raises PluginFailure, naming the item and the cause, or `in_host` NeedsWorker.
+
+    An author can correct a bad item, so it fails the load. One of an existing server is held back, with a warning.
+    """
     if in_host and len(data) > _MOST_BYTES_IN_HOST:
         raise NeedsWorker
     where, unmatched = "manifest", set(spec.config.exclude)
-    checkers, warnings = _Checkers(in_host), []
+    checkers = _Checkers(in_host, spec.kind.is_foreign)
+    excluded = uris.UriSet(spec.config.exclude) if spec.kind.is_foreign else None
     try:
-        document = msgspec.json.decode(data)
-        if is_too_deep(document):
-            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
-        _require_shape(document, MANIFEST_SHAPE)
+        document, warnings = read_server_manifest(data) if spec.kind.is_foreign else (_read_manifest(data), [])
         items: dict[str, Item] = {}
         for kind in _KINDS_BY_NEED:
             for position, declared in enumerate(document[kind.member]):
@@ -57,21 +63,57 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
                 if matched := _spellings(kind, declared, spec).intersection(spec.config.exclude):
                     unmatched -= matched
                     continue
-                item = _check_item(kind, declared, spec, checkers)
-                if items.setdefault(item.label, item) is not item:
-                    raise ValueError("it is declared twice")
+                try:
+                    item = (_check_server_item if spec.kind.is_foreign else _check_item)(kind, declared, spec, checkers)
+                    if items.setdefault(item.label, item) is not item:
+                        raise ValueError("it is declared twice")
+                except (ValueError, RecursionError) as error:
+                    if not spec.kind.is_foreign:
+                        raise
+                    warnings.append(f"{where} is held back: {_cause(error)}")
+                    continue
+                item.excluded = excluded
+                unmatched.difference_update(item.named_resources)
                 warnings += (f"{item.label}: {warning}" for warning in _warnings(item))
+        where = "instructions"
+        instructions = _instructions(document.get("instructions") or "", spec, warnings)
         where = "settings schema"
         settings = None if document.get("settings") is None else checkers.for_schema(document["settings"])
     except (ValueError, RecursionError) as error:
-        raise PluginFailure(f"{where}: {shorten(str(error).partition(chr(10))[0], 500)}") from None
+        raise PluginFailure(f"{where}: {_cause(error)}") from None
     exclusive = document.get("exclusive", False)
     if exclusive and spec.config.processes > 1:
         raise PluginFailure("it is exclusive, so processes must be 1")
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS - 1 : -1] = [f"and {len(warnings) - _MAX_WARNINGS} more warnings"]
     warnings += [f"exclude: nothing is called {name}" for name in sorted(unmatched)]
-    return Manifest(list(items.values()), exclusive, settings, warnings)
+    return Manifest(list(items.values()), exclusive, settings, warnings, instructions)
+
+
+def _read_manifest(data: bytes) -> Any:
+    document = msgspec.json.decode(data)
+    if is_too_deep(document):
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    _require_shape(document, MANIFEST_SHAPE)
+    return document
+
+
+def _cause(error: Exception) -> str:
+    return shorten(str(error).partition("\n")[0], 500)
+
+
+def _instructions(text: str, spec: PluginSpec, warnings: list[str]) -> Instructions | None:
+    if len(text) > MAX_INSTRUCTIONS:
+        if not spec.kind.is_foreign:
+            raise ValueError(f"they may have {MAX_INSTRUCTIONS} characters at most")
+        warnings.append(f"its instructions are cut to {MAX_INSTRUCTIONS} characters")
+        text = text[:MAX_INSTRUCTIONS]
+    if not text.strip():
+        return None
+    listing = {"text": text}
+    if prefix := spec.config.prefix:
+        text += f"\n\nHere the names of these tools and prompts begin with `{prefix}`."
+    return Instructions(text, listing, msgspec.json.encode(listing), fingerprint({**listing, "scopes": []}))
 
 
 def check_settings(checker: Checker, settings: dict[str, Any], plugin: str, in_host: bool = False) -> dict[str, Any]:
@@ -99,7 +141,8 @@ def _located(error: jsonschema.ValidationError | jsonschema.SchemaError) -> str:
 class _Checkers:
     """Items with equal schemas share one checker."""
 
-    def __init__(self, in_host: bool) -> None:
+    def __init__(self, in_host: bool, is_foreign: bool) -> None:
+        self._is_foreign = is_foreign
         self._in_host = in_host
         self._known: dict[bytes, Checker] = {}
 
@@ -107,10 +150,11 @@ class _Checkers:
         key = msgspec.json.encode(schema)
         if key not in self._known:
             _require_valid_schema(schema)
-            checker = self._known[key] = Checker(schema)
+            checker = Checker(with_strict_patterns(schema) if self._is_foreign else schema)
             if self._in_host:
                 checker.require_quick(0)
             checker.require_usable()
+            self._known[key] = checker
         return self._known[key]
 
 
@@ -128,6 +172,22 @@ def _require_valid_schema(schema: dict[str, Any]) -> None:
         raise ValueError(_located(error)) from None
 
 
+def _check_server_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, checkers: _Checkers) -> Item:
+    if runs_only_as_task(declared):
+        raise ValueError("it runs only as a task")
+    try:
+        item = _check_item(kind, declared, spec, checkers)
+    except ValueError:
+        item = _check_item(kind, as_meant(kind, declared), spec, checkers)
+    if kind is ItemKind.TOOL:
+        listing = item.listing
+        item.named_resources = resources_named_by(listing)
+        if item.output and (strict := with_strict_patterns(listing["outputSchema"])) != listing["outputSchema"]:
+            # The TypeScript 1.x client compiles every output schema as it lists, and one failure costs the list.
+            item.entries = item.plain_entries = _entries(kind, listing | {"outputSchema": strict})
+    return item
+
+
 def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, checkers: _Checkers) -> Item:
     listing = {member: value for member, value in declared.items() if value is not None}
     _require_shape(listing, ITEM_SHAPES[kind.member])
@@ -136,6 +196,9 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
     listing[kind.identified_by] = key = _key(kind, own_key, spec)
     if shown := public_meta(meta):
         listing["_meta"] = shown
+    arguments = output = None
+    if kind is ItemKind.TOOL:  # first, since only a valid schema can be translated
+        arguments, output = (_tool_schema(listing, name, checkers) for name in ("inputSchema", "outputSchema"))
     scopes, entries = tuple(meta.get(SCOPES_KEY) or [spec.name]), _entries(kind, listing)
     plain_key = uris.plain_spelling(own_key) if kind.group == "resources" else key
     item = Item(
@@ -151,24 +214,37 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
         timeout=meta.get(TIMEOUT_KEY, spec.config.timeout_seconds),
         calls_per_minute=meta.get(LIMIT_KEY),
         masks_errors=spec.kind.masks_errors(),
+        is_foreign=spec.kind.is_foreign,
     )
     if kind is ItemKind.TOOL:
-        item.arguments, item.output = (
-            _tool_schema(listing, name, checkers) for name in ("inputSchema", "outputSchema")
-        )
+        item.arguments, item.output = arguments, output
         item.param_headers = declared_param_headers(listing["inputSchema"])
     elif kind is ItemKind.PROMPT:
-        arguments = listing.get("arguments", [])
-        required = [argument["name"] for argument in arguments if argument.get("required")]
-        names = {argument["name"]: True for argument in arguments}
-        if len(names) < len(arguments):
+        declared_arguments = listing.get("arguments", [])
+        required = [argument["name"] for argument in declared_arguments if argument.get("required")]
+        names = {argument["name"]: True for argument in declared_arguments}
+        if len(names) < len(declared_arguments):
             raise ValueError("two arguments have one name")
         item.arguments = Checker({"properties": names, "required": required, "additionalProperties": False})
     elif kind is ItemKind.TEMPLATE:
-        item.templates = [uris.UriTemplate(text) for text in dict.fromkeys([key, uris.plain_spelling(own_key)])]
-    if kind.group == "resources" and re.search(r"[\s\x00-\x1f]", key):
+        _add_templates(item, spec)
+    elif (encoded := uris.encoded(key)) != key:
+        item.encoded_key = encoded
+    has_space_in_path = spec.kind.is_foreign and not _SPACE_BEFORE_PATH.match(key)
+    if kind.group == "resources" and re.search(r"[\s\x00-\x1f]", key.replace(" ", "") if has_space_in_path else key):
         raise ValueError("a URI cannot hold white space or control characters")
     return item
+
+
+def _add_templates(item: Item, spec: PluginSpec) -> None:
+    spellings = dict.fromkeys([item.key, uris.plain_spelling(item.own_key), uris.encoded(item.key)])
+    try:
+        item.templates = [uris.UriTemplate(text) for text in spellings]
+    except ValueError:
+        if not spec.kind.is_foreign:  # The host has no need of a server's variables.
+            raise
+    if spec.kind.is_foreign:
+        item.loose_template = uris.LooseTemplate(item.own_key)
 
 
 def _entries(kind: ItemKind, listing: dict[str, Any]) -> dict[str, bytes]:

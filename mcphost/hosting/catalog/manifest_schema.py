@@ -54,6 +54,7 @@ ITEM_SHAPES = {
 MANIFEST_SHAPE = _object(
     *ITEM_SHAPES,
     exclusive=_FLAG,
+    instructions={"type": ["string", "null"]},
     settings={"type": ["object", "null"]},
     **{member: _list({"type": "object"}) for member in ITEM_SHAPES},
 )

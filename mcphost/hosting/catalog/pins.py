@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from mcphost.config import ConfigError
-from mcphost.hosting.catalog.items import Item, Manifest
+from mcphost.hosting.catalog.items import Instructions, Item, Manifest
 
 Snapshot = dict[str, dict[str, Any]]  # by item label: all that is listed of it, and its scopes
 _MOST_DIFFED_BYTES = 32 * 2**10
@@ -52,11 +52,11 @@ class Offer(msgspec.Struct):
 
 
 def snapshot_of(manifest: Manifest) -> Snapshot:
-    return {item.label: _entry_of(item) for item in manifest.items}
+    return {item.label: _entry_of(item) for item in manifest.pinnable}
 
 
-def _entry_of(item: Item) -> dict[str, Any]:
-    return item.listing | {"scopes": sorted(item.scopes)}
+def _entry_of(item: Item | Instructions) -> dict[str, Any]:
+    return {**item.listing} | {"scopes": sorted(item.scopes)}
 
 
 def fingerprint(entry: dict[str, Any] | None) -> bytes:
@@ -138,7 +138,7 @@ class PinGuard:
 
     def _quick_changes(self, plugin: str, manifest: Manifest) -> Iterator[Change]:
         """For a host that serves. A diff takes quadratic time, so only as many are made as the loop can afford."""
-        pinned, offered = self._pinned[plugin], {item.label: item for item in manifest.items}
+        pinned, offered = self._pinned[plugin], {item.label: item for item in manifest.pinnable}
         bytes_left = _MOST_DIFFED_BYTES
         for label in sorted(pinned.keys() | offered.keys()):
             (pinned_print, size), item = pinned.get(label, (None, 0)), offered.get(label)

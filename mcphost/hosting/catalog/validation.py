@@ -59,6 +59,8 @@ class Checker:
             _compile(msgspec.json.decode(self._text))
         except jsonschema_rs.ReferencingError as error:
             raise ValueError(str(error)) from None
+        except ValidationError as error:
+            raise ValueError(f"{_path(error)}: {error.message}".removeprefix(": ")) from None
 
     def require_quick(self, size_on_loop: int) -> None:
         if size_on_loop >= self.loop_bytes:

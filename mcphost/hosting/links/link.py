@@ -15,6 +15,7 @@ import msgspec
 
 from mcphost.headroom import has_headroom
 from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure, overloaded
+from mcphost.hosting.links.line_rescue import rescue
 from mcphost.hosting.links.pacing import Pacer
 from mcphost.hosting.links.replies import (
     MAX_VALUES,
@@ -82,6 +83,10 @@ class LinkClient(Protocol):
 
     def exception_for(self, error: PluginError, method: str) -> Exception:
         """A Refusal if the caller may read `error`, else a PluginFailure."""
+
+    def unawaited_answered(self, request_id: int | str) -> None:
+        """A reply has come that nobody waits for, such as one to `request_unawaited`."""
+        return
 
     def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
         """The plugin has sent a notification, or a request of its own."""
@@ -297,7 +302,9 @@ class PluginLink(asyncio.Protocol):
             self.client.unprompted(message.method, params, message.id)
         elif message.id is None:
             self._garbage_received(line)
-        elif (pending := self._pending.pop(message.id, None)) and not pending.future.done():
+        elif (pending := self._pending.pop(message.id, None)) is None:
+            self.client.unawaited_answered(message.id)
+        elif not pending.future.done():
             self._answers += 1
             self.has_answered = self.expects_heartbeats
             if error is None:
@@ -321,6 +328,11 @@ class PluginLink(asyncio.Protocol):
     def _garbage_received(self, line: bytes) -> None:
         if not self.client.forgives_bad_lines:
             self._kill("wrote garbage to its channel")
+            return
+        if rescued := rescue(line):
+            if rescued[0]:
+                self.tell_operator("info", rescued[0])
+            self.line_received(rescued[1])
             return
         text = line.decode(errors="replace").strip()
         if text and not self._fail_request(line, line[-EDGE_BYTES:], "answered with what is not valid JSON-RPC"):

@@ -9,11 +9,13 @@ from mcphost.config import PluginConfig
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.links.link import LinkClient, Observer, PluginLink
 from mcphost.hosting.links.replies import PluginError
+from mcphost.hosting.links.server_listens import OpenListen, ServerListens
 from mcphost.hosting.links.server_memory import ServerMemory
-from mcphost.hosting.links.server_profile import PROFILE_METHODS, ServerError, ServerProfile, without_private_meta
+from mcphost.hosting.links.server_profile import PROFILE_METHODS, ServerError, ServerProfile
 from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.errors import Fault, Refusal
-from mcphost.protocol.messages import notification
+from mcphost.protocol.revisions import CLIENT_KEY, SERVER_INFO
+from mcphost.protocol.translate import without_private_meta
 
 EXIT_SECONDS = 2
 _LISTS = ("tools", "resources", "prompts")
@@ -33,7 +35,8 @@ class McpClient(LinkClient):
         self._passes_errors = config.pass_errors
         self._memory = memory
         self._server = ServerProfile(link, memory, config.command)
-        self._subscriptions: dict[str, int] = {}  # each URI, and the id of the request for it
+        self._listens = ServerListens(link)
+        self._subscriptions: dict[str, OpenListen] = {}  # by URI
         link.closed.add_done_callback(lambda _: memory.detach(self._set_subscribed))
 
     async def describe(self, timeout: float) -> bytes:
@@ -42,8 +45,12 @@ class McpClient(LinkClient):
             await server.greet(timeout)
             changing = {f"{group}ListChanged": True for group in _LISTS if server.offers(group, "listChanged")}
             if changing and server.is_stateless:
-                self._link.request_unawaited("subscriptions/listen", server.params(notifications=changing))
+                self._listens.open(server.params(notifications=changing), self._read_lists_again)
         return await server.manifest(timeout)
+
+    def _read_lists_again(self) -> None:
+        """They may have changed while the host was not listening."""
+        self._link.on_notice("notifications/tools/list_changed", {})
 
     async def configure(self, settings: dict[str, Any], timeout: float) -> None:
         """A server takes arguments and environment variables, not settings."""
@@ -71,9 +78,9 @@ class McpClient(LinkClient):
             self._link.request_unawaited("resources/subscribe" if is_wanted else "resources/unsubscribe", {"uri": uri})
         elif is_wanted:
             params = self._server.params(notifications={"resourceSubscriptions": [uri]})
-            self._subscriptions[uri] = self._link.request_unawaited("subscriptions/listen", params)
+            self._subscriptions[uri] = self._listens.open(params)
         else:
-            self._link.send(notification("notifications/cancelled", {"requestId": self._subscriptions.pop(uri)}))
+            self._listens.close(self._subscriptions.pop(uri))
 
     def call(
         self,
@@ -91,9 +98,13 @@ class McpClient(LinkClient):
         answers, state = params.pop("inputResponses", None), params.pop("requestState", None)
         if method == "resources/read":
             params.pop("arguments", None)
+        passed = dict((meta.call and meta.call.server_meta) or {})
         if not self._server.is_stateless:
+            passed.pop(CLIENT_KEY, None)  # It had the host's at `initialize`.
             if meta.progress_token is not None:
-                params["_meta"] = {"progressToken": self._link.next_id}
+                passed["progressToken"] = self._link.next_id
+            if passed:
+                params["_meta"] = passed
             return self._link.request(method, params, timeout, observer, caller)
         if answers:
             params["inputResponses"] = without_private_meta(answers)
@@ -102,7 +113,7 @@ class McpClient(LinkClient):
         # On stdio a log message does not say which call it belongs to, so none can go to a caller.
         meta.call, meta.log_level = None, "info" if self._server.offers("logging") else None
         meta.progress_token = None if meta.progress_token is None else self._link.next_id
-        params["_meta"] = meta
+        params["_meta"] = {CLIENT_KEY: SERVER_INFO, **passed, **msgspec.to_builtins(meta)}
         return self._link.request(method, params, timeout, observer, caller)
 
     def exception_for(self, error: PluginError, method: str) -> Exception:
@@ -114,6 +125,9 @@ class McpClient(LinkClient):
             return _missing_capability(error.data)
         return Refusal(Fault.DECLINED, error.message) if self._passes_errors else ServerError(method, error)
 
+    def unawaited_answered(self, request_id: int | str) -> None:
+        self._listens.ended(request_id)
+
     def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
         """Only what MCP defines is heard: the host's own notices and fields mean nothing from a server."""
         if request_id is not None:
@@ -121,6 +135,8 @@ class McpClient(LinkClient):
             self._link.send({"jsonrpc": "2.0", "id": request_id, **({"result": {}} if method == "ping" else unknown)})
         elif method == "notifications/progress" and type(params.get("progressToken")) is int:
             self._link.tell_caller(params["progressToken"], method, params)
+        elif method == "notifications/cancelled" and type(params.get("requestId")) is int:
+            self._listens.ended(params["requestId"])
         elif method == "notifications/message":
             self._link.tell_operator(params.get("level"), params.get("data"))
         elif method == "notifications/resources/updated":

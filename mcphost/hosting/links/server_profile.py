@@ -1,31 +1,39 @@
 """What an existing server is, and how the host finds out: its era and capabilities, then its lists."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure
+from mcphost.hosting.links.line_rescue import UNKNOWN_METHOD
 from mcphost.hosting.links.link import PluginLink
 from mcphost.hosting.links.replies import PluginError
 from mcphost.hosting.links.server_memory import ServerMemory
-from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.item_kinds import ItemKind
-from mcphost.protocol.json_size import is_too_deep
 from mcphost.protocol.messages import notification
-from mcphost.protocol.revisions import DEFAULT_REVISION, SERVER_INFO, SESSION_REVISIONS, STATELESS_REVISION
-from mcphost.protocol.translate import public_meta
+from mcphost.protocol.revisions import (
+    CAPABILITIES_KEY,
+    CLIENT_KEY,
+    DEFAULT_REVISION,
+    SERVER_INFO,
+    SESSION_REVISIONS,
+    STATELESS_REVISION,
+    VERSION_KEY,
+)
 
 MAX_PAGES = 1000
-_UNKNOWN_METHOD = -32601
+_MOST_DECODED_BYTES = 64 * 2**10
+_NULL = Raw(b"null")
+_OWN_META = {VERSION_KEY: STATELESS_REVISION, CAPABILITIES_KEY: {}, CLIENT_KEY: SERVER_INFO}
+# In the order of need, since they share one deadline.
 _LIST_METHODS = {
     ItemKind.TOOL: "tools/list",
-    ItemKind.RESOURCE: "resources/list",
-    ItemKind.TEMPLATE: "resources/templates/list",
     ItemKind.PROMPT: "prompts/list",
+    ItemKind.TEMPLATE: "resources/templates/list",
+    ItemKind.RESOURCE: "resources/list",
 }
 PROFILE_METHODS = frozenset(["server/discover", "initialize", *_LIST_METHODS.values()])
 
@@ -36,6 +44,24 @@ class ServerError(PluginFailure):
         self.code = error.code
 
 
+class _Answer(msgspec.Struct, rename="camel"):
+    """A greeting or a page. Its members stay as JSON, since decoding them could hold up the event loop."""
+
+    protocol_version: Raw = _NULL
+    supported_versions: Raw = _NULL
+    capabilities: Raw = _NULL
+    instructions: Raw = _NULL
+    next_cursor: Raw = _NULL
+    tools: Raw = _NULL
+    prompts: Raw = _NULL
+    resources: Raw = _NULL
+    templates: Raw = msgspec.field(default=_NULL, name="resourceTemplates")
+
+    def items(self, kind: ItemKind) -> Raw:
+        items: Raw = getattr(self, f"{kind.noun}s")
+        return items
+
+
 class ServerProfile:
     def __init__(self, link: PluginLink, memory: ServerMemory, command: list[str] | None) -> None:
         self.is_stateless = True
@@ -44,11 +70,11 @@ class ServerProfile:
         self._link = link
         self._memory = memory
         self._command = command
-        self._left_out: set[str] = set()  # warnings already given, since lists are read again whenever they change
+        self._instructions = _NULL
 
     def params(self, **params: Any) -> dict[str, Any]:
         """The params of a request that the host makes for itself, as this server's era wants them."""
-        return params | {"_meta": CallMeta(STATELESS_REVISION, {})} if self.is_stateless else params
+        return params | {"_meta": _OWN_META} if self.is_stateless else params
 
     def offers(self, capability: str, feature: str | None = None) -> bool:
         declared = (self.capabilities or {}).get(capability)
@@ -63,10 +89,11 @@ class ServerProfile:
             raise
         finally:
             self._memory.unprobed_command = self._command if self.skips_probe else None
-        declared = greeting.get("capabilities")
+        declared = _decoded(greeting.capabilities, "capabilities")
+        self._instructions = greeting.instructions.copy() if _starts_with(greeting.instructions, '"') else _NULL
         self.capabilities = declared if isinstance(declared, dict) else {}
 
-    async def _probe_first(self, timeout: float) -> dict[str, Any]:
+    async def _probe_first(self, timeout: float) -> _Answer:
         """Silence may mean a session-era server or a slow one, so the probe stays open while the other is tried."""
         deadline = time.monotonic() + timeout
         probe = asyncio.create_task(self._discover(timeout))
@@ -89,7 +116,7 @@ class ServerProfile:
             if not probe.cancel():
                 probe.exception()  # so that asyncio does not log it as never retrieved
 
-    async def _initialize_first(self, timeout: float) -> dict[str, Any]:
+    async def _initialize_first(self, timeout: float) -> _Answer:
         try:
             return await self._initialize(timeout)
         except ServerError:
@@ -98,83 +125,95 @@ class ServerProfile:
                 return discovered
             raise
 
-    async def _discover(self, timeout: float) -> dict[str, Any] | None:
+    async def _discover(self, timeout: float) -> _Answer | None:
         try:
             greeting = await self._ask("server/discover", self.params(), timeout)
         except NoAnswer:
             raise
         except PluginFailure:
             return None
-        versions = greeting.get("supportedVersions")
+        versions = _decoded(greeting.supported_versions, "supportedVersions")
         return greeting if isinstance(versions, list) and STATELESS_REVISION in versions else None
 
-    async def _initialize(self, timeout: float) -> dict[str, Any]:
+    async def _initialize(self, timeout: float) -> _Answer:
         """The host declares no capabilities: all callers share the one session, so there is no client to ask."""
         hello = {"protocolVersion": DEFAULT_REVISION, "capabilities": {}, "clientInfo": SERVER_INFO}
         greeting = await self._ask("initialize", hello, timeout)
-        if (revision := greeting.get("protocolVersion")) not in SESSION_REVISIONS:
+        if (revision := _decoded(greeting.protocol_version, "protocolVersion")) not in SESSION_REVISIONS:
             raise PluginFailure(f"initialize: it speaks revision {revision}, which is not supported")
         self.is_stateless = False
         self._link.send(notification("notifications/initialized"))
         return greeting
 
     async def manifest(self, timeout: float) -> bytes:
+        """Each list as its undecoded pages, for `read_server_manifest`. A list that fails costs only its own rest."""
         deadline = time.monotonic() + timeout
-        manifest: dict[str, list[Any]] = {kind.member: [] for kind in ItemKind}
-        for kind in filter(lambda kind: self.offers(kind.group), ItemKind):
+        lists: dict[str, list[Raw]] = {kind.member: [] for kind in ItemKind}
+        failures: list[PluginFailure] = []
+        for kind in filter(lambda kind: self.offers(kind.group), _LIST_METHODS):
             try:
-                manifest[kind.member] = [item async for item in self._list(kind, deadline) if self._is_usable(item)]
-            except ServerError as error:
-                if error.code != _UNKNOWN_METHOD and kind is not ItemKind.TEMPLATE:  # Many servers have no such list.
+                await self._gather(kind, lists[kind.member], deadline)
+            except PluginFailure as failure:
+                if isinstance(failure, ServerError) and failure.code == UNKNOWN_METHOD:
+                    continue  # Many servers have no such list.
+                # A failed load is tried again and leaves an earlier version serving, which beats having no tools.
+                if self._link.is_closing or (kind is ItemKind.TOOL and not lists[kind.member]):
                     raise
-        return msgspec.json.encode(without_private_meta(manifest))
+                method = _LIST_METHODS[kind]
+                failures.append(PluginFailure(f"{method}: {failure.cause.removeprefix(f'{method}: ')}"))
+        if failures and not any(lists.values()):
+            raise failures[0]
+        warnings = [f"{each.cause}; the rest of that list is left out" for each in failures]
+        return msgspec.json.encode({**lists, "instructions": self._instructions, "warnings": warnings})
 
-    def _is_usable(self, item: Any) -> bool:
-        match item:
-            case {"name": name, "execution": {"taskSupport": "required"}}:
-                if (warning := f"tool {name} is left out: it runs only as a task") not in self._left_out:
-                    self._left_out.add(warning)
-                    self._link.tell_operator("warning", warning)
-                return False
-        return True
-
-    async def _list(self, kind: ItemKind, deadline: float) -> AsyncIterator[Any]:
+    async def _gather(self, kind: ItemKind, pages: list[Raw], deadline: float) -> None:
+        """Add each page that holds anything to `pages`."""
         method, position, size = _LIST_METHODS[kind], dict[str, Any](), 0
+        cursors = set[bytes]()
+        # An empty cursor is a cursor since 2026-07-28. Earlier servers send one to say that the list has ended.
+        endings = (b"null",) if self.is_stateless else (b"null", b'""')
         for _ in range(MAX_PAGES):
             page = await self._ask(method, self.params(**position), deadline - time.monotonic())
-            if not isinstance(items := page.get(kind.member) or [], list):
+            items, cursor = page.items(kind), bytes(page.next_cursor)
+            if items != _NULL and not _starts_with(items, "["):
                 raise PluginFailure(f"{method}: {kind.member} is not a list")
-            if (size := size + len(msgspec.json.encode(items))) > self._link.max_result_bytes:
+            if position.get("cursor") == Raw(b'""') and items == (pages[0] if pages else Raw(b"[]")):
+                return  # This server meant the end by it after all, and has begun again.
+            if (size := size + len(items) + len(cursor)) > self._link.max_result_bytes:
                 raise PluginFailure(f"{method}: the list is larger than max_result_bytes")
-            for item in items:
-                yield item
-            if not page.get("nextCursor"):
+            if items not in (_NULL, Raw(b"[]"), *pages[-1:]):
+                pages.append(items.copy())
+            if cursor in endings:
                 return
+            if cursor in cursors:
+                raise PluginFailure(f"{method}: the list does not end, since it repeats a cursor")
             if time.monotonic() > deadline:
                 break
-            position = {"cursor": page["nextCursor"]}
+            cursors.add(cursor)
+            position = {"cursor": Raw(cursor)}
         raise PluginFailure(f"{method}: the list does not end within {MAX_PAGES} pages and start_seconds")
 
-    async def _ask(self, method: str, params: dict[str, Any], timeout: float) -> dict[str, Any]:
+    async def _ask(self, method: str, params: dict[str, Any], timeout: float) -> _Answer:
         reply = self._link.request(method, params, max(round(timeout, 1), 0.1))
         try:
             answer = await reply
         except asyncio.CancelledError:
             self._link.abandon(reply)
             raise
-        with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(result := msgspec.json.decode(answer), dict) and not is_too_deep(result):
-                return result
-        raise PluginFailure(f"{method}: the result is not valid MCP")
+        try:
+            return msgspec.json.decode(answer, type=_Answer)
+        except (ValueError, RecursionError):
+            raise PluginFailure(f"{method}: the result is not valid MCP") from None
 
 
-def without_private_meta(node: Any) -> Any:
-    """`node` less what is under the host's prefix in any `_meta`. A server cannot choose its own scopes or limits."""
-    if isinstance(node, list):
-        return list(map(without_private_meta, node))
-    if not isinstance(node, dict):
-        return node
-    return {
-        key: public_meta(value) or {} if key == "_meta" and isinstance(value, dict) else without_private_meta(value)
-        for key, value in node.items()
-    }
+def _starts_with(member: Raw, mark: str) -> bool:
+    return memoryview(member)[0] == ord(mark)
+
+
+def _decoded(member: Raw, name: str) -> Any:
+    if len(member) > _MOST_DECODED_BYTES:
+        raise PluginFailure(f"its greeting has more than {_MOST_DECODED_BYTES} bytes of {name}")
+    try:
+        return msgspec.json.decode(member)
+    except (ValueError, RecursionError) as error:
+        raise PluginFailure(f"its greeting has invalid {name}: {error}") from None

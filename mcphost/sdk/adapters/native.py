@@ -37,6 +37,7 @@ class NativeAdapter(Adapter):
         if schema is not None and not isinstance(schema, dict):
             with naming("settings"):
                 schema = schema_of(TypeAdapter(schema), "validation")
+        manifest["instructions"] = self._plugin.instructions
         return manifest | {"exclusive": self._plugin.exclusive, "settings": schema}
 
     def configure(self, settings: dict[str, Any]) -> None:

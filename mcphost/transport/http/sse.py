@@ -16,10 +16,16 @@ MAX_UNSENT_BYTES = 256 * 2**10
 KEEP_ALIVE_SECONDS = 15
 _SWEEP_SECONDS = 0.5
 KEEP_ALIVE = b": keep-alive\n\n"
+# Some readers split lines as str.splitlines does, and then wait for the rest of a broken event.
+_LINE_SEPARATORS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 
 
 def event(message: dict[str, Any]) -> bytes:
-    return b"event: message\ndata: %b\n\n" % msgspec.json.encode(message)
+    data = msgspec.json.encode(message)
+    if not data.isascii():
+        for raw, escaped in _LINE_SEPARATORS:
+            data = data.replace(raw, escaped)
+    return b"event: message\ndata: %b\n\n" % data
 
 
 class EventStream:

@@ -49,6 +49,8 @@ def test_an_item_gets_its_plugins_scope_timeout_and_prefix():
         ({"resourceTemplates": [{"name": "r", "uriTemplate": "a://{b"}]}, "template a://{b: its braces"),
         ({"prompts": [{"name": "p", "arguments": [{"name": "a"}] * 2}]}, "prompt p: two arguments have one name"),
         ({"settings": {"type": 1}}, "settings schema: type: "),
+        ({"instructions": "a" * 16_001}, "instructions: they may have 16000 characters at most"),
+        ({"instructions": ["a"]}, "manifest: instructions: "),
     ],
 )
 def test_a_refusal_names_the_item_and_the_cause(manifest, cause):

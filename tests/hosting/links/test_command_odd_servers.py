@@ -76,10 +76,20 @@ def test_prints_are_logged_and_the_end_of_input_lets_it_clean_up(serve):
 
 
 def test_errors_are_masked_and_logged(server):
-    for response in (server.client().call("fail"), server.client().call("refuse", code=-32602)):
-        assert response.status_code == 500 and "s3cret" not in response.text
-        incident = response.json()["error"]["data"]["incident"]
-        assert "s3cret" in server.wait_for_log("incident", incident=incident)["exception"]
+    response = server.client().call("refuse", code=-32602)
+    assert response.status_code == 500 and "s3cret" not in response.text
+    incident = response.json()["error"]["data"]["incident"]
+    assert "s3cret" in server.wait_for_log("incident", incident=incident)["exception"]
+
+
+def test_a_masked_error_result_says_that_the_tool_refused_and_is_no_incident(server):
+    since = len(server.log)
+    result = reply_of(server.client("session").call("fail"))["result"]
+    record = server.wait_for_log("tool_refused", since=since, message="s3cret", level="info")
+    text = f"The tool refused the call; its reason is in the host's log (request {record['request_id']})"
+    assert result == {"content": [{"type": "text", "text": text}], "isError": True}
+    server.wait_for_log("call", since=since, outcome="declined")
+    assert "incident" not in [each["event"] for each in server.log[since:]]
 
 
 def test_pass_errors_lets_their_text_through(start_plugin):

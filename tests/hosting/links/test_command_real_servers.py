@@ -55,9 +55,8 @@ def test_tools_resources_and_prompts_are_served_in_either_era(hosted, name, dial
 @pytest.mark.parametrize("name", PYTHON_SERVERS)
 def test_a_servers_exception_is_masked_and_logged(hosted, name):
     response = hosted(name).client().call("crash")
-    assert response.status_code == 500 and "s3cret" not in response.text
-    incident = response.json()["error"]["data"]["incident"]
-    assert "crash" in hosted(name).wait_for_log("incident", incident=incident)["exception"]
+    assert response.status_code == 400 and "s3cret" not in response.text and "refused" in response.text
+    assert "crash" in hosted(name).wait_for_log("tool_refused", request_id=lambda it: it in response.text)["message"]
 
 
 @pytest.mark.parametrize("name", ["sdk1", "sdk2"])

@@ -96,8 +96,10 @@ def provoke(server, tool, cause):
     response = client.call(tool)
     assert response.status_code == 500, response.text
     error = response.json()["error"]
-    assert error["message"] == f"Internal error (incident {error['data']['incident']})"
-    server.wait_for_log("incident", since=since, incident=error["data"]["incident"], plugin="faulty", item=tool)
+    incident = error["data"]["incident"]
+    logged = server.wait_for_log("incident", since=since, incident=incident, plugin="faulty", item=tool)
+    what = "The call timed out" if logged["exception"].startswith("timed out") else "Internal error"
+    assert error["message"] == f"{what} (incident {incident})"
     record = server.wait_for_log("incident", since=since, pid=int(before))
     assert cause in record["exception"]
     assert client.text("pid") != before
