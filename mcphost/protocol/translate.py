@@ -140,7 +140,7 @@ def translate_result(result: Result, revision: str, declares_object: bool | None
     if isinstance(result, ToolResult):
         result.content = [_translate_block(block, revision) for block in result.content or ()]
         structured = result.structured_content
-        if result.is_error or revision < _STRUCTURE:
+        if revision < _STRUCTURE:
             result.structured_content = UNSET
         elif structured is not UNSET and not stateless:
             wrap = not (isinstance(structured, dict) if declares_object is None else declares_object)

@@ -39,12 +39,13 @@ class Listings:
     def _make_page(
         self, kind: ItemKind, rights: Rights, revision: str, is_plain: bool, cursor: str | None
     ) -> dict[str, Any]:
-        visible = [item for item in self.catalog.items[kind].values() if may_use(rights, item.scopes)]
+        usable = (item for item in self.catalog.items[kind].values() if may_use(rights, item.scopes))
+        entries = (item.plain_entries if is_plain else item.entries for item in usable)
+        visible = [each[revision] for each in entries if revision in each]
         starts = {f"from-{start}": start for start in range(PAGE_SIZE, len(visible), PAGE_SIZE)}
         if cursor and cursor not in starts:
             raise Refusal(Fault.INVALID_PARAMS, "Invalid params: unknown cursor; list again from the start")
         start = starts.get(cursor or "", 0)
-        on_page = visible[start : start + PAGE_SIZE]
-        listed = [msgspec.Raw((item.plain_entries if is_plain else item.entries)[revision]) for item in on_page]
+        listed = list(map(msgspec.Raw, visible[start : start + PAGE_SIZE]))
         following = {"nextCursor": after} if (after := f"from-{start + PAGE_SIZE}") in starts else {}
         return translate_fields({kind.member: listed, **following}, revision, cacheable=True)

@@ -130,6 +130,9 @@ def _check_tool_result(result: ToolResult, rules: ResultRules, size_on_loop: int
     if result.is_error:
         if rules.masks_errors:
             raise ToolRefused(" ".join(each.text for each in result.content or () if isinstance(each, TextBlock)))
+        data = result.structured_content
+        if data is not UNSET and rules.output and not rules.output.is_valid(data):
+            result.structured_content = UNSET  # Clients check it even in an error, and would lose the text.
     elif rules.output is not None:
         if result.structured_content is UNSET:
             raise PluginFailure("the result has no structured content, though the tool has an output schema")

@@ -19,7 +19,7 @@ class Item:
     own_key: str  # the one that the plugin knows
     # What is listed of it is kept as JSON, which the event loop can compare and join however much it holds.
     listing_json: bytes
-    entries: dict[str, bytes]  # by revision
+    entries: dict[str, bytes]  # for each revision that lists it
     plain_entries: dict[str, bytes]  # the same for plain clients, which get a URI as its plugin spells it
     fingerprint: bytes  # of all that a pin records
     scopes: tuple[str, ...]

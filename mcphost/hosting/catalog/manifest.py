@@ -6,6 +6,7 @@ from typing import Any
 
 import jsonschema
 import msgspec
+import pydantic
 
 from mcphost.hosting.catalog.items import Instructions, Item, Manifest
 from mcphost.hosting.catalog.js_patterns import with_strict_patterns
@@ -21,7 +22,7 @@ from mcphost.protocol.errors import shorten
 from mcphost.protocol.headers import declared_param_headers
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
-from mcphost.protocol.revisions import REVISIONS
+from mcphost.protocol.revisions import REVISIONS, STATELESS_REVISION
 from mcphost.protocol.translate import public_meta, translate_item
 from mcphost.workers.pool import NeedsWorker
 
@@ -31,8 +32,6 @@ _MAX_WARNINGS = 500
 _MOST_BYTES_IN_HOST = 64 * 2**10
 # Resources come last, since they are what a server may list without end.
 _KINDS_BY_NEED = (ItemKind.TOOL, ItemKind.PROMPT, ItemKind.TEMPLATE, ItemKind.RESOURCE)
-# Clients encode a space in a path, but one in a host's name can make them refuse the whole list.
-_SPACE_BEFORE_PATH = re.compile(r"[^:]*:/{0,2}[^/]* ")
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PORTABLE_ARGUMENT = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
@@ -228,12 +227,23 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
         item.arguments = Checker({"properties": names, "required": required, "additionalProperties": False})
     elif kind is ItemKind.TEMPLATE:
         _add_templates(item, spec)
-    elif (encoded := uris.encoded(key)) != key:
-        item.encoded_key = encoded
-    has_space_in_path = spec.kind.is_foreign and not _SPACE_BEFORE_PATH.match(key)
-    if kind.group == "resources" and re.search(r"[\s\x00-\x1f]", key.replace(" ", "") if has_space_in_path else key):
+    else:
+        item.encoded_key = encoded if (encoded := uris.encoded(key)) != key else None
+        if not _is_url(key):
+            item.entries = {STATELESS_REVISION: entries[STATELESS_REVISION]}
+    unspaced = key.replace(" ", "") if spec.kind.is_foreign else key  # servers list files by their own names
+    if kind.group == "resources" and re.search(r"[\s\x00-\x1f]", unspaced):
         raise ValueError("a URI cannot hold white space or control characters")
     return item
+
+
+def _is_url(uri: str) -> bool:
+    """The Python 1.x client parses each listed URI like this, and refuses the whole list over one."""
+    try:
+        pydantic.AnyUrl(uri)
+    except pydantic.ValidationError:
+        return False
+    return True
 
 
 def _add_templates(item: Item, spec: PluginSpec) -> None:
@@ -274,6 +284,8 @@ def _spellings(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec) -> se
 
 def _warnings(item: Item) -> Iterator[str]:
     """What is legal but breaks common clients."""
+    if len(item.entries) < len(REVISIONS):
+        yield f"it is not listed before revision {STATELESS_REVISION}, since older clients need a valid URL"
     if item.kind is ItemKind.TOOL:
         listing = item.listing
         if not _PORTABLE_NAME.fullmatch(item.key):

@@ -91,6 +91,12 @@ def test_a_listed_uri_is_found_when_a_client_encodes_it(server):
     assert read(server.client(), "odd://m/th%C3%A9%20menu") == "odd://m/thé menu"
 
 
+def test_a_uri_that_is_no_url_is_kept_from_the_lists_that_it_would_spoil(server):
+    lists = [server.client(dialect).post("resources/list").text for dialect in ("session", "stateless")]
+    assert [("odd://gone" in each, "odd://table:users" in each) for each in lists] == [(True, False), (True, True)]
+    assert read(server.client(), "odd://table:users") == "odd://table:users"
+
+
 def test_no_spelling_gets_round_exclude(server):
     paths = ["secret", "%73ecret", "secret/", "/secret", "secret?a", "a/../secret", "private/a", "/private/a"]
     paths += ["private//a", "%70rivate/a/b"]

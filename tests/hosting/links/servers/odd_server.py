@@ -25,7 +25,7 @@ LOOSE_TOOLS = [
     {"name": "barred_app", "inputSchema": {}, "_meta": {"ui": {"resourceUri": "ui://odd/barred"}}},
 ]
 LOOSE_TEMPLATES = ["git://branch/{name}", "doc://m/thé/{name}", "file:///{path}", "file:///private/{name}"]
-LOOSE_RESOURCES = ["odd://gone", "odd://m/thé menu"]
+LOOSE_RESOURCES = ["odd://gone", "odd://m/thé menu", "odd://table:users"]
 heard = []
 
 
