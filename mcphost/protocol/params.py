@@ -30,6 +30,8 @@ class RequestMeta(Struct, frozen=True):
 
     def for_server(self) -> dict[str, Any]:
         """What an existing server is told of the request: its trace context, and which program sent it."""
+        if not (self.traceparent or self.tracestate or self.baggage or self.client):
+            return {}
         trace = {"traceparent": self.traceparent, "tracestate": self.tracestate, "baggage": self.baggage}
         passed: dict[str, Any] = _short_texts(trace)
         if isinstance(self.client, dict):

@@ -93,7 +93,7 @@ def _read(reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None) -> R
             uri = uris.canonical(contents.uri)
             contents.uri = rules.plain_uri if rules.plain_uri and uri == asked else uri
     if rules.links is not None:
-        rules.links[:] = _links_in(result)
+        _add_links(result, rules.links)
     return translate_result(result, rules.revision, rules.output.describes_object if rules.output else None)
 
 
@@ -107,21 +107,20 @@ def _decode_mended(reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | N
         raise PluginFailure(f"the result is not valid MCP: {error}") from None
 
 
-def _links_in(result: Result) -> list[str]:
+def _add_links(result: Result, links: list[str]) -> None:
     """As many as the event loop can afford to remember."""
     blocks: list[Content] = []
     if isinstance(result, ToolResult):
         blocks = result.content or []
     elif isinstance(result, PromptResult):
         blocks = [message.content for message in result.messages or ()]
-    links, room = list[str](), _MOST_LINKED_CHARACTERS
+    room = _MOST_LINKED_CHARACTERS
     for block in blocks:
-        if isinstance(block, LinkBlock | ResourceBlock):
+        if type(block) is LinkBlock or type(block) is ResourceBlock:
             uri = block.uri if isinstance(block, LinkBlock) else block.resource.uri
             if len(uri) <= min(room, uris.MAX_URI_LENGTH) and len(links) < _MOST_LINKS:
                 links.append(uri)
                 room -= len(uri)
-    return links
 
 
 def _check_tool_result(result: ToolResult, rules: ResultRules, size_on_loop: int | None) -> None:
