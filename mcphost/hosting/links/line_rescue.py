@@ -12,7 +12,7 @@ _MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"\s*:')
 # This runs on the event loop, so each step is bounded.
 _MOST_PRINTED_BYTES = 64 * 2**10
 _MOST_RECODED_BYTES = 2**20
-_MOST_ESCAPES = 100_000
+_MOST_ESCAPED_BYTES, _MOST_ESCAPES = 4 * 2**20, 100_000
 
 
 def rescue(line: bytes) -> tuple[str, bytes] | None:
@@ -22,7 +22,7 @@ def rescue(line: bytes) -> tuple[str, bytes] | None:
     printed, text = line[: start.start()].decode(errors="replace").strip(), line[start.start() :]
     if len(text) <= _MOST_RECODED_BYTES:
         text = with_valid_utf8(text)
-    if text.count(b"\\") <= _MOST_ESCAPES:
+    if len(text) <= _MOST_ESCAPED_BYTES and text.count(b"\\") <= _MOST_ESCAPES:
         text = without_lone_surrogates(text)
     if text == line:
         return None

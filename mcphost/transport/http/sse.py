@@ -18,13 +18,15 @@ _SWEEP_SECONDS = 0.5
 KEEP_ALIVE = b": keep-alive\n\n"
 # Some readers split lines as str.splitlines does, and then wait for the rest of a broken event.
 _LINE_SEPARATORS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
+_MOST_ESCAPES = 200_000  # of each in one event, since millions would hold up the event loop
 
 
 def event(message: dict[str, Any]) -> bytes:
     data = msgspec.json.encode(message)
     if not data.isascii():
         for raw, escaped in _LINE_SEPARATORS:
-            data = data.replace(raw, escaped)
+            if all(byte in data for byte in raw):  # far quicker than a search for them together
+                data = data.replace(raw, escaped, _MOST_ESCAPES)
     return b"event: message\ndata: %b\n\n" % data
 
 
