@@ -24,7 +24,8 @@ unexport PYTHONDONTWRITEBYTECODE
 run: .venv/installed
 	$(BIN)/mcphost dev $(ARGS)
 
-test: .venv/developed .cache/mcp1/ready .cache/peers/ready node-packages releases
+test: .venv/developed .cache/mcp1/ready .cache/peers/ready .cache/servers1/ready .cache/servers2/ready \
+		node-packages releases
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 test-lowest test-newest: test-%: .cache/%/ready
@@ -42,7 +43,7 @@ conformance: .venv/developed node-packages
 	CI=true $(BIN)/pytest tests/conformance -v
 
 node-packages:
-	@if $(HAS_NODE); then $(MAKE) --no-print-directory tests/node/node_modules; \
+	@if $(HAS_NODE); then $(MAKE) --no-print-directory tests/node/node_modules tests/published/node_modules; \
 	else echo "Node 22 is not installed: the tests that need it will skip"; fi
 
 bench: .cache/bench/ready .cache/peers/ready benchmarks/node_modules releases
@@ -71,6 +72,9 @@ $(BIN)/uv:
 .cache/mcp1/ready: PACKAGES = 'mcp==1.30.0'
 .cache/peers/ready: PACKAGES = -r benchmarks/peers/requirements.txt
 .cache/peers/ready: benchmarks/peers/requirements.txt
+.cache/servers1/ready .cache/servers2/ready: PACKAGES = -r tests/published/$(notdir $(@D)).txt
+.cache/servers1/ready: tests/published/servers1.txt
+.cache/servers2/ready: tests/published/servers2.txt
 .cache/bench/ready: PACKAGES = --constraint constraints.txt -e '.[redis]' tomli-w
 .cache/bench/ready: pyproject.toml constraints.txt
 .cache/lowest/ready: PACKAGES = --constraint .cache/lowest.txt $(PROJECT) --group dev

@@ -27,6 +27,18 @@ def node():
     return require(is_recent and NODE_PACKAGES.is_dir() and path, "Node 22 and `make node-packages`")
 
 
+def npm_server(name):
+    """The command of a server that tests/published/package.json installs."""
+    path = ROOT / "tests" / "published" / "node_modules" / ".bin" / name
+    return [node(), str(require(path.exists() and path, "`make node-packages`"))]
+
+
+def pypi_server(environment, name):
+    """The command of a server that tests/published/servers1.txt or servers2.txt installs."""
+    path = ROOT / ".cache" / environment / "bin" / name
+    return [str(require(path.exists() and path, f"`make .cache/{environment}/ready`"))]
+
+
 def python_with(environment):
     """The Python of `mcp1` (the official SDK 1.x) or of `peers` (FastMCP and the official SDK 2.x)."""
     path = ROOT / ".cache" / environment / "bin" / "python"
