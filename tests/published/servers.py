@@ -70,6 +70,7 @@ def everything(folder):
             read("demo://resource/dynamic/text/2"),
             prompt("simple-prompt"),
             prompt("args-prompt", city=TEXT),
+            prompt("args-prompt", city="Oslo", undeclared="yes"),
             prompt("resource-prompt", resourceType="Text", resourceId="1"),
             complete("completable-prompt", "department", "S"),
         ],
