@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
+from mcphost.cli.dev_hosts import state_developing
 from mcphost.cli.output import print_json, printable
 from mcphost.config import Config
 from mcphost.service.control import NoService
@@ -43,8 +44,10 @@ async def call(tool: str, arguments: str, config_file: Path | None, as_json: boo
 
 async def _call(config: Config, operation: RunTool) -> dict[str, Any]:
     """Through the service if one is running: an exclusive plugin must not be started beside it."""
+    if developing := await state_developing(operation.params["name"], config.state_dir):
+        click.echo("Calling the copy that `mcphost dev` serves.", err=True)
     with contextlib.suppress(NoService):
-        return (await operation.ask(config.state_dir, every_host=False))[0]
+        return (await operation.ask(developing or config.state_dir, every_host=False))[0]
 
     from mcphost.host import Host
     from mcphost.logs import Log

@@ -4,8 +4,6 @@ import contextlib
 import json
 import os
 import shlex
-import tempfile
-import tomllib
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ import click
 
 from mcphost.access.secrets import digest_of, new_secret
 from mcphost.cli.common import asynchronous, config_option, locate_config
+from mcphost.cli.dev_hosts import announce, throw_away_state
 from mcphost.cli.output import printable
 from mcphost.cli.serve import address_overrides, host_option, port_option
 from mcphost.config import ConfigError, load_config
@@ -22,7 +21,7 @@ from mcphost.host import Host
 from mcphost.hosting.discovery import name_for_file
 from mcphost.hosting.environments.installations import Environments
 from mcphost.logs import Log, write_to_stderr
-from mcphost.protocol.channel import ENTRY_POINT_GROUP
+from mcphost.manage.dev_project import DevProject
 from mcphost.service.autoreload import reloading_on_changes
 from mcphost.service.lifecycle import run_service
 from mcphost.service.service import Service
@@ -39,7 +38,8 @@ async def dev(path: Path | None, config_file: Path | None, host: str | None, por
     if host and not is_loopback(host):
         raise ConfigError("dev listens on loopback only; use serve for other addresses")
     token, source = new_secret("token"), locate_config(config_file)
-    with tempfile.TemporaryDirectory(prefix="mcphost-") as state, contextlib.closing(Log(_write_log)) as log:
+    real_state = load_config(source).state_dir
+    with throw_away_state(real_state) as state, contextlib.closing(Log(_write_log)) as log:
         server = {"state_dir": state, "public_url": None, "tls_cert": None, "tls_key": None, "share_port": False}
         overrides: dict[str, Any] = {
             "server": server | address_overrides(host or "127.0.0.1", port),
@@ -48,43 +48,31 @@ async def dev(path: Path | None, config_file: Path | None, host: str | None, por
             "sessions": {"required": False},
             "store": {"url": None},
         }
-        if path:
-            files = _files_of_project(path) if path.is_dir() else {name_for_file(path): path}
-            overrides["plugins"] = {name: {"path": file.absolute()} for name, file in files.items()}
-        Environments(load_config(source).state_dir).share_with(Path(state))
+        project = DevProject(path, _show_progress) if path and path.is_dir() else None
+        if path and not project:
+            overrides["plugins"] = {name_for_file(path): {"path": path.absolute()}}
+        (installed := Environments(real_state)).share_with(state)
+
+        async def prepare() -> None:
+            if project:
+                await project.prepare(load_config(source, overrides), installed)
+                overrides["plugins"] = project.tables
+            announce(state, overrides.get("plugins", ()))
+
+        await prepare()
         service = Service(Host(load_config(source, overrides), log), lambda: load_config(source, overrides))
 
         @contextlib.asynccontextmanager
         async def developing() -> AsyncIterator[None]:
-            async with reloading_on_changes(service):
+            async with reloading_on_changes(service, project.folder if project else None, prepare):
                 click.echo(_introduction(service, token))
                 yield
 
         await run_service(service, developing)
 
 
-def _files_of_project(project: Path) -> dict[str, Path]:
-    """By entry point's name. Only an editable install can load any other layout, and watch subpackages."""
-    try:
-        declared = tomllib.loads((project / "pyproject.toml").read_text("utf-8-sig"))
-        entry_points = dict(declared["project"]["entry-points"][ENTRY_POINT_GROUP])
-    except (FileNotFoundError, KeyError, TypeError):
-        entry_points = {}
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{project / 'pyproject.toml'}: {error}") from None
-    files = {
-        name: file
-        for name, target in entry_points.items()
-        for root in (project, project / "src")
-        if (file := root / str(target).removesuffix(":plugin") / "__init__.py").is_file()
-        and not any(file.parent.glob("*/*.py"))
-    }
-    if not files or files.keys() != entry_points.keys():
-        raise ConfigError(
-            f'{project} is not a project whose pyproject.toml names "PACKAGE:plugin", with no subpackages: '
-            f"run `pip install -e {shlex.quote(str(project))}` beside mcphost, then `mcphost dev`; or give a .py file"
-        )
-    return files
+def _show_progress(line: str) -> None:
+    click.echo(printable(line), err=True)
 
 
 def _write_log(data: bytes) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 from mcphost.manage.scaffold import write_package
 from tests.support.operating import until
+from tests.support.packages import publish, tool_returning, write_wheel
 from tests.support.programs import require
 from tests.support.server import MCPHOST, Server
 
@@ -102,14 +103,70 @@ def test_a_project_is_served_under_its_entry_points_name_and_reloaded(tmp_path):
         until(lambda: "second" in dev.client.tool_names())
 
 
-def test_any_other_folder_is_told_to_install_editable(tmp_path):
-    write_package(project := tmp_path / "hello")
-    (inner := project / "src" / "hello_plugin" / "inner").mkdir()
-    (inner / "__init__.py").touch()
-    for folder in (project, inner):
-        done = Server(tmp_path / "host").cli("dev", str(folder), check=False)
-        assert done.returncode == 2
-        assert f"`pip install -e {folder}` beside mcphost, then `mcphost dev`" in done.stderr
+SHOP = """
+from importlib.resources import files
+from mcphost import Plugin
+from hello_plugin.inner.words import WORD
+
+plugin = Plugin()
+PRICE = files(__package__).joinpath("data/price.txt").read_text()
+
+@plugin.tool
+def price() -> str:
+    return f"{WORD} {PRICE}"
+"""
+
+
+def write_shop(project):
+    write_package(project)
+    package = project / "src" / "hello_plugin"
+    files = {"__init__.py": SHOP, "inner/__init__.py": "", "inner/words.py": "WORD = 'only'", "data/price.txt": "1"}
+    for name, text in files.items():
+        (package / name).parent.mkdir(exist_ok=True)
+        (package / name).write_text(text)
+    return package
+
+
+def test_a_package_with_subpackages_and_data_is_served_reloaded_and_callable(tmp_path):
+    package = write_shop(project := tmp_path / "hello")
+    server = Server(tmp_path / "host", {"other": "@plugin.tool\ndef home(ctx: Context): return str(ctx.data_dir)"})
+    with developing(server, project) as dev:
+        assert dev.client.text("price") == "only 1"
+        (package / "data" / "price.txt").write_text("2")
+        until(lambda: dev.client.text("price") == "only 2")
+        (package / "inner" / "words.py").write_text("WORD = 'just'")
+        until(lambda: dev.client.text("price") == "just 2")
+        assert server.cli("call", "price").stdout == "just 2\n"
+        assert server.cli("call", "home").stdout == f"{server.state / 'data' / 'other'}\n"
+
+
+def test_a_new_dependency_gets_the_project_an_environment_and_installs_nothing(tmp_path):
+    package = write_shop(project := tmp_path / "hello")
+    publish(index := tmp_path / "index", write_wheel(tmp_path, "acme-words", "1", "WORD = 'merely'"))
+    server = Server(tmp_path / "host", env={"UV_INDEX": index.as_uri()})
+    wheel = write_wheel(tmp_path, "acme-old", "1", tool_returning("old", "'here'"), plugins=["old"])
+    server.cli("plugins", "install", str(wheel))
+    before = sorted((server.state / "environments").iterdir())
+    metadata = (project / "pyproject.toml").read_text()
+    with developing(server, project) as dev:
+        (project / "pyproject.toml").write_text("[project")
+        server.wait_for_log("reload_refused", cause=lambda cause: "pyproject.toml" in cause)
+        assert dev.client.text("price") == "only 1"
+
+        (project / "pyproject.toml").write_text(metadata.replace("dependencies = []", 'dependencies = ["acme-words"]'))
+        server.wait_for_log("reloaded")
+        (package / "inner" / "words.py").write_text("from acme_words import WORD")
+        until(lambda: dev.client.text("price") == "merely 1")
+        assert server.cli("call", "price").stdout == "merely 1\n"
+        assert dev.client.text("old") == "here"
+    assert sorted((server.state / "environments").iterdir()) == before
+    assert (package / "data" / "price.txt").exists()
+
+
+def test_a_folder_that_is_no_project_is_refused(tmp_path):
+    done = Server(tmp_path).cli("dev", str(tmp_path), check=False)
+    assert done.returncode == 2
+    assert "has no pyproject.toml" in done.stderr
 
 
 def test_an_init_file_is_named_for_its_package_and_tracebacks_are_text_in_a_pipe(tmp_path):

@@ -1,0 +1,44 @@
+"""The throw-away state of `mcphost dev`, which `mcphost call` finds by the state folder that it stands in for."""
+
+import contextlib
+import hashlib
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mcphost.atomic_file import replace_file
+from mcphost.service.control import NoService
+from mcphost.service.operations import Status
+
+_DEVELOPED = "developed.json"
+
+
+@contextlib.contextmanager
+def throw_away_state(state_dir: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=_prefix(state_dir)) as folder:
+        yield Path(folder)
+
+
+def announce(state: Path, plugins: Iterable[str]) -> None:
+    """Say which plugins are served from PATH. The tools of all others are still called on the real state."""
+    replace_file(state / _DEVELOPED, json.dumps(list(plugins)).encode())
+
+
+async def state_developing(tool: str, state_dir: Path) -> Path | None:
+    """The state of a running `mcphost dev` whose PATH has `tool`."""
+    for state in Path(tempfile.gettempdir()).glob(f"{_prefix(state_dir)}*"):
+        with contextlib.suppress(FileNotFoundError, NoService):
+            found = state.lstat()
+            if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid():  # Any user can make a folder there.
+                developed = json.loads((state / _DEVELOPED).read_bytes())
+                [host] = await Status().ask(state, every_host=False)
+                if any(each.name in developed and tool in each.tools for each in host.plugins):
+                    return state
+    return None
+
+
+def _prefix(state_dir: Path) -> str:
+    return f"mcphost-{hashlib.sha256(os.fsencode(state_dir.resolve())).hexdigest()[:6]}-"
