@@ -6,11 +6,13 @@ import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partialmethod
+from numbers import Integral
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Never
+from typing import Any, Generic, Never, SupportsFloat, cast
 
 import msgspec
+from typing_extensions import TypeVar
 
 from mcphost.protocol.channel import OPERATOR_LOG, REQUEST_KEY, CallMeta, CallOrigin
 from mcphost.protocol.params import LOG_LEVELS, LogLevel
@@ -19,6 +21,15 @@ from mcphost.sdk.conversion.exact_json import to_json
 from mcphost.sdk.errors import printable
 
 Notify = Callable[[str, dict[str, Any]], None]
+SettingsT = TypeVar("SettingsT", default=Any, covariant=True)
+LifespanT = TypeVar("LifespanT", default=Any, covariant=True)
+
+
+def _plain_number(number: SupportsFloat) -> float:
+    """A Decimal, a Fraction or a numpy number as one that JSON has."""
+    if not math.isfinite(number):
+        raise ValueError("progress must be finite")
+    return int(number) if isinstance(number, Integral) else float(number)
 
 
 def _loggable(value: Any) -> Any:
@@ -55,10 +66,10 @@ class OperatorLog:
 
 
 @dataclass
-class Setup:
+class Setup(Generic[SettingsT]):
     """What a plugin has before any call: given to its lifespan."""
 
-    settings: Any
+    settings: SettingsT
     data_dir: Path
     log: OperatorLog
 
@@ -72,8 +83,11 @@ class SharedState:
     lifespan: Any = None
 
 
-class Context:
-    """One call. A handler gets it by declaring a parameter of this type. Its methods work from any thread."""
+class Context(Generic[SettingsT, LifespanT]):
+    """One call. A handler gets it by declaring a parameter of this type. Its methods work from any thread.
+
+    `Context[Settings, State]` tells a type checker what `settings` and `lifespan` are.
+    """
 
     answers: Mapping[str, dict[str, Any]] = MappingProxyType({})
     """After the handler returned InputRequired: the client's answer to each question, as MCP shapes it."""
@@ -111,27 +125,27 @@ class Context:
         return self._meta.capabilities
 
     @property
-    def settings(self) -> Any:
-        return self._shared.setup.settings
+    def settings(self) -> SettingsT:
+        return cast(SettingsT, self._shared.setup.settings)
 
     @property
     def data_dir(self) -> Path:
         return self._shared.setup.data_dir
 
     @property
-    def lifespan(self) -> Any:
+    def lifespan(self) -> LifespanT:
         """What the plugin's lifespan yielded."""
-        return self._shared.lifespan
+        return cast(LifespanT, self._shared.lifespan)
 
     @property
     def log(self) -> OperatorLog:
         return OperatorLog(self._shared.notify, self.request_id)
 
-    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+    def progress(self, done: SupportsFloat, total: SupportsFloat | None = None, message: str | None = None) -> None:
         """Tell the client how far the call is, if it asked."""
-        if not math.isfinite(done) or not math.isfinite(total or 0):
-            raise ValueError("progress must be finite")
+        done, total = _plain_number(done), None if total is None else _plain_number(total)
         if self._meta.progress_token is not None and not self.cancelled:
+            message = None if message is None else printable(str(message))
             report = {"progressToken": self._meta.progress_token, "progress": done, "total": total, "message": message}
             self._shared.notify("notifications/progress", report)
 

@@ -1,8 +1,12 @@
+import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from mcphost.testing import PluginFailed, caller
+from tests.support.programs import ROOT
 from tests.support.server import events, reply_of
 
 SETTINGS = """
@@ -193,3 +197,36 @@ def test_a_running_plugin_adds_and_removes_items(serve):
         while client.tool_names() != ["new"]:
             next(notices)
     assert client.text("new") == "1"
+
+
+def test_progress_takes_any_kind_of_number(start_source):
+    client = start_source("""
+        from decimal import Decimal
+        import numpy as np
+
+        @plugin.tool
+        def count(ctx: Context[dict, None]) -> None:
+            ctx.progress(np.float32(0.5), Decimal(2), np.str_("half"))
+            ctx.notify({"rows": np.int64(3)})
+    """)
+    reply = client.call("count")
+    assert [(each["progress"], each["total"], each["message"]) for each in reply.progress] == [(0.5, 2, "half")]
+    assert [each["data"] for each in reply.messages] == [{"rows": 3}]
+
+
+def test_a_type_checker_knows_the_settings_and_the_lifespan(tmp_path):
+    (file := tmp_path / "typed.py").write_text("""
+from mcphost import Context, Setup
+
+class Settings:
+    size: int
+
+def f(typed: Context[Settings, str], half: Context[Settings], bare: Context, setup: Setup[Settings]) -> None:
+    print(typed.settings.size, typed.lifespan.upper(), half.lifespan.anything, bare.settings.anything)
+    print(typed.settings.typo)
+    print(typed.lifespan.typo)
+    print(setup.settings.typo)
+""")
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", f"--cache-dir={tmp_path}", file]
+    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    assert re.findall(r"typed.py:(\d+): error: .*\[(.*)\]", report) == [(n, "attr-defined") for n in ("9", "10", "11")]

@@ -70,7 +70,13 @@ def height(tree: Tree) -> int:
 
 @plugin.tool
 def media():
-    return ["words", Image(b"png"), Audio(b"wav"), EmbeddedResource("note://1", "one"), Link("note://2", "two")]
+    return [
+        "words",
+        Image(b"png", "image/png"),
+        Audio(b"wav", "audio/wav"),
+        EmbeddedResource("note://1", "one"),
+        Link("note://2", "two"),
+    ]
 
 
 @plugin.tool(
@@ -291,7 +297,7 @@ def towns(value: str, arguments: dict) -> list[str]:
 
 @plugin.prompt(title="Invite", complete={"town": towns})
 def invite(town: Annotated[str, Field(description="Where")], tone: Literal["warm", "dry"] = "warm"):
-    return [f"A {tone} invitation to {town}", Audio(b"wav")]
+    return [f"A {tone} invitation to {town}", Audio(b"wav", "audio/wav")]
 
 
 # Changes while running.

@@ -1,12 +1,14 @@
 """Every reliance on what pydantic does not promise. tests/sdk/conversion/test_pydantic_internals.py checks each."""
 
+import functools
 import sys
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import typing_extensions
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic_core import SchemaSerializer, core_schema
 
 _SCALARS = (str, int, float, bool, str | None, int | None, float | None, bool | None)
 
@@ -16,6 +18,7 @@ def json_validator(adapter: TypeAdapter[Any]) -> Callable[[bytes], Any]:
     return adapter.validator.validate_json
 
 
+@functools.lru_cache(1024)
 def is_written_as_stored(model: type[BaseModel]) -> bool:
     """True of a typical row, which can then be checked without a dump: 1,000 are written in 1.0 ms, not 1.6."""
     hooks, fields = model.__pydantic_decorators__, model.__pydantic_fields__.values()  # model_fields is slower.
@@ -26,22 +29,31 @@ def is_written_as_stored(model: type[BaseModel]) -> bool:
     )
 
 
-def resolved_adapter(hint: Any, local_names: Mapping[str, Any]) -> TypeAdapter[Any]:
+def resolved_adapter(hint: Any, local_names: Mapping[str, Any], config: ConfigDict | None = None) -> TypeAdapter[Any]:
     """Types defined inside a function may name each other, and no public argument passes those names to pydantic."""
-    (adapter := TypeAdapter(hint)).rebuild(_types_namespace=dict(local_names))
+    (adapter := TypeAdapter(hint, config=config)).rebuild(_types_namespace=dict(local_names))
     return adapter
 
 
-def has_aliases_outside_models(adapter: TypeAdapter[Any]) -> bool:
-    """Only such a type's results need a dump by type, which doubles their cost: 2.0 ms, not 0.8, for 1,000 rows."""
+def serializer_of(adapter: TypeAdapter[Any]) -> SchemaSerializer:
+    """The adapter's serializer, except that a bare `BaseModel` stands for any model, and not for one with no fields."""
 
-    def search(node: Any) -> bool:
-        if not isinstance(node, dict):
-            return isinstance(node, list | tuple) and any(map(search, node))
-        has_alias = isinstance(node.get("serialization_alias"), str)
-        return node.get("type") != "model" and (has_alias or any(map(search, node.values())))
+    def opened(node: Any) -> Any:
+        if type(node) in (list, tuple):
+            return type(node)(map(opened, node))
+        if type(node) is not dict:
+            return node
+        if node.get("cls") is BaseModel:
+            return core_schema.any_schema(ref=node.get("ref"))
+        return {key: opened(member) for key, member in node.items()}
 
-    return search(adapter.core_schema)
+    return SchemaSerializer(opened(adapter.core_schema))
+
+
+def is_authors_serializer(serialization: Mapping[str, Any]) -> bool:
+    """True of `SerializeAsAny` and of an author's function. pydantic's own keep to the type that they belong to."""
+    module = getattr(serialization.get("function"), "__module__", None) or ""
+    return serialization["type"] == "any" or ("function" in serialization and not module.startswith("pydantic."))
 
 
 def accept_standard_typed_dicts() -> None:

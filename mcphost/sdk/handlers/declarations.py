@@ -17,7 +17,7 @@ from mcphost.protocol.results import Result
 from mcphost.protocol.uris import UriTemplate
 from mcphost.sdk.conversion.exact_json import to_json
 from mcphost.sdk.conversion.hints import unannotated
-from mcphost.sdk.conversion.pydantic_internals import has_aliases_outside_models
+from mcphost.sdk.conversion.return_types import ReturnType
 from mcphost.sdk.errors import DeclarationError, naming
 from mcphost.sdk.handlers import results
 from mcphost.sdk.handlers.signatures import Signature, underlying
@@ -60,6 +60,10 @@ class Declaration(ABC):
         return Signature(self.function, self.local_names)
 
     @cached_property
+    def return_type(self) -> ReturnType:
+        return ReturnType(self.signature.returns, self.local_names)
+
+    @cached_property
     def listing(self) -> dict[str, Any]:
         from_name = re.sub(r"[_\W]+", " ", self.name).strip().capitalize()
         documented = inspect.getdoc(underlying(self.function))
@@ -97,22 +101,13 @@ class Tool(Declaration):
         signature = self.signature
         return {
             "inputSchema": signature.input_schema if self.input_schema is None else self.input_schema,
-            "outputSchema": signature.output_schema() if self.output_schema is None else self.output_schema,
+            "outputSchema": self.return_type.output_schema() if self.output_schema is None else self.output_schema,
             "annotations": _without_unset(self.annotations),
             "_meta": _present(**{LIMIT_KEY: self.calls_per_minute}),
         }
 
-    @cached_property
-    def _needs_aliasing(self) -> bool:
-        """Unlike a model, a dict or a plain dataclass does not carry the aliases of its type."""
-        is_derived = self.output_schema is None and "outputSchema" in self.listing
-        return is_derived and has_aliases_outside_models(self.signature.output_adapter)
-
     def result(self, value: Any, uri: str) -> Result:
-        if self._needs_aliasing:
-            to_json(value)  # This raises for a value that the dump below would silently change.
-            value = self.signature.output_adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
-        return results.tool_result(value, "outputSchema" in self.listing)
+        return results.tool_result(value, "outputSchema" in self.listing, self.return_type)
 
 
 @dataclass(kw_only=True)
@@ -179,7 +174,7 @@ class Resource(Completable):
         }
 
     def result(self, value: Any, uri: str) -> Result:
-        return results.resource_result(value, uri, self.mime_type)
+        return results.resource_result(value, uri, self.mime_type, self.return_type)
 
 
 @dataclass(kw_only=True)

@@ -9,6 +9,7 @@ from mcphost.protocol.results import Completion, CompletionResult
 from mcphost.sdk.context import Context
 from mcphost.sdk.errors import NotFound, ToolError, printable
 from mcphost.sdk.handlers.declarations import Completable, Declaration, Declarations
+from mcphost.sdk.handlers.other_libraries import as_own_error
 from mcphost.sdk.handlers.results import error_result
 from mcphost.sdk.handlers.rounds import Rounds
 from mcphost.sdk.handlers.signatures import Signature
@@ -47,10 +48,11 @@ class Invocation:
             raise NotFound if method == "resources/read" else ToolError("This is no longer offered.")
         try:
             return await (self._complete(item, params) if params.ref else self._call(item, params))
-        except (ToolError, NotFound, ExceptionGroup) as error:
+        except Exception as error:
             cause: Exception = error
             while isinstance(cause, ExceptionGroup) and len(cause.exceptions) == 1:  # A task group wraps even one.
                 cause = cause.exceptions[0]
+            cause = as_own_error(cause)
             if isinstance(cause, NotFound) and method != "resources/read":
                 cause = ToolError("Not found.")
             if isinstance(cause, ToolError) and method == "tools/call":

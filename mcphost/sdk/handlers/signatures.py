@@ -12,12 +12,12 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
-from mcphost.sdk.content import MEDIA
 from mcphost.sdk.context import Context
 from mcphost.sdk.conversion.hints import alternatives, mentioned_types, unannotated, without
 from mcphost.sdk.conversion.pydantic_internals import json_validator, resolved_adapter
 from mcphost.sdk.conversion.schemas import describe_problems, schema_of
 from mcphost.sdk.errors import ArgumentError, DeclarationError, naming
+from mcphost.sdk.handlers.docstrings import parameter_descriptions
 from mcphost.sdk.handlers.other_libraries import refuse_foreign_content, refuse_foreign_context
 from mcphost.sdk.questions import InputRequired, Question
 
@@ -44,6 +44,7 @@ class Signature:
         signature = inspect.signature(function)
         # What a partial has filled in, such as a key or a connection, is not the caller's to see or to replace.
         filled = inner.keywords if isinstance(inner := inspect.unwrap(function), functools.partial) else {}
+        self._documented = parameter_descriptions(inspect.getdoc(underlying(function)) or "")
         for name, parameter in signature.parameters.items():
             if name not in filled:
                 with naming(f"parameter {name}"):
@@ -85,7 +86,7 @@ class Signature:
         hint = self._hint(parameter.annotation, Context if name == "ctx" else Any)
         marks = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
         refuse_foreign_context(mentioned_types(hint))
-        if Context in alternatives(hint):
+        if any((get_origin(each) or each) is Context for each in alternatives(hint)):
             self.context_name = name
         elif question := next((mark for mark in marks if isinstance(mark, Question)), None):
             others = [mark for mark in marks if mark is not question]
@@ -96,6 +97,9 @@ class Signature:
             extras = [Field(description=mark) for mark in marks if isinstance(mark, str)]
             if (default := parameter.default) is not parameter.empty:
                 extras.append(default if isinstance(default, FieldInfo) else Field(default=default))
+            is_described = any(isinstance(mark, FieldInfo) and mark.description for mark in (*marks, *extras))
+            if name in self._documented and not is_described:
+                extras.append(Field(description=self._documented[name]))
             self._fields[name] = Annotated[hint, *extras] if extras else hint
 
     @contextlib.contextmanager
@@ -107,20 +111,6 @@ class Signature:
                 with naming(f"parameter {name}"):
                     schema_of(_adapter_for({name: hint}, self._local_names), "validation")
             raise
-
-    def output_schema(self) -> dict[str, Any] | None:
-        """There is none unless the result is structured JSON: not for text, numbers, content or untyped lists."""
-        if any(kind in (Any, object, list, tuple, list[Any]) for kind in alternatives(self.returns)):
-            return None
-        if any(part is media for part in mentioned_types(self.returns) for media in MEDIA):
-            return None
-        with naming("return type"):
-            schema = schema_of(self.output_adapter, "serialization")
-        return schema if _has_structure(schema) else None
-
-    @functools.cached_property
-    def output_adapter(self) -> TypeAdapter[Any]:
-        return resolved_adapter(self.returns, self._local_names)
 
     def bind(self, arguments: bytes) -> dict[str, Any]:
         """The keyword arguments for a JSON object."""
@@ -136,8 +126,3 @@ class Signature:
 def _adapter_for(fields: dict[str, Any], local_names: Mapping[str, Any]) -> TypeAdapter[Any]:
     arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
     return resolved_adapter(with_config(ConfigDict(allow_inf_nan=False))(arguments), local_names)
-
-
-def _has_structure(schema: dict[str, Any]) -> bool:
-    members = schema.get("anyOf") or schema.get("oneOf") or []
-    return schema.get("type") in ("object", "array") or "$ref" in schema or any(map(_has_structure, members))

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PydanticUndefinedAnnotation,
+    SerializeAsAny,
     TypeAdapter,
     ValidationError,
     computed_field,
@@ -64,19 +66,6 @@ class Open(Row, extra="allow"):
     pass
 
 
-class AliasedModel(BaseModel):
-    a: Annotated[int, Field(alias="A")]
-
-
-class AliasedDict(TypedDict):
-    a: Annotated[int, Field(alias="A")]
-
-
-@dataclass
-class AliasedDataclass:
-    a: Annotated[int, Field(serialization_alias="A")]
-
-
 def test_the_bare_validator_does_what_the_public_method_does():
     adapter = TypeAdapter(list[Row])
     validate = internals.json_validator(adapter)
@@ -108,12 +97,21 @@ def test_local_types_that_name_each_other_are_resolved():
     assert internals.resolved_adapter(Outer, {"Inner": Inner}).validate_python({"inner": {"a": 1}}) == Outer(Inner(1))
 
 
+def test_a_bare_base_model_is_found_in_the_core_schema_and_stands_for_any_model():
+    class Pair(TypedDict):
+        left: BaseModel
+        right: list[BaseModel]
+
+    written = internals.serializer_of(TypeAdapter(Pair)).to_json({"left": Row(), "right": [Row()]})
+    assert written == b'{"left":{"a":1},"right":[{"a":1}]}'
+
+
 @pytest.mark.parametrize(
     ("hint", "expected"),
-    [(AliasedDict, True), (list[AliasedDataclass] | None, True), (list[AliasedModel], False), (dict[str, int], False)],
+    [(SerializeAsAny[int], True), (Annotated[int, PlainSerializer(str)], True), (Sequence[int], False)],
 )
-def test_aliases_are_found_in_the_core_schema_except_inside_models(hint, expected):
-    assert internals.has_aliases_outside_models(TypeAdapter(hint)) is expected
+def test_an_authors_serializer_is_told_from_pydantics(hint, expected):
+    assert internals.is_authors_serializer(TypeAdapter(hint).core_schema["serialization"]) is expected
 
 
 def test_the_standard_typed_dict_works_and_is_replaced_only_where_pydantic_refuses_it():

@@ -49,6 +49,7 @@ def test_none_is_no_content(sample):
         ("model", {"Value": 1.5, "doubled": 3.0}),
         ("root_model", [1]),
         ("dataclass", {"x": 1.5}),
+        ("nan", [None, None, [None], {"x": None}, {"held": [None]}, {"Value": None, "doubled": None}]),
         ("principal", {"id": "a", "name": "b", "scopes": ["c"]}),
     ],
 )
@@ -70,14 +71,25 @@ def test_content_comes_alone_or_in_a_list(sample):
     ]
 
 
-NOT_FINITE = """nan infinity_in_a_list nan_in_a_model nan_computed nan_untyped nan_in_a_dataclass nan_in_a_set
-    nan_in_an_enum nan_as_a_key nan_decimal nan_beside_content"""
+INFINITE = {
+    "infinity": "",
+    "infinity_in_a_list": "at 1.0, ",
+    "infinity_in_a_model": "at a.Value, ",
+    "infinity_computed": "at doubled, ",
+    "infinity_untyped": "at held.1, ",
+    "infinity_in_a_dataclass": "at x, ",
+    "infinity_in_a_set": "at 0, ",
+    "infinity_in_an_enum": "",
+    "infinity_decimal": "at 0, ",
+    "infinity_beside_content": "",
+}
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        *((name, "NaN or infinity") for name in NOT_FINITE.split()),
+        *((name, f"ValueError: {place}the value holds infinity") for name, place in INFINITE.items()),
+        ("nan_as_a_key", "NaN or NaT as a key"),
         ("colliding_keys", "two keys"),
         ("colliding_keys_in_a_model", "two keys"),
         ("tuple_key", "key of type tuple"),
@@ -115,7 +127,7 @@ def test_json_reads_back_the_same_or_is_refused(value):
     try:
         json.dumps(value, allow_nan=False)
     except ValueError:
-        with pytest.raises(ValueError, match="NaN"):
+        with pytest.raises(ValueError, match=r"NaN|infinity"):
             to_json(Box(held=value))
     else:
         assert repr(json.loads(to_json(Box(held=value)))) == repr({"held": value})
@@ -145,7 +157,8 @@ def test_a_return_type_with_structure_gives_an_output_schema(sample):
 def test_a_result_that_fails_its_schema_is_reported_without_the_value(sample):
     with pytest.raises(PluginFailed) as failed:
         sample.call("rows", {"wrong": True})
-    assert str(failed.value) == "the result fails its output schema at 0.id: type (expected integer)"
+    assert str(failed.value).partition("\n")[0].endswith("the return type at 0.id: expected integer, found string")
+    assert "s3cret" not in str(failed.value)
 
 
 @pytest.mark.parametrize("tool", ["fail", "fail_in_a_task"])

@@ -72,7 +72,7 @@ def welcome(name: Annotated[str, "Who is new"], times: int = 1) -> str:
 
 @plugin.prompt
 async def review(days: list[date], note: str | None = None):
-    return [f"{days!r} {note!r}", Message(Image(b"\xff")), Message("Sure", role="assistant")]
+    return [f"{days!r} {note!r}", Message(Image(b"\xff", "image/png")), Message("Sure", role="assistant")]
 
 
 @plugin.prompt

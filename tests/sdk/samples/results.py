@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, RootModel, computed_field
 from mcphost import Audio, EmbeddedResource, Image, Link, NotFound, Plugin, Principal, ToolError
 
 plugin = Plugin()
-NAN = float("nan")
+NAN, INFINITY = float("nan"), float("inf")
 
 
 class Reading(BaseModel, frozen=True):
@@ -46,7 +46,7 @@ class Row(TypedDict):
 
 class Colour(enum.Enum):
     RED = "red"
-    ODD = NAN
+    ODD = INFINITY
 
 
 def cycle():
@@ -80,23 +80,24 @@ VALUES = {
     "content": lambda: [
         "look",
         Image(b"\x89PNG"),
-        Audio(b"RIFF"),
+        Audio(b"RIFF", "audio/wav"),
         EmbeddedResource("notes://1", "hi"),
         Link("notes://2"),
         {"a": 1},
     ],
     "image": lambda: Image(b"\xff", "image/jpeg"),
-    "nan": lambda: NAN,
-    "infinity_in_a_list": lambda: [1, [float("-inf")]],
-    "nan_in_a_model": lambda: {"a": Reading(value=NAN)},
-    "nan_computed": lambda: Reading(value=1e308),
-    "nan_untyped": lambda: Box(held=[NAN]),
-    "nan_in_a_dataclass": lambda: Point(NAN),
-    "nan_in_a_set": lambda: {NAN},
-    "nan_in_an_enum": lambda: Colour.ODD,
+    "nan": lambda: [NAN, Decimal("NaN"), {NAN}, Point(NAN), Box(held=[NAN]), Reading(value=NAN)],
+    "infinity": lambda: INFINITY,
+    "infinity_in_a_list": lambda: [1, [-INFINITY]],
+    "infinity_in_a_model": lambda: {"a": Reading(value=INFINITY)},
+    "infinity_computed": lambda: Reading(value=1e308),
+    "infinity_untyped": lambda: Box(held=[NAN, INFINITY]),
+    "infinity_in_a_dataclass": lambda: Point(INFINITY),
+    "infinity_in_a_set": lambda: {INFINITY},
+    "infinity_in_an_enum": lambda: Colour.ODD,
+    "infinity_decimal": lambda: [Decimal("Infinity")],
+    "infinity_beside_content": lambda: [Image(b"GIF89a"), INFINITY],
     "nan_as_a_key": lambda: {NAN: 1},
-    "nan_decimal": lambda: [Decimal("NaN")],
-    "nan_beside_content": lambda: [Image(b""), NAN],
     "colliding_keys": lambda: {1: "a", "1": "b"},
     "colliding_keys_in_a_model": lambda: Box(held={1: "a", "1": "b"}),
     "tuple_key": lambda: {(1, 2): 3},
@@ -107,7 +108,7 @@ VALUES = {
     "endless": lambda: {"a": iter(int, 1)},
     "generator_in_a_model": lambda: Box(held=iter([1])),
     "bytes": lambda: b"abc",
-    "nested_image": lambda: {"picture": Image(b"abc")},
+    "nested_image": lambda: {"picture": Image(b"GIF89a")},
     "object": lambda: {"a": object()},
     "cycle": cycle,
 }
