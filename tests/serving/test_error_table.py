@@ -248,7 +248,7 @@ def masked_incident(server, response, dialect, what="Internal error"):
     [
         (tool_call("overrun"), "timed out"),
         (tool_call("break_schema"), "count: type"),
-        (tool_call("break_json", kind="nan"), "NaN"),
+        (tool_call("break_json", kind="infinity"), "infinity"),
         (tool_call("break_json", kind="object"), "object"),
         (tool_call("break_json", kind="surrogate"), "surrogate"),
     ],

@@ -136,7 +136,7 @@ def break_schema() -> dict:
 
 @plugin.tool
 def break_json(kind: str):
-    return {"value": {"nan": float("nan"), "object": object(), "surrogate": "\ud800"}[kind]}
+    return {"value": {"infinity": float("inf"), "object": object(), "surrogate": "\ud800"}[kind]}
 
 
 @plugin.tool(calls_per_minute=1)

@@ -59,6 +59,8 @@ def as_data(value: Any) -> Any:
     """For what pydantic does not know."""
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
+    if isinstance(value, deque):
+        return list(value)
     return dict(value) if isinstance(value, Mapping) else as_plain(value)
 
 

@@ -50,6 +50,17 @@ def serializer_of(adapter: TypeAdapter[Any]) -> SchemaSerializer:
     return SchemaSerializer(opened(adapter.core_schema))
 
 
+def ignores_member_types(adapter: TypeAdapter[Any]) -> bool:
+    """pydantic 2.12 writes a NamedTuple's members as if they had no types, with all the fields of a subclass."""
+
+    def search(node: Any) -> bool:
+        if not isinstance(node, dict):
+            return isinstance(node, list | tuple) and any(map(search, node))
+        return (node.get("type") == "call" and "serialization" not in node) or any(map(search, node.values()))
+
+    return search(adapter.core_schema)
+
+
 def is_authors_serializer(serialization: Mapping[str, Any]) -> bool:
     """True of `SerializeAsAny` and of an author's function. pydantic's own keep to the type that they belong to."""
     module = getattr(serialization.get("function"), "__module__", None) or ""

@@ -19,7 +19,7 @@ from mcphost.sdk.conversion.data_libraries import is_labelled_sequence
 from mcphost.sdk.conversion.exact_json import UNTYPED, as_data, dump, find_gaps, to_json_with_nulls
 from mcphost.sdk.conversion.fitting import Fitter, Misfit
 from mcphost.sdk.conversion.hints import alternatives, mentioned_types
-from mcphost.sdk.conversion.pydantic_internals import resolved_adapter, serializer_of
+from mcphost.sdk.conversion.pydantic_internals import ignores_member_types, resolved_adapter, serializer_of
 from mcphost.sdk.conversion.schemas import fitting_schema, has_structure, schema_of
 from mcphost.sdk.errors import naming
 
@@ -62,7 +62,7 @@ class ReturnType:
             gaps = find_gaps(value)
         except (TypeError, ValueError) as error:
             gaps = self._gaps_in_declared_fields(value, error)
-        if not gaps and value is not None and self._has_structure:
+        if not gaps and value is not None and self._serializer_suffices:
             serializer = UNTYPED if self._is_list and self._is_rows_as_dicts(value) else self._serializer
             try:  # This is the usual case: the value is of just the declared types, and pydantic does all the work.
                 return serializer.to_json(value, by_alias=True, warnings="error", fallback=as_data)
@@ -113,8 +113,8 @@ class ReturnType:
         return fitting_schema(self._adapter)
 
     @cached_property
-    def _has_structure(self) -> bool:
-        return has_structure(self._schema)
+    def _serializer_suffices(self) -> bool:
+        return has_structure(self._schema) and not ignores_member_types(self._adapter)
 
     @cached_property
     def _fitter(self) -> Fitter:

@@ -4,7 +4,7 @@ import re
 from typing import Any, Literal
 
 import msgspec
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticInvalidForJsonSchema, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError
 
@@ -39,7 +39,15 @@ class _ForClients(GenerateJsonSchema):
         return super().encode_default(dft)
 
     def is_instance_schema(self, schema: Any) -> Schema:
-        return {} if self.mode == "serialization" and library_of(schema["cls"]) else super().is_instance_schema(schema)
+        if self.mode == "serialization" and library_of(schema["cls"]):
+            return {}
+        cause = f"Unable to generate a JSON Schema for {schema['cls']}: use a model, a dataclass or a TypedDict"
+        return self.handle_invalid_for_json_schema(schema, cause)
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+        if schema["type"] == "is-instance":
+            raise PydanticInvalidForJsonSchema(error_info)
+        return super().handle_invalid_for_json_schema(schema, error_info)
 
 
 class _ForFitting(_ForClients):

@@ -122,7 +122,7 @@ def test_mypy_sees_the_api_and_each_functions_own_type(tmp_path, pytestconfig):
     lines = output.replace("builtins.", "").splitlines()
     assert [line.split('"')[1] for line in lines if "Revealed" in line] == [
         "str",
-        "def (a: int, ctx: mcphost.sdk.context.Context) -> str",
+        "def (a: int, ctx: mcphost.sdk.context.Context[Any, Any]) -> str",
         "def (a: str) -> typing.Coroutine[Any, Any, int]",
         "def () -> bytes",
         "def (a: str) -> str",

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import pytest
 from pydantic import (
@@ -132,3 +132,11 @@ def test_the_standard_typed_dict_works_and_is_replaced_only_where_pydantic_refus
         print(works(), (typing.TypedDict is not original) == was_refused)
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True True\n"
+
+
+def test_a_named_tuple_is_distrusted_just_where_pydantic_ignores_its_members_types():
+    class Pair(NamedTuple):
+        row: Row
+
+    adapter = TypeAdapter(list[Pair])
+    assert internals.ignores_member_types(adapter) == (b'"b"' in adapter.dump_json([Pair(Computed())]))
