@@ -13,6 +13,7 @@ from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.process.mode_guard import ModeGuard
 from mcphost.hosting.process.sandbox_plan import missing_protections
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.logs import Log
@@ -82,6 +83,7 @@ class Host:
             await authenticator.configure(config)
             self._cleanup.callback(asyncio.create_task(authenticator.follow_store()).cancel)
 
+        self._cleanup.enter_context(ModeGuard(lambda: self.config, lambda cause: self.log.incident(exception=cause)))
         self.fleet = Fleet(self.store, self.log)
         self._cleanup.push_async_callback(lambda: self.fleet.stop(self.begin_drain()))
         self.outcomes = Outcomes(self.fleet, self.log)

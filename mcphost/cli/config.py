@@ -1,12 +1,23 @@
 """`mcphost config`."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from mcphost.cli.common import asynchronous, config_option, ignored_config, json_option, read_config
 from mcphost.cli.output import print_json
+from mcphost.config import Config
 from mcphost.transport.http.server.sockets import tls_context
+
+# A password in a URL, a header's credential, or the value of an option or field that is named like a secret.
+_SECRET_NAME = r"(?:password|passwd|pwd|secret|token|(?:api|access|secret|private)[-_]?key)"
+_SECRET = re.compile(
+    rf"://[^/\s:@]*:(?!\d+/)[^\s@\0]+@|\b(?:bearer|basic) \S{{8}}"
+    rf"|{_SECRET_NAME}[\"']?(?:=|: ?)(?![$\s])\S|\0-[\w-]*{_SECRET_NAME}\0[^-$]",
+    re.IGNORECASE,
+)
 
 
 @click.group()
@@ -22,6 +33,8 @@ async def check(config_file: Path | None, as_json: bool) -> None:
     """Check the configuration file. `plugins list` checks the plugins and their settings."""
     ignored, checked = ignored_config(config_file), read_config(config_file)
     tls_context(checked.server)
+    for warning in _secrets_in_arguments(checked):
+        click.echo(f"Warning: {warning}", err=True)
     if as_json:
         paths = {"file": checked.file, "ignored_file": ignored, "state_dir": checked.state_dir}
         print_json({"ok": True} | {name: path and str(path) for name, path in paths.items()})
@@ -30,3 +43,12 @@ async def check(config_file: Path | None, as_json: bool) -> None:
         if ignored:
             click.echo(f"Not checked: {ignored} (pass --config)")
         click.echo(f"State folder: {checked.state_dir}")
+
+
+def _secrets_in_arguments(checked: Config) -> Iterator[str]:
+    for name, plugin in checked.plugins.items():
+        if plugin.command and _SECRET.search("\0".join(plugin.command)):
+            yield (
+                f"plugins.{name}.command seems to hold a secret, and other processes can read a command's arguments; "
+                "pass it in a variable, and name that in `env`"
+            )

@@ -117,6 +117,7 @@ class PluginConfig(Section):
     max_pending: Count = 256
     memory_mb: Count | None = None
     env: fields.Environment = Field(default={}, repr=False)
+    read: list[FilePath] = []
     write: list[FilePath] = []
     network: bool = True
     sandbox: bool = True
@@ -182,6 +183,8 @@ class Config(Section):
     def _sections_agree(self) -> Self:
         if self.server.share_port and not self.store.url:
             raise ValueError("server.share_port needs store.url: hosts that share a port must share a store")
+        if self.server.share_port and not self.server.port:
+            raise ValueError("server.share_port needs a server.port other than 0")
         own = {*self.auth.token_env, *(secret.env for secret in references_in(self.store.url))}
         for name, plugin in self.plugins.items():
             inherited = [variable for variable, source in plugin.env.items() if source is None]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib.metadata
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -12,38 +13,44 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
-from uv import find_uv_bin
+from packaging.version import Version
 
-from mcphost.hosting.environments.installations import Installation
+from mcphost.config import Config
+from mcphost.hosting.environments.installations import Installation, exclusively
 from mcphost.hosting.environments.sdk_supply import python_of, sdk_requirements, site_packages, supply_sdk
 from mcphost.hosting.errors import PluginFailure
-from mcphost.manage.sources import hide_credentials, within_reach
+from mcphost.hosting.process.mode_guard import ModeGuard
+from mcphost.hosting.process.sandbox_plan import plan_build_sandbox
+from mcphost.manage.confined_uv import ConfinedUv
+from mcphost.manage.sources import hide_credentials, local_path, within_reach
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
 from mcphost.version import VERSION
 
 Progress = Callable[[str], None]
 
 
-async def build(source: str, folder: Path, progress: Progress) -> Installation:
+async def build(source: str, folder: Path, config: Config, progress: Progress) -> Installation:
     """Install `source` in the empty `folder`. Raises PluginFailure."""
+
+    def show(line: str) -> None:
+        progress(f"  {hide_credentials(line, source)}")
+
     shown = hide_credentials(source, source)
     progress(f"Building an environment for {shown}")
-    with tempfile.TemporaryDirectory(prefix="build-", dir=folder) as name:
-        scratch = Path(name)
-        # Whatever a registry has under our name is fetched neither to run the package nor to build it.
-        (scratch / "overrides.txt").write_text("mcphost; python_version < '0'")
-        (scratch / "build-constraints.txt").write_text("mcphost < 0")
-        steps = [
-            ["venv", "--quiet", "--no-project", "--allow-existing", "--python", sys.executable, str(folder)],
-            [
-                *("pip", "install", "--python", str(python_of(folder)), "--compile-bytecode"),
-                *("--overrides", "overrides.txt", "--build-constraints", "build-constraints.txt"),
-                *("--link-mode", "hardlink", "--", within_reach(source, scratch), *map(str, sdk_requirements())),
-            ],
-        ]
-        for step in steps:
-            if status := await _run_uv(step, scratch, lambda line: progress(f"  {hide_credentials(line, source)}")):
-                raise PluginFailure(f"{shown} cannot be installed: uv exited with status {status}, as shown above")
+    # This is outside `folder`, where a wheel may put any file. A keeper removes it if we die and so release the lock.
+    (temp_root := config.state_dir.resolve() / "tmp").mkdir(mode=0o700, exist_ok=True)
+    with (
+        ModeGuard(lambda: config, progress),
+        tempfile.TemporaryDirectory(prefix="", dir=temp_root) as name,
+        exclusively(scratch := Path(name)),
+    ):
+        uv = ConfinedUv(scratch, plan_build_sandbox(config, local_path(source)))
+        requirement = within_reach(source, scratch)
+        if status := await _install(uv, requirement, folder.resolve(), scratch, show):
+            raise PluginFailure(f"{shown} cannot be installed: uv exited with status {status}, as shown above")
+    for record in folder.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
+        record.unlink()  # The query of a URL may be a credential.
+    await _compile(folder)
     if trouble := supply_sdk(folder):
         raise PluginFailure(f"{shown} cannot be installed: {trouble}")
     package = _plugin_package(folder, shown)
@@ -54,31 +61,51 @@ async def build(source: str, folder: Path, progress: Progress) -> Installation:
     return Installation(canonicalize_name(package.name), package.version, plugins, source, folder.name)
 
 
-async def _run_uv(arguments: list[str], scratch: Path, progress: Progress) -> int:
-    """The cache lasts for one run, so no two environments share a file, and an edited folder is always rebuilt."""
-    (temp := scratch / "tmp").mkdir(exist_ok=True)
-    process = await asyncio.create_subprocess_exec(
-        *(find_uv_bin(), "--no-cache", "--no-python-downloads", "--color", "never", *arguments),
-        cwd=scratch,
-        env=os.environ | {"TMPDIR": str(temp), "UV_NO_WRAP": "1"},
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-        start_new_session=True,  # so that a build that it has started can be ended with it
-        limit=2**24,
-    )
-    assert process.stdout is not None
+async def _install(uv: ConfinedUv, requirement: str, folder: Path, scratch: Path, progress: Progress) -> int:
+    """The environment has the confined Python while uv works on it, and the real one afterwards."""
+    output: list[str] = []
+
+    def note(line: str) -> None:
+        output.append(line)
+        progress(line)
+
+    async def install(uv_build: str) -> int:
+        # Only an exact version other than its own keeps uv from running that backend itself, outside the sandbox.
+        (scratch / "build-constraints.txt").write_text(f"mcphost < 0\nuv_build == {uv_build}")
+        options = ["--overrides", "overrides.txt", "--build-constraints", "build-constraints.txt"]
+        options += ["--link-mode", "hardlink", "--no-compile-bytecode", "--requirements", "requirements.txt"]
+        return await uv.run(["pip", "install", "--python", str(python_of(folder)), *options, *arguments], note)
+
+    # Whatever a registry has under our name is fetched neither to run the package nor to build it.
+    (scratch / "overrides.txt").write_text("mcphost; python_version < '0'")
+    # A URL may hold a password, and every process can read uv's arguments. The file would misread some paths.
+    listed, arguments = ([], ["--", requirement]) if requirement.startswith("/") else ([requirement], [])
+    (scratch / "requirements.txt").write_text("\n".join(["--find-links .", *listed, *map(str, sdk_requirements())]))
+    venv = ["venv", "--quiet", "--no-project", "--allow-existing", str(folder), "--python"]
+    own = uv.offer_uv_build()
+    status = await uv.run([*venv, uv.python], note) or await install(own)
+    if status and (other := _other_uv_build("\n".join(output), own)):
+        progress(f"Trying again with uv_build {other}")
+        status = await install(other)
+    return status or await uv.run([*venv, sys.executable], note)
+
+
+def _other_uv_build(complaint: str, offered: str) -> str | None:
+    """The lowest version that a package accepts, if uv says that it refused the one `offered`."""
+    wanted = re.search(r"uv-build[>=]=([\d.]+\d)(?![+\d.])", complaint) if offered in complaint else None
+    return wanted[1] if wanted and Version(wanted[1]) != Version(Version(offered).public) else None
+
+
+async def _compile(folder: Path) -> None:
+    """A plugin cannot write its bytecode. The host's Python does it, which runs nothing of the environment."""
+    command = [sys.executable, "-I", "-S", "-W", "ignore", "-m", "compileall", "-qq", "-j", "0", str(folder / "lib")]
+    process = await asyncio.create_subprocess_exec(*command, start_new_session=True)
     try:
-        async for line in process.stdout:
-            if not line.startswith(b"Using Python"):
-                progress(line.decode(errors="replace").rstrip())
-    except BaseException:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        raise
+        await process.wait()
     finally:
-        status = await process.wait()
-    return status
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
 
 
 def _plugin_package(folder: Path, shown: str) -> importlib.metadata.Distribution:

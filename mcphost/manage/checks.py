@@ -16,6 +16,7 @@ from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.kinds import NO_KIND_KEYS
+from mcphost.hosting.process.mode_guard import ModeGuard
 from mcphost.hosting.report import PluginReport
 from mcphost.manage.lint import advice_on
 from mcphost.manage.offline_fleet import adjusted, inspecting, report_named
@@ -47,8 +48,20 @@ def _checked(name: str, fleet: Fleet) -> Finding:
 
 
 async def check_named(config: Config, name: str) -> list[Finding]:
-    async with inspecting(adjusted(config, name, enabled=True) if name in config.plugins else config) as fleet:
-        return [_checked(name, fleet)]
+    enabled = adjusted(config, name, enabled=True) if name in config.plugins else config
+    return await _inspect(enabled, [name], only=None, candidate=None)
+
+
+async def _inspect(
+    config: Config, names: Collection[str], *, only: Collection[str] | None, candidate: Installation | None
+) -> list[Finding]:
+    restored: list[str] = []
+    with ModeGuard(lambda: config, restored.append):
+        async with inspecting(config, candidate=candidate, only=only) as fleet:
+            findings = [_checked(name, fleet) for name in names]
+    for finding in findings:
+        finding.report.warnings += restored
+    return findings
 
 
 async def check_file(config: Config, file: Path) -> list[Finding]:
@@ -78,8 +91,7 @@ async def _try_out(config: Config, names: Collection[str], candidate: Installati
         for name in names:
             if not (data_dir := config.state_dir / "data" / name).exists():
                 afterwards.callback(_remove_if_empty, data_dir)
-        async with inspecting(config, candidate=candidate, only=None if candidate else names) as fleet:
-            findings = [_checked(name, fleet) for name in names]
+        findings = await _inspect(config, names, only=None if candidate else names, candidate=candidate)
     for report in (finding.report for finding in findings):
         if report.name in unread and report.status != "failed":
             report.status, report.error = "ok", None

@@ -72,7 +72,7 @@ class Installer:
             await self._switch(installed, {name: each for name, each in installed.items() if name != distribution}, [])
 
     async def _prepare(self, source: str) -> tuple[Installation, list[Finding]]:
-        candidate = await build(source, self._environments.create(), self._progress)
+        candidate = await build(source, self._environments.create(), self._config, self._progress)
         self._progress(f"Checking {', '.join(candidate.plugins)}")
         return candidate, await check_candidate(self._config, candidate)
 

@@ -34,11 +34,14 @@ def to_remember(spec: str) -> str:
     return os.path.abspath(spec) if is_package_path(spec) else spec.strip()  # noqa: PTH100 (links stay links)
 
 
+def local_path(source: str) -> Path | None:
+    return Path(_EXTRAS.sub("", source)) if source.startswith("/") else None
+
+
 def within_reach(source: str, scratch: Path) -> str:
     """What to give uv. A build may write to its folder, so one that this user cannot write goes to `scratch`."""
-    if not source.startswith("/"):
+    if not (path := local_path(source)):
         return source
-    path = Path(_EXTRAS.sub("", source))
     extras = source.removeprefix(str(path))
     try:
         # After sudo, the working folder may be readable although the folders above it are not.

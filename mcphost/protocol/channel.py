@@ -59,6 +59,7 @@ class Launch(Struct, kw_only=True):
     name: str
     path: str | None
     command: list[str] | None
+    python: str | None  # that of its own environment, if it has one
     environment: dict[str, str]
     working_dir: str
     data_dir: str
@@ -68,9 +69,23 @@ class Launch(Struct, kw_only=True):
 
 
 class Sandbox(Struct, kw_only=True):
+    """Everything is readable but `hidden`. Of `hidden` and `readable`, the path nearest above a file decides."""
+
     hidden: list[str]
+    readable: list[str]
+    socketless: list[str]  # the hidden paths that hold no socket, and so need no rule about connecting
     writable: list[str]
     network: bool
+    host_port: int | None = None  # which it may not listen on
+
+
+class BuildPlan(Struct):
+    """How to run the Pythons that uv starts while it builds an environment."""
+
+    scratch: str
+    sandbox: Sandbox
+    environment: dict[str, str]
+    uv_environment: dict[str, str]
 
 
 def filterable_machine() -> str | None:

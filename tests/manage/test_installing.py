@@ -239,13 +239,15 @@ class TestNothingChangesWhenAnInstall:
         (tmp_path / "pyproject.toml").write_text(
             '[build-system]\nrequires = []\nbuild-backend = "slow"\nbackend-path = ["."]'
         )
-        (tmp_path / "slow.py").write_text("import os, time\nopen('pid', 'w').write(f'{os.getpid()}')\ntime.sleep(60)")
+        (tmp_path / "slow.py").write_text("import time\nopen('started', 'w').close()\ntime.sleep(60)")
         with subprocess.Popen([*MCPHOST, "plugins", "install", tmp_path], env=server.env) as install:
-            until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
-            backend = psutil.Process(int((tmp_path / "pid").read_text()))
+            until(lambda: list(server.state.glob(f"tmp/*/work/*{tmp_path.resolve()}/started")))
+            building = psutil.Process(install.pid).children(recursive=True)
             install.send_signal(how)
         assert install.returncode == 1
-        until(lambda: has_ended(backend))
+        assert not (tmp_path / "started").exists()
+        assert len(building) >= 2  # uv and the backend
+        until(lambda: all(map(has_ended, building)))
 
     def test_is_interrupted_while_the_service_starts_it(self, server, tmp_path):
         command = [*MCPHOST, "plugins", "install", demo(tmp_path, "2", STARTS_ON_A_FILE)]

@@ -87,7 +87,10 @@ class Environments:
                         afterwards.callback(shutil.rmtree, folder, ignore_errors=True)
 
     def share_with(self, state_dir: Path) -> None:
-        """Let a host on a throw-away `state_dir` run these plugins, if they are this user's."""
+        """Let a host on a throw-away `state_dir` run these plugins, if they are this user's, and hide our state."""
+        if os.path.isdir(self.root.parent):  # noqa: PTH112 (it never raises)
+            (state_dir / "hidden").mkdir(mode=0o700, exist_ok=True)
+            (state_dir / "hidden" / "shared").symlink_to(self.root.parent)
         if os.path.isdir(self.root) and self.root.stat().st_uid == os.geteuid():  # noqa: PTH112 (it never raises)
             Environments(state_dir).root.symlink_to(self.root)
 

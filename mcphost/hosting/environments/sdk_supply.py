@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-_OWN_PACKAGE = Path(__file__).resolve().parents[2]
+OWN_PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def sdk_requirements() -> list[Requirement]:
@@ -28,8 +28,8 @@ def site_packages(environment: Path) -> Path | None:
 
 
 def link_sdk(environment: Path) -> None:
-    if (packages := site_packages(environment)) and (packages / "mcphost").resolve() != _OWN_PACKAGE:
-        (fresh := packages / f".{secrets.token_hex(4)}").symlink_to(_OWN_PACKAGE)
+    if (packages := site_packages(environment)) and (packages / "mcphost").resolve() != OWN_PACKAGE:
+        (fresh := packages / f".{secrets.token_hex(4)}").symlink_to(OWN_PACKAGE)
         fresh.replace(packages / "mcphost")
 
 

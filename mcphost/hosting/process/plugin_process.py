@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -75,7 +76,7 @@ class PluginProcess:
             reading, writing = os.pipe()  # not a socket, which cannot be opened as /dev/stderr
             output = on_failure.enter_context(io.FileIO(reading))
             always.callback(os.close, writing)
-            launcher.fork(self.spec.python, [*ends, writing])
+            launcher.fork([*ends, writing])
             on_failure.pop_all()
         self.ended = asyncio.create_task(self._live(launch, lifeline, channel, output))
         self.ended.add_done_callback(lambda _: self._note_lifespan_ended())
@@ -119,7 +120,7 @@ class PluginProcess:
             if cause := (await reader.readline()).decode().strip():
                 return "closed its channel" if cause == "was stopped" else cause
         if not self.pid:
-            return f"could not be started with {self.spec.python}"
+            return f"could not be started with {sys.executable}"
         with contextlib.suppress(OSError):
             os.killpg(self.pid, signal.SIGKILL)
         return "lost its keeper"

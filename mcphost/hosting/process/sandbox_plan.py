@@ -12,8 +12,9 @@ from mcphost.config import Config, ConfigError, PluginConfig
 from mcphost.config.environment import read_environment
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.environments.installations import Environments
-from mcphost.hosting.environments.sdk_supply import link_sdk
+from mcphost.hosting.environments.sdk_supply import OWN_PACKAGE, link_sdk
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.process.personal_files import INDEX_SETTINGS, agent_sockets, personal_paths, real_paths, tool_paths
 from mcphost.protocol.channel import Launch, Sandbox, filterable_machine
 
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -44,6 +45,7 @@ def missing_protections() -> list[str]:
         "closing TCP for network = false": is_filtered or version >= 4,
         "closing UDP for network = false": is_filtered,
         "refusing changes to the host's resource limits": is_filtered,
+        "refusing to listen on the port that hosts share": version >= 4,
         "refusing signals to the host": version >= 6,
     }
     return [protection for protection, is_present in present.items() if not is_present]
@@ -52,13 +54,13 @@ def missing_protections() -> list[str]:
 def denial_hint(config: PluginConfig, text: str) -> dict[str, str]:
     """A log field for text that looks like the sandbox's doing."""
     if config.sandbox and (_DENIAL.search(text) or (not config.network and _NO_NETWORK.search(text))):
-        settings = "`write`" if config.network else "`network = false`, `write`"
+        settings = "`read`, `write`" if config.network else "`network = false`, `read`, `write`"
         return {"hint": f"if the sandbox denied this, see {settings} and `sandbox` in the plugin's configuration"}
     return {}
 
 
-def base_environment(python: str) -> dict[str, str]:
-    names = [*_HARMLESS_VARIABLES, *_CA_FILE_VARIABLES, *(["PYTHONPATH"] if python == sys.executable else [])]
+def base_environment(*more: str) -> dict[str, str]:
+    names = [*_HARMLESS_VARIABLES, *_CA_FILE_VARIABLES, *more]
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
@@ -77,33 +79,89 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
     except ConfigError as error:
         raise PluginFailure(f"env: {error}") from None
     program: dict[str, Any] = {"path": None, "command": None} | spec.kind.program()
+    inherited = base_environment() if spec.environment else base_environment("PYTHONPATH")
     return Launch(
         name=spec.name,
         **program,
-        environment=base_environment(spec.python) | {"HOME": str(data_dir)} | passed,
+        python=spec.python if spec.environment else None,
+        environment=inherited | {"HOME": str(data_dir)} | passed,
         working_dir=str(config.base if os.access(config.base, os.X_OK) else data_dir),
         data_dir=str(data_dir),
         temp_root=str(temp_root),
         memory_mb=spec.config.memory_mb,
-        sandbox=_plan_sandbox(spec, config) if spec.config.sandbox else None,
+        sandbox=_plan_sandbox(spec, config, passed) if spec.config.sandbox else None,
     )
 
 
-def _plan_sandbox(spec: PluginSpec, config: Config) -> Sandbox | None:
-    credentials = [Path(folder)] if (folder := os.environ.get("CREDENTIALS_DIRECTORY")) else []
-    private = [*config.private_paths, *credentials]
+def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str]) -> Sandbox | None:
+    table, private = spec.config, _private_paths(config)
     # Whoever can replace a link decides what the host reads through it.
-    guarded = {step.parent.resolve() / step.name for path in (*private, config.pin_file) for step in _steps_to(path)}
-    writable = [path.resolve() for path in spec.config.write]
-    for grant in writable:
-        for path in sorted(guarded):
-            if grant.is_relative_to(path) or path.is_relative_to(grant):
-                raise PluginFailure(f"write: {grant} would expose {path}, which belongs to the host")
-        if not grant.exists():
-            raise PluginFailure(f"write: {grant} does not exist")
-    hidden = [str(path.resolve()) for path in private]
-    sandbox = Sandbox(hidden=hidden, writable=list(map(str, writable)), network=spec.config.network)
-    return sandbox if _landlock_version() else None
+    guarded = {step.parent.resolve() / step.name for path in private for step in _steps_to(path)}
+    readable, writable = ([path.resolve() for path in paths] for paths in (table.read, table.write))
+    for key, grants in (("read", readable), ("write", writable)):
+        for grant in grants:
+            for path in sorted(guarded):
+                if grant.is_relative_to(path) or (key == "write" and path.is_relative_to(grant)):
+                    raise PluginFailure(f"{key}: {grant} would expose {path}, which belongs to the host")
+            if not grant.exists():
+                raise PluginFailure(f"{key}: {grant} does not exist")
+    # Passing on a variable such as SSH_AUTH_SOCK grants what it names.
+    needed: list[Path | str] = [value for value in passed.values() if value.startswith("/")]
+    needed += [file.parent for file in (config.file, table.path) if file]
+    program = table.command and (str(config.base / name) if "/" in (name := table.command[0]) else name)
+    # A command such as uvx needs the machine's index settings.
+    personal = personal_paths() | real_paths(() if table.command else INDEX_SETTINGS)
+    tools = tool_paths([*needed, *_host_code()], program or None)
+    if sandbox := _sandbox(config, personal, [*readable, *writable], tools):
+        sandbox.writable, sandbox.network = list(map(str, writable)), table.network
+        if spec.environment:
+            sandbox.readable.append(str((Environments(config.state_dir).root / spec.environment).resolve()))
+    return sandbox
+
+
+def plan_build_sandbox(config: Config, source: Path | None) -> Sandbox | None:
+    """A build gets the sandbox of a plugin with no settings. `source` is its folder, if it is local."""
+    tools = tool_paths([*_host_code(), *([source] if source else [])])
+    return _sandbox(config, personal_paths() | real_paths(INDEX_SETTINGS), [], tools)
+
+
+def _sandbox(config: Config, personal: set[Path], granted: list[Path], tools: set[Path]) -> Sandbox | None:
+    """A grant opens all the personal files below it, a tool's folder opens none, and neither opens the host's."""
+    if not _landlock_version():
+        return None
+    private = {path.resolve() for path in _private_paths(config)}
+    personal = {path for path in personal - tools if not _is_within(path, {*granted, *private})}
+    readable = {path for path in (*granted, *tools) if _is_within(path, personal) and not _is_within(path, private)}
+    readable |= {path for path in real_paths([sys.prefix, sys.base_prefix]) if _is_within(path.parent, private)}
+    hidden = personal | private
+    socketless = {path for path in hidden if path.is_file()} | real_paths(_credentials())
+    return Sandbox(
+        hidden=sorted(map(str, hidden)),
+        readable=sorted(map(str, readable)),
+        socketless=sorted(map(str, socketless)),
+        writable=[],
+        network=True,
+        host_port=config.server.port if config.server.share_port else None,
+    )
+
+
+def _is_within(path: Path, folders: set[Path]) -> bool:
+    return path in folders or not folders.isdisjoint(path.parents)
+
+
+def _credentials() -> list[Path]:
+    return [Path(folder)] if (folder := os.environ.get("CREDENTIALS_DIRECTORY")) else []
+
+
+def _private_paths(config: Config) -> list[Path]:
+    return [*config.private_paths, *_credentials()]
+
+
+def _host_code() -> list[Path | str]:
+    """What every plugin process needs. The first entry of sys.path may be merely the working folder."""
+    certificates = [os.environ.get(name, "") for name in (*_CA_FILE_VARIABLES, "SSL_CERT_DIR")]
+    imported = [*sys.path[1:], *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    return [OWN_PACKAGE, sys.prefix, sys.base_prefix, *imported, *certificates]
 
 
 def _steps_to(path: Path) -> list[Path]:
@@ -115,6 +173,9 @@ def fragile_system_files(launch: Launch) -> list[Path]:
     ancestors = {parent for path in (launch.sandbox.hidden if launch.sandbox else ()) for parent in Path(path).parents}
     certificates = [Path(file) for name in _CA_FILE_VARIABLES if (file := launch.environment.get(name))]
     files = [*(Path("/etc", name) for name in _SYSTEM_FILES), *certificates]
+    if launch.sandbox and any(path.is_relative_to("/run") for path in agent_sockets()):
+        with contextlib.suppress(OSError):  # A database makes its socket's folder anew when it restarts.
+            files += {path.parent for path in Path("/run").glob("*/*") if path.is_socket()}
     return [file for file in files if file.resolve().parent in ancestors]
 
 

@@ -4,23 +4,54 @@ import contextlib
 import os
 import signal
 import time
+from collections import defaultdict
 
 import psutil
 
-RECOUNT_SECONDS = 0.5  # Finding descendants means reading every process on the machine.
+BUSY_SECONDS, IDLE_SECONDS = 0.1, 0.5  # between looks at their memory, while it grows and while it does not
+RECOUNT_SECONDS = 0.9
+FORGET_SECONDS = 60  # A stranger's process id may be used again, by a descendant.
 
 
 class Descendants:
     def __init__(self) -> None:
-        self._members: list[psutil.Process] = []
-        self._next_count = 0.0
+        self.pause = BUSY_SECONDS  # until the next look
+        self._members: dict[int, psutil.Process] = {}
+        self._strangers: set[int] = set()
+        self._resident = 0
+        self._next_count = self._forget_at = self._busy_until = 0.0
 
     def exceeds(self, limit: int) -> bool:
-        if time.monotonic() >= self._next_count:
-            self._members = psutil.Process().children(recursive=True)
-            self._next_count = time.monotonic() + RECOUNT_SECONDS
+        if (now := time.monotonic()) >= self._next_count:
+            self._recount(now)
+        before, self._resident = self._resident, sum(_memory(each, exact=False) for each in self._members.values())
+        if self._resident > before + limit // 100:
+            self._busy_until = now + 1
+        self.pause = BUSY_SECONDS if now < self._busy_until else IDLE_SECONDS
         # Forked workers share most of their pages; the exact figure is too slow to take on every look.
-        return all(sum(_memory(member, exact=exact) for member in self._members) > limit for exact in (False, True))
+        return self._resident > limit and sum(_memory(each, exact=True) for each in self._members.values()) > limit
+
+    def _recount(self, now: float) -> None:
+        """Only new processes are read, since a stranger never becomes a descendant."""
+        self._next_count, own, running = now + RECOUNT_SECONDS, os.getpid(), set(psutil.pids())
+        if now >= self._forget_at:
+            self._strangers, self._forget_at = set(), now + FORGET_SECONDS
+        self._strangers = self._strangers & running | {0}
+        self._members = {pid: member for pid, member in self._members.items() if pid in running}
+        children = defaultdict(list)
+        for pid in running - self._strangers - self._members.keys() - {own}:
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                children[process.ppid()].append(process)
+        # A process whose parent has just ended is in neither group, and is read again next time.
+        parents = [pid for pid in children if pid == own or pid in self._members or pid in self._strangers]
+        for parent in parents:
+            for child in children.pop(parent, []):
+                parents.append(child.pid)
+                if parent in self._strangers:
+                    self._strangers.add(child.pid)
+                else:
+                    self._members[child.pid] = child
 
     def kill(self, leader: int) -> None:
         with contextlib.suppress(OSError):

@@ -5,9 +5,9 @@ id, and why it ended. When the host closes the lifeline or dies, the keeper kill
 """
 
 import contextlib
-import faulthandler
 import fcntl
 import os
+import resource
 import select
 import shutil
 import signal
@@ -22,12 +22,10 @@ from typing import NoReturn
 import msgspec
 
 from mcphost.protocol.channel import Launch
-from mcphost.sdk.adapters.choice import choose_adapter
-from mcphost.sdk.isolation import kernel, landlock
+from mcphost.sdk.isolation import kernel, landlock, serving
 from mcphost.sdk.isolation.descendants import Descendants
-from mcphost.sdk.runtime.runner import Runner
 
-MEMORY_CHECK_SECONDS = 0.1
+USUAL_OPEN_FILES = 1024  # The host raises its own limit, but `select` fails on a descriptor past this.
 UNCLAIMED_SECONDS = 60  # A younger temp folder may be one that its keeper is about to lock.
 
 
@@ -83,37 +81,40 @@ def _remove_abandoned(temp_root: Path) -> None:
 
 
 def _become_plugin(launch: Launch, channel_fd: int, temp_dir: Path) -> NoReturn:
-    status = 1
     try:
         os.setpgid(0, 0)
         kernel.die_with_parent()
         kernel.die_first_when_memory_runs_out()
+        open_files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(open_files, USUAL_OPEN_FILES), most_files))
         temp_dir.mkdir()
         os.environ.clear()
         os.environ.update(launch.environment, TMPDIR=str(temp_dir))
         tempfile.tempdir = None
         os.chdir(launch.working_dir)
-        if launch.sandbox:
-            landlock.confine(launch, launch.sandbox, temp_dir)
-        os.set_inheritable(channel_fd, False)
+        if sandbox := launch.sandbox:
+            landlock.mirror_import_roots(launch, sandbox, temp_dir.parent)
+            sandbox.readable.append(str(temp_dir.parent))
+            sandbox.writable += [launch.data_dir, str(temp_dir)]
+            landlock.confine(sandbox)
+        os.set_inheritable(channel_fd, bool(launch.python))
         if launch.command:
-            _run_command(launch.command, channel_fd)
-        faulthandler.enable()
-        sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))
-        Runner(lambda notify: choose_adapter(launch, notify)).serve(socket.socket(fileno=channel_fd))
-        status = 0
+            os.set_blocking(channel_fd, True)
+            os.dup2(channel_fd, 0)
+            os.dup2(channel_fd, 1)
+            _run(launch.command)
+        if launch.python:  # An environment runs its own code as Python starts, so that comes after the sandbox.
+            rest = msgspec.structs.replace(launch, environment={}, sandbox=None)
+            os.environ["MCPHOST_LAUNCH"] = msgspec.json.encode(rest).decode()
+            _run([launch.python, "-P", "-m", serving.__name__, str(channel_fd)])
+        serving.serve(launch, channel_fd)
     except BaseException:
         traceback.print_exc()
     finally:
-        with contextlib.suppress(OSError, ValueError):
-            sys.stdout.flush()
-        os._exit(status)
+        os._exit(1)
 
 
-def _run_command(command: list[str], channel_fd: int) -> NoReturn:
-    os.set_blocking(channel_fd, True)
-    os.dup2(channel_fd, 0)
-    os.dup2(channel_fd, 1)
+def _run(command: list[str]) -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         os.execvp(command[0], command)
@@ -135,7 +136,7 @@ def _watch(pid: int, lifeline: socket.socket, memory_mb: int | None) -> str:
             if ended[0] == pid:
                 code = os.waitstatus_to_exitcode(ended[1])
                 return f"exited with status {code}" if code >= 0 else f"was killed: {signal.strsignal(-code)}"
-        ready = select.select([lifeline.fileno(), woken], [], [], MEMORY_CHECK_SECONDS if memory_mb else None)[0]
+        ready = select.select([lifeline.fileno(), woken], [], [], descendants.pause if memory_mb else None)[0]
         if lifeline.fileno() in ready:
             return "was stopped"
         if woken in ready:

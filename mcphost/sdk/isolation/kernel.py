@@ -9,6 +9,7 @@ from pathlib import Path
 _PR_SET_PDEATHSIG = 1
 _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
 _PR_SET_CHILD_SUBREAPER = 36
+_LANDLOCK_ADD_RULE, _LANDLOCK_RULE_NET_PORT = 445, 2
 _CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_OVERRIDE, _CAP_NET_BIND_SERVICE = 1, 10
 
@@ -43,6 +44,14 @@ def drop_capabilities() -> None:
     _call("capget", header, held)
     if any(held):  # A hardened service has none, and may be forbidden to call capset.
         _call("capset", header, (ctypes.c_uint32 * 6)(*(each & kept for each in held[:3])))
+
+
+def allow_ports(ruleset: int, access: int, *, but: int) -> None:
+    """Landlock has no ranges, so this adds 65,535 rules, in a fraction of the time that landlockpy would take."""
+    syscall, rule = ctypes.CDLL(None, use_errno=True).syscall, (ctypes.c_uint64 * 2)(access, 0)
+    for rule[1] in (*range(but), *range(but + 1, 2**16)):
+        if syscall(_LANDLOCK_ADD_RULE, ruleset, _LANDLOCK_RULE_NET_PORT, rule, 0):
+            raise OSError(ctypes.get_errno(), "landlock_add_rule failed")
 
 
 class _Program(ctypes.Structure):

@@ -1,4 +1,4 @@
-"""Confining a plugin process with Landlock.
+"""Confining a plugin process, or a build, with Landlock.
 
 Landlock only grants. To hide a path, everything beside it and beside each of its ancestors is granted in turn.
 """
@@ -6,7 +6,7 @@ Landlock only grants. To hide a path, everything beside it and beside each of it
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mcphost.protocol.channel import Launch, Sandbox
@@ -15,45 +15,70 @@ from mcphost.sdk.isolation import kernel, seccomp
 _SHARED_MEMORY = Path("/dev/shm")
 
 
-def confine(launch: Launch, sandbox: Sandbox, temp_dir: Path) -> None:
-    """Apply each rule that this kernel supports; the host reports the rest. This process owns `temp_dir.parent`."""
+def confine(sandbox: Sandbox, fillable: Iterable[Path] = ()) -> None:
+    """Apply each rule that this kernel supports; the host reports the rest.
+
+    In a `fillable` folder files can be made and written, but nothing can be linked, renamed or removed.
+    """
     from landlockpy import AccessFS, AccessNet, Ruleset, Scope
 
-    read = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.READ_DIR | AccessFS.RESOLVE_UNIX
+    read = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.READ_DIR
     write = ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK)
     use_files = AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
-    for_files = (read & ~AccessFS.READ_DIR) | use_files | AccessFS.IOCTL_DEV
+    for_files = use_files | AccessFS.EXECUTE | AccessFS.RESOLVE_UNIX | AccessFS.IOCTL_DEV
     closed = AccessNet.NONE if sandbox.network else AccessNet.BIND_TCP | AccessNet.CONNECT_TCP
+    host_port = sandbox.host_port if sandbox.network else None
 
-    hidden = {*map(Path, sandbox.hidden), *_disks()}
+    hidden = set(map(Path, sandbox.hidden))
     has_shared_memory = not any(path.is_relative_to(_SHARED_MEMORY) for path in hidden)
     hidden |= {_SHARED_MEMORY} if has_shared_memory else set()
-    ancestors = {parent for path in hidden for parent in path.parents}
-    # The right to list a folder covers all below it.
-    unlistable = {parent for path in hidden if path.is_dir() for parent in path.parents}
-    _mirror_import_roots(launch, unlistable, temp_dir.parent)
+    unreachable = hidden - set(map(Path, sandbox.socketless))
+    hidden |= set(_disks())
+    roots = [Path("/"), *map(Path, sandbox.readable)]
 
-    with Ruleset(handled_net=closed, scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET) as rules:
+    handled = closed | AccessNet.BIND_TCP if host_port else closed
+    with Ruleset(handled_net=handled, scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET) as rules:
 
         def allow(path: Path, access: AccessFS) -> None:
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 rules.allow_path(path, access if path.is_dir() else access & for_files)
 
-        for path in _all_but(Path("/"), hidden, ancestors):
-            allow(path, read)
-        allow(temp_dir.parent, read)
-        for folder in ancestors - unlistable:
-            allow(folder, AccessFS.READ_DIR)
-        for prefix in (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()):
-            if not hidden.isdisjoint(prefix.parents):  # The plugin's own environment is in the hidden state folder.
-                allow(prefix, read)
+        for access, barred in ((read, hidden), (AccessFS.RESOLVE_UNIX, unreachable)):
+            if access & rules.handled_fs:
+                ancestors = _ancestors(barred)
+                for root in roots:
+                    for path in _all_but(root, barred, ancestors) if root in ancestors else [root]:
+                        allow(path, access)
+        for folder in _ancestors(hidden) - _unlistable(hidden):
+            if is_readable(folder, sandbox):
+                allow(folder, AccessFS.READ_DIR)
         if has_shared_memory:  # multiprocessing keeps its semaphores there, under random names.
             allow(_SHARED_MEMORY, use_files | AccessFS.MAKE_REG | AccessFS.REMOVE_FILE)
-        for name in (launch.data_dir, str(temp_dir), "/dev/null", "/dev/zero", *sandbox.writable):
+        for folder in fillable:
+            allow(folder, use_files | AccessFS.MAKE_REG)
+        for name in ("/dev/null", "/dev/zero", *sandbox.writable):
             allow(Path(name), write)
+        if host_port and rules.handled_net:
+            kernel.allow_ports(rules.fileno(), AccessNet.BIND_TCP, but=host_port)
         rules.restrict()
     kernel.drop_capabilities()
-    seccomp.restrict(network=sandbox.network)
+    seccomp.restrict(network=sandbox.network, guards_port=bool(host_port))
+
+
+def is_readable(path: Path, sandbox: Sandbox) -> bool:
+    for step in map(str, (path, *path.parents)):
+        if step in sandbox.readable or step in sandbox.hidden:
+            return step in sandbox.readable
+    return True
+
+
+def _ancestors(paths: Iterable[Path]) -> set[Path]:
+    return {parent for path in paths for parent in path.parents}
+
+
+def _unlistable(hidden: Iterable[Path]) -> set[Path]:
+    """The right to list a folder covers all below it."""
+    return _ancestors(filter(os.path.isdir, hidden))
 
 
 def _disks() -> Iterator[Path]:
@@ -73,8 +98,9 @@ def _all_but(folder: Path, hidden: set[Path], ancestors: set[Path]) -> Iterator[
                 yield path
 
 
-def _mirror_import_roots(launch: Launch, unlistable: set[Path], mirrors: Path) -> None:
+def mirror_import_roots(launch: Launch, sandbox: Sandbox, mirrors: Path) -> None:
     """Python imports only from folders that it can list, so it gets a folder of links for each that it cannot."""
+    unlistable = _unlistable(map(Path, sandbox.hidden))
     beside_plugin = Path(launch.path).parents[1 if launch.path.endswith("/__init__.py") else 0] if launch.path else None
     for number, root in enumerate([*sys.path, *([str(beside_plugin)] if beside_plugin else [])]):
         if (folder := Path(root).resolve()) in unlistable and os.access(folder, os.R_OK):

@@ -240,7 +240,7 @@ _syscall.abi_version = abi_version
 
 @needs_protection("signals")
 @needs_protection("UDP")
-@pytest.mark.parametrize(("version", "missing"), [(-38, 6), (-1, 6), (1, 2), (3, 1), (6, 0)])
+@pytest.mark.parametrize(("version", "missing"), [(-38, 7), (-1, 7), (1, 3), (3, 2), (6, 0)])
 def test_on_an_older_kernel_plugins_run_and_the_log_names_what_is_missing(tmp_path, version, missing):
     """The binding is told an older version, or an error (ENOSYS, EPERM), so it asks the kernel for no more."""
     (tmp_path / "site").mkdir()

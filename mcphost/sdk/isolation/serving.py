@@ -1,0 +1,40 @@
+"""The first code of a Python plugin's process, which is already in its sandbox.
+
+A plugin with an environment of its own gets here through that environment's Python, as `python -m`.
+"""
+
+import faulthandler
+import os
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+import msgspec
+
+from mcphost.protocol.channel import Launch
+from mcphost.sdk.adapters.choice import choose_adapter
+from mcphost.sdk.runtime.runner import Runner
+from mcphost.tuning import tune_memory
+
+
+def serve(launch: Launch, channel_fd: int) -> NoReturn:
+    status = 1
+    try:
+        os.set_inheritable(channel_fd, False)
+        faulthandler.enable()
+        sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))
+        Runner(lambda notify: choose_adapter(launch, notify)).serve(socket.socket(fileno=channel_fd))
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(status)
+
+
+if __name__ == "__main__":
+    tune_memory()
+    serve(msgspec.json.decode(os.environ.pop("MCPHOST_LAUNCH"), type=Launch), int(sys.argv[1]))
