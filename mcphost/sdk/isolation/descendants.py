@@ -8,8 +8,11 @@ from collections import defaultdict
 
 import psutil
 
-BUSY_SECONDS, IDLE_SECONDS = 0.1, 0.5  # between looks at their memory, while it grows and while it does not
-RECOUNT_SECONDS = 0.9
+from mcphost.sdk.isolation import kernel
+
+BUSY_SECONDS, IDLE_SECONDS = 0.1, 1  # between looks at their memory, while it grows and while it does not
+RECOUNT_SECONDS = 0.5
+LEAST_WORK_SECONDS = 0.002  # In less processor time than this, memory grows by a few megabytes at most.
 FORGET_SECONDS = 60  # A stranger's process id may be used again, by a descendant.
 
 
@@ -19,15 +22,23 @@ class Descendants:
         self._members: dict[int, psutil.Process] = {}
         self._strangers: set[int] = set()
         self._resident = 0
+        self._worked = 0.0
+        self._newest: bytes | None = None
         self._next_count = self._forget_at = self._busy_until = 0.0
 
     def exceeds(self, limit: int) -> bool:
         if (now := time.monotonic()) >= self._next_count:
-            self._recount(now)
+            newest, self._newest = self._newest, kernel.newest_process()
+            if newest is None or newest != self._newest:
+                self._recount(now)
+        self.pause = BUSY_SECONDS if now < self._busy_until else IDLE_SECONDS
+        if (worked := kernel.processor_seconds(self._members)) is not None:
+            if abs(worked - self._worked) < LEAST_WORK_SECONDS:
+                return False
+            self._worked = worked
         before, self._resident = self._resident, sum(_memory(each, exact=False) for each in self._members.values())
         if self._resident > before + limit // 100:
-            self._busy_until = now + 1
-        self.pause = BUSY_SECONDS if now < self._busy_until else IDLE_SECONDS
+            self.pause, self._busy_until = BUSY_SECONDS, now + 1
         # Forked workers share most of their pages; the exact figure is too slow to take on every look.
         return self._resident > limit and sum(_memory(each, exact=True) for each in self._members.values()) > limit
 
@@ -52,6 +63,8 @@ class Descendants:
                     self._strangers.add(child.pid)
                 else:
                     self._members[child.pid] = child
+        if children:
+            self._newest = None
 
     def kill(self, leader: int) -> None:
         with contextlib.suppress(OSError):

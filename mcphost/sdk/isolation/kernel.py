@@ -2,8 +2,11 @@
 
 import contextlib
 import ctypes
+import os
 import signal
 import sys
+import time
+from collections.abc import Iterable
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
@@ -35,6 +38,29 @@ def die_with_parent() -> None:
 def die_first_when_memory_runs_out() -> None:
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("500")
+
+
+def newest_process() -> bytes | None:
+    """The id that the machine gave out last. While it stays the same, no process has started."""
+    try:
+        descriptor = os.open("/proc/loadavg", os.O_RDONLY)
+    except OSError:
+        return None
+    try:
+        return os.read(descriptor, 128).split()[-1]
+    finally:
+        os.close(descriptor)
+
+
+def processor_seconds(pids: Iterable[int]) -> float | None:
+    """What they have used between them, which is far cheaper to learn than their memory."""
+    if sys.platform != "linux":
+        return None
+    total = 0.0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            total += time.clock_gettime(~pid << 3 | 2)  # the clock that clock_getcpuclockid names
+    return total
 
 
 def drop_capabilities() -> None:
