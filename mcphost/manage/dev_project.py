@@ -15,6 +15,7 @@ from mcphost.config import Config, ConfigError
 from mcphost.hosting.environments.installations import Environments, Installation
 from mcphost.hosting.environments.sdk_supply import site_packages
 from mcphost.hosting.kinds import NO_KIND_KEYS
+from mcphost.hosting.reload_scope import ReloadScope
 from mcphost.manage.build import Progress
 from mcphost.manage.installer import Installer
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
@@ -111,6 +112,6 @@ def _detach(own: Environments, installed: Environments) -> None:
             (own.root / each.folder).symlink_to(installed.root / each.folder)
 
 
-async def _reload_later() -> dict[str, str]:
+async def _reload_later(scope: ReloadScope) -> dict[str, str]:
     """The host is reloaded once the source is linked, so no plugin has failed yet."""
     return {}

@@ -1,6 +1,7 @@
 """Loading plugins for a command, beside any service on the same state."""
 
 import contextlib
+import sys
 from collections.abc import AsyncIterator, Collection, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from mcphost.hosting.discovery import config_of
 from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.process.mode_guard import ModeGuard
 from mcphost.hosting.report import PluginReport
 from mcphost.logs import Log
 from mcphost.store.temporary import temporary_store
@@ -25,8 +27,9 @@ async def inspecting(
     running: Mapping[str, Offer] = {},
 ) -> AsyncIterator[Fleet]:
     """The arguments are those of Fleet and its `load`. There is no log: the command reports what it would hold."""
-    with contextlib.closing(Log(lambda lines: None)) as log:
+    with contextlib.closing(Log(lambda lines: None)) as log, contextlib.ExitStack() as guarding:
         async with temporary_store(config) as store:
+            guarding.enter_context(ModeGuard(lambda: config, lambda cause: print(f"Warning: {cause}", file=sys.stderr)))
             fleet = Fleet(store, log, running, serves=False)
             try:
                 await fleet.load(config, start=start, only=only, candidate=candidate)

@@ -37,9 +37,9 @@ def request_ids(in_flight: Collection[int]) -> Iterator[int]:
 class StageWriter:
     """The plugin's end. Any thread may use it."""
 
-    def __init__(self, channel: socket.socket) -> None:
-        """This waits for the memory, which comes with the first byte on the channel."""
-        [descriptor] = socket.recv_fds(channel, 1, 1)[1]
+    def __init__(self, channel: socket.socket | None) -> None:
+        """This waits for the memory, which comes with the first byte on the channel. With no host, it makes its own."""
+        [descriptor] = socket.recv_fds(channel, 1, 1)[1] if channel else [_new_tables()]
         self._cells = mmap.mmap(descriptor, 2 * CELLS)
         os.close(descriptor)
 
@@ -63,9 +63,8 @@ class StageReader:
 
     def __init__(self, channel_descriptor: int) -> None:
         """This sends the memory to the plugin, so it comes before any message. Raises OSError."""
-        self._descriptor = _nameless_file()
+        self._descriptor = _new_tables()
         self.close = weakref.finalize(self, os.close, self._descriptor)
-        os.ftruncate(self._descriptor, 2 * CELLS)
         with socket.fromfd(channel_descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as channel:
             socket.send_fds(channel, [b"\n"], [self._descriptor])
 
@@ -82,6 +81,11 @@ class StageReader:
     def withdraw(self, call_id: int) -> None:
         """Raises OSError."""
         os.pwrite(self._descriptor, bytes([call_id >> _LAP_SHIFT & _LAP_BITS | _WITHDRAWN]), CELLS + call_id % CELLS)
+
+
+def _new_tables() -> int:
+    os.ftruncate(descriptor := _nameless_file(), 2 * CELLS)
+    return descriptor
 
 
 def _nameless_file() -> int:

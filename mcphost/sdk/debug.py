@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from mcphost.protocol.call_stages import StageWriter
 from mcphost.protocol.channel import CallMeta, CallOrigin
 from mcphost.protocol.principal import ALL_SCOPES, Principal
 from mcphost.protocol.revisions import STATELESS_REVISION
@@ -60,7 +61,7 @@ async def _call(adapter: NativeAdapter, plugin: Plugin, tool: str, arguments: di
             item=tool, principal=Principal("local", "local", (ALL_SCOPES,)), request_id="debug", address=""
         )
         meta = CallMeta(version=STATELESS_REVISION, capabilities={}, progress_token=1, log_level="debug")
-        return await adapter.call(request, meta, origin).run()
+        return await adapter.call(request, meta, origin).run(StageWriter(None))
     finally:
         await adapter.stop()
 

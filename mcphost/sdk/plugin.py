@@ -1,6 +1,7 @@
 """The object that a plugin package exports, and its decorators."""
 
 import dataclasses
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar, Unpack, overload
@@ -53,6 +54,7 @@ class Plugin:
         self.settings_type = settings
         self.exclusive = exclusive
         self.lifespan_function: Callable[..., Any] | None = None
+        self.background_functions: list[Callable[..., Any]] = []
         self.items: Declarations = {"tools": {}, "resources": {}, "prompts": {}}
         self.notify: Notify | None = None  # The adapter sets this once the host has the manifest.
 
@@ -87,6 +89,18 @@ class Plugin:
         if self.lifespan_function is not None:
             raise DeclarationError("a plugin has one lifespan")
         self.lifespan_function = function
+        return function
+
+    def background(self, function: F) -> F:
+        """Declare an async function that runs after the lifespan has set up, and is cancelled before it cleans up.
+
+        It may take a Setup, and then what the lifespan yielded. If it raises, that is an incident and it starts again.
+        """
+        if not inspect.iscoroutinefunction(function):
+            raise DeclarationError("background work must be async, so that it can be stopped; use asyncio.to_thread")
+        if len(inspect.signature(function).parameters) > 2:
+            raise DeclarationError("background work takes at most a Setup and what the lifespan yielded")
+        self.background_functions.append(function)
         return function
 
     def remove_tool(self, name: str) -> None:

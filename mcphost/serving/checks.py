@@ -61,7 +61,9 @@ class CallChecks:
 
     def read_result(self, call: ItemCall, reply: msgspec.Raw) -> Result | Coroutine[Any, Any, Result | msgspec.Raw]:
         """The result, or what to await for it. Either raises PluginFailure or Refusal."""
-        rules = ResultRules(call.method, call.revision, call.item.output, call.item.masks_errors, call.plain_uri, call.links)
+        rules = ResultRules(
+            call.method, call.revision, call.item.output, call.item.masks_errors, call.plain_uri, call.links
+        )
         try:
             return read_on_loop(reply, rules)
         except NeedsWorker:

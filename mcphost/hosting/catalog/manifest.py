@@ -224,7 +224,9 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
         names = {argument["name"]: True for argument in declared_arguments}
         if len(names) < len(declared_arguments):
             raise ValueError("two arguments have one name")
-        item.arguments = Checker({"properties": names, "required": required, "additionalProperties": False})
+        item.arguments = Checker(
+            {"properties": names, "required": required, "additionalProperties": spec.kind.is_foreign}
+        )
     elif kind is ItemKind.TEMPLATE:
         _add_templates(item, spec)
     else:

@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 from pydantic import TypeAdapter, ValidationError
 
+from mcphost.background import TaskSet
 from mcphost.protocol.channel import CallMeta, CallOrigin
 from mcphost.sdk.context import Context, Notify, OperatorLog, Setup, SharedState
 from mcphost.sdk.conversion.schemas import describe_problems, schema_of
 from mcphost.sdk.errors import DeclarationError, naming
+from mcphost.sdk.handlers.background_work import keep_running
 from mcphost.sdk.handlers.declarations import Resource
 from mcphost.sdk.handlers.invocation import Invocation
 from mcphost.sdk.handlers.lifespan import Lifespan
@@ -23,6 +25,7 @@ class NativeAdapter(Adapter):
         self._plugin = plugin
         self._shared = SharedState(Setup(None, data_dir, OperatorLog(notify)), notify)
         self._lifespan: Lifespan | None = None
+        self._background = TaskSet()
         self._threads = ThreadPool()
 
     def describe(self) -> dict[str, Any]:
@@ -52,12 +55,16 @@ class NativeAdapter(Adapter):
         if self._plugin.lifespan_function:
             self._lifespan = Lifespan(self._plugin.lifespan_function, self._shared)
             await self._lifespan.entered()
+        for function in self._plugin.background_functions:
+            self._background.start(keep_running(function, self._shared))
 
     def call(self, request: HostRequest, meta: CallMeta, call: CallOrigin) -> Invocation:
         context = Context(self._shared, request.id, meta, call)
         return Invocation(self._plugin.items, call.item, request, context, self._threads)
 
     async def stop(self) -> None:
+        self._background.cancel()
+        await self._background.wait()
         lifespan, self._lifespan = self._lifespan, None
         if lifespan:
             await lifespan.end()
