@@ -16,7 +16,6 @@ from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.kinds import NO_KIND_KEYS
-from mcphost.hosting.process.mode_guard import ModeGuard
 from mcphost.hosting.report import PluginReport
 from mcphost.manage.lint import advice_on
 from mcphost.manage.offline_fleet import adjusted, inspecting, report_named
@@ -56,9 +55,8 @@ async def _inspect(
     config: Config, names: Collection[str], *, only: Collection[str] | None, candidate: Installation | None
 ) -> list[Finding]:
     restored: list[str] = []
-    with ModeGuard(lambda: config, restored.append):
-        async with inspecting(config, candidate=candidate, only=only) as fleet:
-            findings = [_checked(name, fleet) for name in names]
+    async with inspecting(config, candidate=candidate, only=only, warn=restored.append) as fleet:
+        findings = [_checked(name, fleet) for name in names]
     for finding in findings:
         finding.report.warnings += restored
     return findings
@@ -86,7 +84,7 @@ async def check_candidate(config: Config, candidate: Installation) -> list[Findi
 async def _try_out(config: Config, names: Collection[str], candidate: Installation | None) -> list[Finding]:
     unread = {name: cause for name in names if (cause := _unreadable_secret(config, name))}
     for name in unread:
-        config = adjusted(config, name, settings={})
+        config = adjusted(config, name, settings={}, env={})
     with contextlib.ExitStack() as afterwards:
         for name in names:
             if not (data_dir := config.state_dir / "data" / name).exists():
@@ -102,7 +100,7 @@ async def _try_out(config: Config, names: Collection[str], candidate: Installati
 def _unreadable_secret(config: Config, name: str) -> str | None:
     """A service is often given secrets that the operator's shell is not."""
     try:
-        for secret in references_in(config_of(name, config).settings):
+        for secret in references_in([config_of(name, config).settings, config_of(name, config).env]):
             secret.read()
     except ConfigError as error:
         return str(error)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from typing import Any
 
 from mcphost.config import Config
@@ -17,6 +17,10 @@ from mcphost.logs import Log
 from mcphost.store.temporary import temporary_store
 
 
+def _print_warning(text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)
+
+
 @contextlib.asynccontextmanager
 async def inspecting(
     config: Config,
@@ -25,11 +29,12 @@ async def inspecting(
     start: bool = False,
     candidate: Installation | None = None,
     running: Mapping[str, Offer] = {},
+    warn: Callable[[str], object] = _print_warning,
 ) -> AsyncIterator[Fleet]:
     """The arguments are those of Fleet and its `load`. There is no log: the command reports what it would hold."""
     with contextlib.closing(Log(lambda lines: None)) as log, contextlib.ExitStack() as guarding:
         async with temporary_store(config) as store:
-            guarding.enter_context(ModeGuard(lambda: config, lambda cause: print(f"Warning: {cause}", file=sys.stderr)))
+            guarding.enter_context(ModeGuard(lambda: config, warn))
             fleet = Fleet(store, log, running, serves=False)
             try:
                 await fleet.load(config, start=start, only=only, candidate=candidate)
