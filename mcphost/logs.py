@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 import structlog
-from structlog.typing import EventDict, FilteringBoundLogger
+from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 from mcphost.redaction import HIDDEN, HostSecrets
 
@@ -24,7 +24,6 @@ _GATHER_SECONDS = 0.02
 _OWN_SECRETS = re.compile(rb"mcph_[a-z]{2}_[A-Za-z0-9_-]{43}")
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _NAMING_FIELDS = ("event", "plugin", "incident")
-_PER_REQUEST_EVENTS = ("call", "request")  # They hold no text of a plugin's, so no time is spent searching them.
 
 
 def write_to_stderr(data: bytes) -> None:
@@ -111,14 +110,16 @@ class Log:
         """`write` is called on the log's thread, with whole JSON lines."""
         self.secrets = HostSecrets()
         self._backlog = _Backlog(write)
-        logger: FilteringBoundLogger = structlog.wrap_logger(
-            self._backlog,
-            processors=[self._hide_secrets, _render],
-            wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
-            context_class=dict,
-        ).bind()
+        logger = self._logger_with(self._hide_secrets, _render)
+        # A request's own line holds no text of a plugin's, so no time is spent searching it for secrets.
+        self.request_line = self._logger_with(_render).info
         self.debug, self.info, self.warning, self.error = logger.debug, logger.info, logger.warning, logger.error
         self.bind = logger.bind
+
+    def _logger_with(self, *processors: Processor) -> FilteringBoundLogger:
+        wrapper = structlog.make_filtering_bound_logger(logging.DEBUG)
+        logger: FilteringBoundLogger = structlog.wrap_logger(self._backlog, processors, wrapper, dict).bind()
+        return logger
 
     def incident(self, **fields: Any) -> str:
         """Record a failure whole, and return the id that is all a client learns of it."""
@@ -132,8 +133,6 @@ class Log:
 
     def _hide_secrets(self, _: Any, level: str, record: EventDict) -> EventDict:
         """This comes before the encoding, so that no secret can be mistaken for a part of the JSON."""
-        if record["event"] in _PER_REQUEST_EVENTS:
-            return record
         hide = self.secrets.hide_from_operator
         return {key: value if key in _NAMING_FIELDS else hide(value) for key, value in record.items()}
 

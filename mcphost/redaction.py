@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -20,6 +21,7 @@ _SHORTEST_OPERATOR_PIECE = 12  # "db-password" must not hide the word "password"
 _SHORTEST_CALLER_PIECE = 16
 _STUB_LENGTHS = range(4, _SHORTEST_OPERATOR_PIECE)
 _ELLIPSIS = re.compile(r"\.{3,}|…".encode())
+_MOST_ELLIPSES = 1000  # in one text; no program cuts more, and each takes microseconds to look at
 _WORD_BYTES = 4
 
 
@@ -111,7 +113,7 @@ class Redactor:
                     yield end - _common_length(spelling[::-1], data[max(0, end - len(spelling)) : end][::-1]), end
 
     def _stub_spans(self, data: bytes) -> Iterator[tuple[int, int]]:
-        for cut in _ELLIPSIS.finditer(data):
+        for cut in islice(_ELLIPSIS.finditer(data), _MOST_ELLIPSES):
             start, end = cut.span()
             for length in _STUB_LENGTHS:
                 if start >= length and data[start - length : start] in self._first_stubs:

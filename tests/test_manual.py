@@ -52,7 +52,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_architecture_page_names_files_that_exist():
-    named = re.findall(r"`((?:\w+/)?\w+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    named = re.findall(r"`((?:\w+/)*\w+\.(?:py|lua))`", (ROOT / "docs/architecture.md").read_text())
     assert named
     assert [name for name in named if not (ROOT / "mcphost" / name).exists()] == []
 

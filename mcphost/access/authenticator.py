@@ -78,12 +78,12 @@ class Authenticator:
 
     async def identify(self, token: str, resource: str) -> Identity | None:
         """The same, but it also asks the store. Raises StoreError."""
-        identity = self.recall(token, resource) or (None if _is_jwt(token) else await self._look_up(digest_of(token)))
+        identity = self.recall(token, resource) or (None if is_jwt(token) else await self._look_up(digest_of(token)))
         return identity if identity is not None and identity.is_good_for(resource) else None
 
     async def verify_jwt(self, token: str, *, may_fetch: bool) -> Identity | None:
         """Check a JWT's signature, and remember the result. With `may_fetch` it can wait for the issuer's keys."""
-        if self._issuers is None or not _is_jwt(token):
+        if self._issuers is None or not is_jwt(token):
             return None
         if may_fetch:
             await self._issuers.find_key_for(token)
@@ -141,7 +141,7 @@ class Authenticator:
         return mark
 
 
-def _is_jwt(token: str) -> bool:
+def is_jwt(token: str) -> bool:
     """No stored secret has a dot."""
     return token.count(".") == 2
 

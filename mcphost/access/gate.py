@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 from mcphost.access.addresses import Proxies
-from mcphost.access.authenticator import Authenticator
+from mcphost.access.authenticator import Authenticator, is_jwt
 from mcphost.access.identity import LOCAL_PRINCIPAL, Identity
 from mcphost.access.limits import RateLimits, Traffic
 from mcphost.access.origins import OriginPolicy
+from mcphost.allowance import Allowance
 from mcphost.config import Config
 from mcphost.config.fields import is_loopback
 from mcphost.protocol.errors import Fault, Refusal, unauthorized, unavailable
 from mcphost.store import Store
 
 END_SESSION = object()  # given as the method of the HTTP DELETE that ends a session
+_FORGERIES_PER_SECOND = 100
 _LOCAL = Identity(LOCAL_PRINCIPAL)
 _OPENED_BY_INITIALIZE = frozenset({"notifications/initialized", "server/discover", END_SESSION})
 _FORWARDING_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"})
@@ -36,6 +38,7 @@ class Gate:
         self.proxies = Proxies(config.server.trusted_proxies)
         self.authenticator = authenticator
         self._store = store
+        self._forgeries = Allowance(_FORGERIES_PER_SECOND, _FORGERIES_PER_SECOND)
         self.limits = RateLimits(config.limits, store)
         self._public: set[object] = set(config.auth.public_methods)
         if "initialize" in self._public:
@@ -71,10 +74,18 @@ class Gate:
             raise unavailable()
         if token := token_in(headers):
             identity = await authenticator.identify(token, resource)
-            return identity or await authenticator.verify_jwt(token, may_fetch=True)
+            return identity or (await self._verify_jwt(token, address) if is_jwt(token) else None)
         # An embedding application may listen more widely than server.host says.
         is_local = token is None and is_loopback(address) and _FORWARDING_HEADERS.isdisjoint(headers)
         return _LOCAL if is_local and authenticator.admits_anyone else None
+
+    async def _verify_jwt(self, token: str, address: str) -> Identity | None:
+        """While forgeries flood in, a new JWT first counts as a stranger's, so a limited address gets none checked."""
+        if self._forgeries.spend(0) > 0:
+            await self.limits.count(None, address)
+        identity = await self.authenticator.verify_jwt(token, may_fetch=True)
+        self._forgeries.spend(0 if identity else 1)
+        return identity
 
     async def turn_away(self, address: str) -> NoReturn:
         """Count and refuse a stranger's request without knowing its method."""
@@ -82,17 +93,17 @@ class Gate:
         raise unauthorized()
 
     async def still_admits(
-        self, headers: Mapping[str, str], resource: str, identity: Identity | None, *, outlives_expiry: bool
+        self, headers: Mapping[str, str], resource: str, identity: Identity | None, *, is_call: bool
     ) -> bool:
-        """For an open stream that was admitted as `identity`. Revocation ends any stream. Raises StoreError."""
+        """For an open stream that was admitted as `identity`. Only a revocation ends a call. Raises StoreError."""
         authenticator = self.authenticator
-        if not authenticator.store_is_up:  # the stream would miss other hosts' notices
-            return False
+        if not authenticator.store_is_up:  # a stream that listens would miss other hosts' notices
+            return is_call
         if not (token := token_in(headers)):
             return authenticator.admits_anyone
         if await authenticator.identify(token, resource) or await authenticator.verify_jwt(token, may_fetch=False):
             return True
-        if not (outlives_expiry and identity and identity.expires <= time.time()):
+        if not (is_call and identity and identity.expires <= time.time()):
             return False
         credential = identity.credential_id and await self._store.credential(identity.credential_id)
         return not (credential and credential.revoked)

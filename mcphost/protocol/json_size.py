@@ -11,6 +11,8 @@ from typing import Any
 from msgspec import Raw
 
 MAX_DEPTH = 100
+_DIGITS_OF_ONE_VALUE = 32
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(b",[{"))
 
 
@@ -33,10 +35,17 @@ def count_values(text: bytes | Raw, limit: int) -> int:
     brackets inside strings are left out of it whenever they would take it past `limit`.
     """
     text = bytes(text)
-    if (count := count_marks(text)) <= limit:
+    if (count := count_marks(text)) <= limit and not may_hold_long_numbers(text):
         return count
     pieces = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * limit)
-    return count_marks(b"".join(pieces[::2]))
+    outside_strings = b"".join(pieces[::2])
+    digits = len(outside_strings) - len(outside_strings.translate(None, b"0123456789"))
+    return count_marks(outside_strings) + digits // _DIGITS_OF_ONE_VALUE
+
+
+def may_hold_long_numbers(text: bytes) -> bool:
+    """Converting a number takes quadratic time. One of a few hundred digits shows in a sample of the bytes."""
+    return b"0" * 8 in text[::_DIGITS_OF_ONE_VALUE].translate(_DIGITS_TO_ZERO)
 
 
 def count_marks(text: bytes) -> int:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw
 
 from mcphost.protocol.channel import PRIVATE_PREFIX
 from mcphost.protocol.results import (
@@ -143,7 +143,7 @@ def translate_result(result: Result, revision: str, declares_object: bool | None
         if revision < _STRUCTURE:
             result.structured_content = UNSET
         elif structured is not UNSET and not stateless:
-            wrap = not (isinstance(structured, dict) if declares_object is None else declares_object)
+            wrap = not (_is_object(structured) if declares_object is None else declares_object)
             result.structured_content = {"result": structured} if wrap else structured
     elif isinstance(result, ResourceResult):
         result.ttl_ms, result.cache_scope = (max(result.ttl_ms or 0, 0), "private") if stateless else (None, None)
@@ -153,6 +153,10 @@ def translate_result(result: Result, revision: str, declares_object: bool | None
         for message in result.messages or ():
             message.content = _translate_block(message.content, revision)
     return result
+
+
+def _is_object(value: Any) -> bool:
+    return memoryview(value)[0] == ord("{") if isinstance(value, Raw) else isinstance(value, dict)
 
 
 def _translate_meta(holder: WithMeta, revision: str) -> None:

@@ -1,13 +1,11 @@
 """The methods that reach a plugin. Each finds its item, and turns the request into an ItemCall for the relay."""
 
-import math
 from functools import partial
 from typing import Any
 
 from mcphost.config.model import ServerConfig
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
-from mcphost.hosting.links.link import Observer
 from mcphost.protocol import params as shapes
 from mcphost.protocol import uris
 from mcphost.protocol.channel import CallOrigin
@@ -19,7 +17,7 @@ from mcphost.serving.error_results import without_secrets
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.item_call import ItemCall
 from mcphost.serving.linked_resources import LinkedResources
-from mcphost.serving.progress import pass_on_progress
+from mcphost.serving.progress import CallReports
 from mcphost.serving.questions import SessionQuestions
 from mcphost.serving.relay import Relay
 
@@ -110,25 +108,8 @@ class Calls:
         progress_token = params.meta.progress_token
         if exchange.outlet is not None and (exchange.log_level or progress_token is not None):
             call.log_level, call.wants_progress = exchange.log_level, progress_token is not None
-            call.observer = partial(pass_on_progress, self._fleet.secrets, exchange, item.plugin, progress_token)
-        if call.wants_progress and call.observer:
-            call.observer = _with_rising_progress(call.observer)
+            call.observer = CallReports(self._fleet.secrets, exchange, item.plugin, progress_token).pass_on
         return call
-
-
-def _with_rising_progress(observer: Observer) -> Observer:
-    """MCP says that progress must increase, so a report that does not is dropped."""
-    highest = -math.inf
-
-    def observe(method: str, params: dict[str, Any]) -> None:
-        nonlocal highest
-        if method == "notifications/progress":
-            if not isinstance(progress := params.get("progress"), int | float) or progress <= highest:
-                return
-            highest = progress
-        observer(method, params)
-
-    return observe
 
 
 def _unknown(noun: str, name: str) -> Refusal:

@@ -66,13 +66,13 @@ class Outcomes:
         item, principal, seconds = request.item, request.principal, time.perf_counter() - request.started
         if item:
             self.metrics.count_call(item, outcome, seconds)
-        method = shorten(request.method or "")
-        self._log.info(
+        method = request.method or ""
+        self._log.request_line(
             "call" if item else "request",
             request_id=request.request_id,
             caller=principal and principal.id,
             address=request.address,
-            method=self._log.secrets.hide_from_operator(method) if request.refusal else method,
+            method=self._log.secrets.hide_from_operator(shorten(method)) if not item else method,
             plugin=item and item.plugin,
             item=item and item.key,
             outcome=outcome,

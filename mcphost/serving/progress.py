@@ -1,5 +1,6 @@
 """A call's progress and log messages, on their way to the client."""
 
+import math
 from typing import Any
 
 import msgspec
@@ -17,24 +18,35 @@ class _Progress(msgspec.Struct, omit_defaults=True):
     message: str | None = None
 
 
-def pass_on_progress(
-    secrets: HostSecrets, exchange: Exchange, plugin: str, token: str | int | None, method: str, given: dict[str, Any]
-) -> None:
-    """The message is rebuilt from the members that MCP defines. Once the request has ended, it is dropped."""
-    if method == "notifications/progress" and token is not None:
+class CallReports(msgspec.Struct):
+    secrets: HostSecrets
+    exchange: Exchange
+    plugin: str
+    progress_token: str | int | None
+    progress: float = -math.inf
+
+    def pass_on(self, method: str, given: dict[str, Any]) -> None:
+        """The message is rebuilt from the members that MCP defines. Once the request has ended, it is dropped."""
+        passed = self._progress(given) if method == "notifications/progress" else None
+        passed = self._log_message(given) if method == "notifications/message" else passed
+        if passed and self.exchange.outlet is not None:
+            self.exchange.outlet.send(notification(method, passed), droppable=True)
+
+    def _progress(self, given: dict[str, Any]) -> dict[str, Any] | None:
         try:
-            report = msgspec.to_builtins(msgspec.convert(given, _Progress))
+            report = msgspec.convert(given, _Progress)
         except msgspec.ValidationError:
-            return
-        if "message" in report:
-            report["message"] = secrets.hide_from_caller(plugin, report["message"])
-        passed = translate_progress({"progressToken": token, **report}, exchange.revision)
-    elif method == "notifications/message" and exchange.log_level:
-        if given.get("level") not in LOG_LEVELS[LOG_LEVELS.index(exchange.log_level) :]:
-            return
-        data = secrets.hide_from_caller(plugin, given.get("data"))
-        passed = {"level": given["level"], "logger": plugin, "data": data}
-    else:
-        return
-    if exchange.outlet is not None:
-        exchange.outlet.send(notification(method, passed), droppable=True)
+            return None
+        if self.progress_token is None or report.progress <= self.progress:  # MCP says that it must increase.
+            return None
+        self.progress = report.progress
+        report.message = self.secrets.hide_from_caller(self.plugin, report.message)
+        members = {"progressToken": self.progress_token, **msgspec.to_builtins(report)}
+        return translate_progress(members, self.exchange.revision)
+
+    def _log_message(self, given: dict[str, Any]) -> dict[str, Any] | None:
+        wanted = self.exchange.log_level
+        if not wanted or given.get("level") not in LOG_LEVELS[LOG_LEVELS.index(wanted) :]:
+            return None
+        data = self.secrets.hide_from_caller(self.plugin, given.get("data"))
+        return {"level": given["level"], "logger": self.plugin, "data": data}

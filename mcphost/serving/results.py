@@ -11,7 +11,7 @@ from mcphost.hosting.catalog.validation import Checker
 from mcphost.hosting.errors import PluginFailure, ToolRefused
 from mcphost.protocol import uris
 from mcphost.protocol.broken_text import with_valid_utf8
-from mcphost.protocol.json_size import count_marks, count_values, has_few_brackets
+from mcphost.protocol.json_size import count_marks, count_values, has_few_brackets, may_hold_long_numbers
 from mcphost.protocol.results import (
     CompletionResult,
     Content,
@@ -38,6 +38,20 @@ _DECODERS: dict[str, msgspec.json.Decoder[Result]] = {
 }
 
 
+class _UnreadToolResult(ToolResult):
+    """Data that no schema describes is passed on as text, which takes a tenth of the memory."""
+
+    structured_content: msgspec.Raw = msgspec.Raw(b"null")
+
+    def __post_init__(self) -> None:
+        if str(self.structured_content, "utf-8") == "null":  # This also raises for text in another encoding.
+            self.structured_content = UNSET  # type: ignore[assignment]
+        super().__post_init__()
+
+
+_UNREAD_DATA: msgspec.json.Decoder[Result] = msgspec.json.Decoder(_UnreadToolResult)
+
+
 class ResultRules(Struct):
     method: str
     revision: str
@@ -54,33 +68,39 @@ def read_on_loop(reply: msgspec.Raw, rules: ResultRules) -> Result:
         rules.output.require_quick(size)
     if size > MAX_LOOP_BYTES and not _is_mostly_strings(reply):
         raise NeedsWorker
-    return _read(reply, rules, size)
+    return _read(reply, rules, size, _DECODERS[rules.method])
 
 
 def _is_mostly_strings(reply: msgspec.Raw) -> bool:
     """A piece at a time, since copying many megabytes at once costs more than looking at them."""
     text, marks = memoryview(reply), 0
-    if len(text) <= _FLAT_LOOP_BYTES and has_few_brackets(bytes(text)):
-        return True
-    pieces = (bytes(text[start : start + MAX_LOOP_BYTES]) for start in range(0, len(text), MAX_LOOP_BYTES))
-    return all((marks := marks + count_marks(piece)) <= _LOOP_VALUES for piece in pieces)
+    for start in range(0, len(text), _FLAT_LOOP_BYTES):
+        piece = bytes(text[start : start + _FLAT_LOOP_BYTES])
+        marks += 0 if len(text) <= _FLAT_LOOP_BYTES and has_few_brackets(piece) else count_marks(piece)
+        if marks > _LOOP_VALUES or may_hold_long_numbers(piece):
+            return False
+    return True
 
 
 def read_in_worker(reply: msgspec.Raw, rules: ResultRules) -> tuple[Result | msgspec.Raw, list[str] | None]:
     """The same, with the links. A result that the host only passes on comes back as JSON, which costs it nothing."""
-    result = _read(reply, rules, None)
+    is_dense = count_values(reply, _LOOP_VALUES) > _LOOP_VALUES
+    needs_no_data = is_dense and rules.method == "tools/call" and rules.output is None
+    result = _read(reply, rules, None, _UNREAD_DATA if needs_no_data else _DECODERS[rules.method])
     if result.result_type != "input_required" and not (isinstance(result, ToolResult) and result.is_error):
         return msgspec.Raw(msgspec.json.encode(result)), rules.links
-    if count_values(reply, _LOOP_VALUES) > _LOOP_VALUES:
+    if is_dense:
         raise PluginFailure(f"its error result or its questions hold more than {_LOOP_VALUES} values")
     return result, rules.links
 
 
-def _read(reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None) -> Result:
+def _read(
+    reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None, decoder: msgspec.json.Decoder[Result]
+) -> Result:
     try:
-        result = _DECODERS[rules.method].decode(reply)
+        result = decoder.decode(reply)
     except (ValueError, RecursionError):
-        result = _decode_mended(reply, rules, size_on_loop)
+        result = _decode_mended(reply, decoder, size_on_loop)
     if isinstance(result, CompletionResult):
         result = CompletionResult(result.completion)
     elif result.result_type == "input_required":
@@ -97,12 +117,12 @@ def _read(reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None) -> R
     return translate_result(result, rules.revision, rules.output.describes_object if rules.output else None)
 
 
-def _decode_mended(reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None) -> Result:
+def _decode_mended(reply: msgspec.Raw, decoder: msgspec.json.Decoder[Result], size_on_loop: int | None) -> Result:
     """A second try, in case all that is wrong is text in another encoding."""
     if (size_on_loop or 0) > MAX_LOOP_BYTES:
         raise NeedsWorker
     try:
-        return _DECODERS[rules.method].decode(with_valid_utf8(bytes(reply)))
+        return decoder.decode(with_valid_utf8(bytes(reply)))
     except (ValueError, RecursionError) as error:
         raise PluginFailure(f"the result is not valid MCP: {error}") from None
 

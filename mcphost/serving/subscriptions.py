@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
 
 from mcphost.access.policy import require_access
+from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
 from mcphost.protocol import params as shapes
 from mcphost.protocol.errors import Fault, Refusal, invalid_session, unknown_resource
@@ -20,6 +21,15 @@ from mcphost.store import RefusedError, Store
 from mcphost.store.notices import StreamOpened, SubscriptionChanged
 
 _LISTS = ("tools", "resources", "prompts")
+_QUICK_URI_LENGTH = 200
+
+
+async def _in_turns(uris: Iterable[str]) -> AsyncIterator[str]:
+    """Encoding and matching a long URI can take milliseconds, so other callers are served in between."""
+    for uri in uris:
+        if len(uri) > _QUICK_URI_LENGTH:
+            await asyncio.sleep(0)
+        yield uri
 
 
 class Subscriptions:
@@ -33,15 +43,16 @@ class Subscriptions:
         if exchange.outlet is None:
             raise Refusal(Fault.NOT_ACCEPTABLE, "Not acceptable: subscriptions/listen needs text/event-stream")
         wanted = params.notifications
-        wanted.resource_subscriptions = [uri for uri in wanted.resource_subscriptions if self._offers(exchange, uri)]
+        offered = await self._offered(exchange, wanted.resource_subscriptions)
+        wanted.resource_subscriptions = list(offered)
         listener = Listener(
             exchange.caller,
             exchange.outlet,
             {group for group in _LISTS if getattr(wanted, f"{group}_list_changed")},
-            {canonical(uri): uri for uri in wanted.resource_subscriptions},
+            {canonical(uri): uri async for uri in _in_turns(offered)},
             meta={"_meta": {SUBSCRIPTION_KEY: exchange.message.id}},
         )
-        with self._listening(listener):
+        with self._listening(listener, offered):
             listener.tell("notifications/subscriptions/acknowledged", notifications=wanted)
             await listener.ended.wait()
         return translate_fields(listener.meta, exchange.revision)
@@ -52,16 +63,17 @@ class Subscriptions:
         assert session
         if outlet is None:
             raise Refusal(Fault.NOT_ACCEPTABLE, "Not acceptable: Accept must allow text/event-stream")
-        uris = {canonical(uri): uri for uri in session.subscriptions}
+        uris = {canonical(uri): uri async for uri in _in_turns(session.subscriptions)}
+        offered = await self._offered(None, session.subscriptions)
         listener = Listener(exchange.caller, outlet, set(_LISTS), uris, session.id)
-        with self._listening(listener):
+        with self._listening(listener, offered):
             await self._store.publish(StreamOpened(session.id, listener.id))
             while not listener.ended.is_set() and await self._sessions.keep_alive(session.id):
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(listener.ended.wait(), self._sessions.keep_alive_seconds)
 
     async def subscribe(self, exchange: Exchange, params: shapes.Subscribe) -> dict[str, Any]:
-        if not self._offers(exchange, params.uri):
+        if not (offered := await self._offered(exchange, [params.uri])):
             raise unknown_resource(params.uri)
         if exchange.session and len(exchange.session.subscriptions - {params.uri}) >= shapes.MAX_SUBSCRIPTIONS:
             raise Refusal(Fault.INVALID_PARAMS, f"A session has at most {shapes.MAX_SUBSCRIPTIONS} subscriptions")
@@ -69,12 +81,13 @@ class Subscriptions:
             await self._set(exchange, params.uri, subscribed=True)
         except RefusedError as error:
             raise Refusal(Fault.INVALID_PARAMS, f"Cannot subscribe: {error}") from None
-        self._watch(params.uri)
+        self._watch(offered)
         return {}
 
     async def unsubscribe(self, exchange: Exchange, params: shapes.Subscribe) -> dict[str, Any]:
         held = exchange.session.subscriptions if exchange.session else ()
-        for spelling in {params.uri, *(uri for uri in held if canonical(uri) == canonical(params.uri))}:
+        unwanted = canonical(params.uri)
+        for spelling in {params.uri} | {uri async for uri in _in_turns(held) if canonical(uri) == unwanted}:
             await self._set(exchange, spelling, subscribed=False)
         return {}
 
@@ -84,23 +97,26 @@ class Subscriptions:
         await self._store.set_subscription(exchange.session.id, uri, subscribed)
         await self._store.publish(SubscriptionChanged(exchange.session.id, uri, subscribed))
 
-    def _offers(self, exchange: Exchange, uri: str) -> bool:
-        """Raises Refusal if the resource exists but the caller may not use it."""
-        if found := self._fleet.catalog.find_resource(uri):
-            require_access(exchange.caller, found[0].scopes)
-        return found is not None
+    async def _offered(self, exchange: Exchange | None, uris: Iterable[str]) -> dict[str, Item]:
+        """The item behind each URI that exists. Raises Refusal if the caller of `exchange` may not use one."""
+        offered = {}
+        async for uri in _in_turns(uris):
+            if found := self._fleet.catalog.find_resource(uri):
+                offered[uri] = found[0]
+                if exchange:
+                    require_access(exchange.caller, found[0].scopes)
+        return offered
 
-    def _watch(self, uri: str) -> None:
+    def _watch(self, offered: dict[str, Item]) -> None:
         """A command plugin's server sends only the updates that it is asked for."""
-        found = self._fleet.catalog.find_resource(uri)
-        if found and (supervisor := self._fleet.supervisors.get(found[0].plugin)):
-            supervisor.watch_resource(found[0].own_key if found[0].kind is ItemKind.RESOURCE else uri)
+        for uri, item in offered.items():
+            if supervisor := self._fleet.supervisors.get(item.plugin):
+                supervisor.watch_resource(item.own_key if item.kind is ItemKind.RESOURCE else uri)
 
     @contextlib.contextmanager
-    def _listening(self, listener: Listener) -> Iterator[None]:
+    def _listening(self, listener: Listener, offered: dict[str, Item]) -> Iterator[None]:
         listener.outlet.open()
-        for uri in listener.uris.values():
-            self._watch(uri)
+        self._watch(offered)
         self.listeners.add(listener)
         try:
             yield

@@ -79,3 +79,8 @@ def test_too_many_values_outside_arguments_are_refused_but_long_text_is_not():
     refused = parse_message(request("initialize", capabilities={"x": [0] * MAX_VALUES}))
     assert (refused.id, refused.defect.fault) == (7, Fault.TOO_LARGE)
     assert parse_message(request("prompts/get", arguments={"csv": '"a",[b],{c}\\\n' * MAX_VALUES})).defect is None
+
+
+def test_very_long_numbers_count_as_many_values_but_digits_in_text_do_not():
+    assert parse_message(request("initialize", capabilities={"x": [10**4000] * 100})).defect.fault is Fault.TOO_LARGE
+    assert parse_message(request("prompts/get", arguments={"digits": "1" * 1_000_000})).defect is None

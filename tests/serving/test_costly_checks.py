@@ -36,6 +36,10 @@ def rows(count: int) -> list[Row]:
     return [Row(id=n) for n in range(count)]
 
 @plugin.tool
+def empties(count: int):
+    return [{}] * count
+
+@plugin.tool
 def echo(value: Any):
     return value
 
@@ -83,6 +87,13 @@ def test_a_large_result_is_translated_like_a_small_one(server, dialect):
 def test_ordinary_rows_up_to_the_size_limit_fit_a_workers_memory(server):
     result = server.client("stateless").result("tools/call", {"name": "rows", "arguments": {"count": 280_000}})
     assert result["structuredContent"][-1] == {"id": 279_999}
+
+
+@pytest.mark.parametrize("dialect", ["session", "stateless"])
+def test_dense_data_with_no_schema_is_passed_on_whatever_memory_it_would_take(server, dialect):
+    result = server.client(dialect).result("tools/call", {"name": "empties", "arguments": {"count": 2_700_000}})
+    data = result["structuredContent"]
+    assert len(data if dialect == "stateless" else data["result"]) == 2_700_000
 
 
 def test_a_result_that_fails_in_a_worker_is_an_incident_and_an_error_result_stays_one(server):

@@ -13,7 +13,7 @@ import msgspec
 from mcphost.protocol.subschemas import Schema, subschemas
 
 MAX_LOOP_BYTES = 256 * 2**10  # however simple the schema, since the value must also be decoded
-_STEPS = 4_000_000  # for two bytes of JSON, the least that a value takes
+_STEPS = 4_000_000  # A value takes two bytes or more, so one check on the loop takes at most half this many steps.
 _MAX_SCHEMA_BYTES = 32 * 2**10
 _MAX_COMPILED_WEIGHT = 20_000
 
@@ -26,7 +26,7 @@ _APPLIED_IN_PLACE = (
 _NOT_APPLIED = ("$defs", "definitions")
 _UNBOUNDED = ("$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems")
 # Unique items may be compared in pairs, and multiples may be worked out with fractions.
-_SLOW_KEYWORDS = {"uniqueItems": 2000, "multipleOf": 200, "contentMediaType": 20}
+_SLOW_KEYWORDS = {"uniqueItems": 2000, "multipleOf": 1000, "contentMediaType": 20}
 _LISTING_KEYWORDS = ("properties", "required", "dependentRequired", "dependencies")
 _BACKTRACKING = re.compile(r"\(\?<?[=!>]|\(\?[(P]|\\[1-9kgGKbB]|[*+?}]\+")
 _REPETITION = re.compile(r"(\)?)\{(?:\d*,)?(\d{1,9}),?\}")

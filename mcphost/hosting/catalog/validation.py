@@ -21,7 +21,8 @@ _BACKTRACK_LIMIT = 100_000
 # In a value with more members, problems are looked for one at a time, and few: listing all would take minutes.
 _SMALL_MEMBERS = 1000
 _REPAIRS_WHEN_LARGE = 8
-_COST_OF_EXPLAINING = 32  # against one check of the same value
+# Explaining goes over a value many times, and any step of a check may give an error, which is slow to build.
+_PASSES_TO_EXPLAIN, _STEPS_FOR_EACH_ERROR = 32, 8000
 _NO_DETAIL = "the value does not fit the schema"
 
 _Path = tuple[str | int, ...]
@@ -68,9 +69,7 @@ class Checker:
 
     def keywords_failed(self, value: Any, size_on_loop: int | None = None) -> str:
         """For the log: where `value` fails, and on which keyword."""
-        if size_on_loop is not None:
-            self.require_quick(_COST_OF_EXPLAINING * size_on_loop)
-        errors = self._errors(value)[:MAX_PROBLEMS]
+        errors = self._errors(value, size_on_loop)[:MAX_PROBLEMS]
         places = (f"{_path(error) or 'the root'}: {_keyword(error)}{_expected(error)}" for error in errors)
         return "; ".join(places) or "the root"
 
@@ -78,16 +77,14 @@ class Checker:
         """`value` if it is valid, else its one other reading if that is valid. Raises SchemaMismatch."""
         if self.is_valid(value):
             return value
-        if size_on_loop is not None:
-            self.require_quick(_COST_OF_EXPLAINING * size_on_loop)
         reading, converted = copy.copy(value), set[_Path]()
-        errors = self._errors(reading)
+        errors = self._errors(reading, size_on_loop)
         for _ in range(_REPAIRS_WHEN_LARGE):
             if not [error for error in errors if _reread(reading, error, converted)]:
                 break
             if self.is_valid(reading):
                 return reading
-            errors = self._errors(reading)
+            errors = self._errors(reading, size_on_loop)
         raise SchemaMismatch("; ".join(dict.fromkeys(map(_describe, errors[:MAX_PROBLEMS]))) or _NO_DETAIL)
 
     @cached_property
@@ -97,7 +94,11 @@ class Checker:
         except (ValueError, AttributeError, TypeError, jsonschema_rs.ReferencingError):
             return _compile({})  # odd references or unknown keywords: the value is still refused, with no detail
 
-    def _errors(self, value: Any) -> list[ValidationError]:
+    def _errors(self, value: Any, size_on_loop: int | None) -> list[ValidationError]:
+        if size_on_loop is not None:
+            self.require_quick(_PASSES_TO_EXPLAIN * size_on_loop)
+            if has_more_members_than(self.loop_bytes // _STEPS_FOR_EACH_ERROR, value):
+                raise NeedsWorker
         if not has_more_members_than(_SMALL_MEMBERS, value):
             return list(self._explainer.iter_errors(value))
         try:

@@ -11,8 +11,8 @@ from tornado import httputil
 from tornado.http1connection import HTTP1Connection
 
 from mcphost.allowance import Allowance
-from mcphost.protocol.errors import Fault, Refusal, cancelled, invalid_session
-from mcphost.protocol.messages import SHORT_BYTES, Incoming
+from mcphost.protocol.errors import Fault, Refusal, cancelled, invalid_session, too_large
+from mcphost.protocol.messages import SHORT_BYTES, Incoming, parse_message
 from mcphost.protocol.revisions import Dialect, choose_dialect
 from mcphost.serving.exchange import Exchange, Purpose, RequestRecord
 from mcphost.store import StoreError
@@ -28,6 +28,7 @@ _LINGER_SECONDS = 2
 class OwnConnection(Protocol):
     """What mcphost's own server offers beyond Tornado's. An embedding application's server has none of it."""
 
+    def begin_answer(self) -> None: ...
     def count_against(self, principal_id: str) -> None: ...
     def discard_input(self, allowance: Allowance) -> None: ...
     def await_reader(self) -> None: ...
@@ -36,7 +37,6 @@ class OwnConnection(Protocol):
 class EndpointRequest(httputil.HTTPMessageDelegate):
     """It is also the request's Outlet: the response becomes an event stream when there is something to send."""
 
-    _task: asyncio.Task[None]
     _record: RequestRecord
     _exchange: Exchange
 
@@ -45,7 +45,9 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         self._connection = connection
         self._own = own
         self._origin = ""  # set once Host and Origin have passed
-        self._body: RequestBody | None = None
+        self._body: RequestBody | None = None  # unless it is short and comes in one piece
+        self._task: asyncio.Task[Any] | None = None  # while it is being answered
+        self._is_answered = False
         self._linger: asyncio.TimerHandle | None = None  # set if it was refused before its body was read
         self._http10_headers: httputil.HTTPHeaders | None = None
         self._stream: EventStream | None = None
@@ -55,25 +57,34 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
     # Reading.
 
     def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> None:
+        site, connection = self._site, self._connection
         self._verb: str = start_line.method
         self._headers = lower_case(headers)
-        self._connection.set_max_body_size(2**63)  # Tornado would answer 400, with no body
-        self._address = self._site.client_address(self._headers, self._connection)
+        connection.set_max_body_size(2**63)  # Tornado would answer 400, with no body
+        self._address = site.client_address(self._headers, connection)
+        length = self._headers.get("content-length", "")
+        self._length = int(length[:18]) if length.isdecimal() else None
         if start_line.version == "HTTP/1.0":
             self._http10_headers = headers
         try:
-            self._origin = self._site.own_origin(self._headers, self._connection)
-            self._body = RequestBody(self._site, self._headers, self._address, self._origin)
+            self._origin = site.own_origin(self._headers, connection)
+            if self._length and self._length > (limit := site.host.config.server.max_body_bytes):
+                raise too_large(limit)
         except Refusal as refusal:
             if "Expect" in headers:
                 del headers["Expect"]  # or Tornado would invite the body
             self._refuse_unread(refusal)
 
     def data_received(self, chunk: bytes) -> Awaitable[None] | None:
-        if self._body is None:  # it has been refused
+        if self._linger is not None:
             if self._own and len(chunk) > SHORT_BYTES:
                 self._own.discard_input(self._site.discarded_input)
             return None
+        if self._own and self._length == len(chunk) <= SHORT_BYTES and self._verb == "POST":
+            # Most requests are whole by now. Answering in the connection's own task saves a tenth of a small call.
+            self._connection.stream.set_close_callback(self._client_left)
+            return self._serve(parse_message(chunk, self._site.host.config.server.validation))
+        self._body = self._body or RequestBody(self._site, self._headers, self._address, self._origin, self._length)
         try:
             waiting = self._body.add(chunk)
         except Refusal as refusal:
@@ -97,21 +108,23 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             self._body = None
 
     def finish(self) -> None:
-        if self._linger is not None:
+        """The request has arrived whole."""
+        if self._is_answered:
+            self._connection.finish()
+        elif self._linger is not None:
             self._hang_up()
-            return
-        if self._verb != "POST":
+        elif self._verb == "OPTIONS":
             self._drop_body()
-        if self._verb == "OPTIONS":
             requested = self._headers.get("access-control-request-headers", "")
             responses.write_head(self._connection, 204, self._head(responses.preflight_headers(requested)), b"")
             self._connection.finish()
         elif self._verb == "HEAD" or (self._verb == "GET" and not self._may_stream_session()):
+            self._drop_body()
             text = "Method not allowed: POST JSON-RPC here; GET is a session's event stream"
             self._refuse(Refusal(Fault.NOT_ALLOWED, text))
             self._connection.finish()
         else:
-            self._task = self._site.requests.start(self._serve())
+            self._task = asyncio.create_task(self._serve_and_finish())
 
     def _may_stream_session(self) -> bool:
         return bool(self._headers.get("mcp-session-id")) and self._site.host.config.server.streaming
@@ -134,17 +147,24 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     # Answering.
 
-    async def _serve(self) -> None:
-        connection = self._connection
-        exchange = self._record = self._exchange = self._read_post() if self._verb == "POST" else self._read_other()
-        exchange.headers, exchange.resource = self._headers, self._origin + self._site.endpoint
-        connection.set_close_callback(self._client_left)
-        if exchange.outlet is not None:
-            self._site.streams.add(self)
+    async def _serve_and_finish(self) -> None:
+        message = None
+        if self._verb == "POST":
+            message = self._body.parse() if self._body else parse_message(b"")
+        self._connection.set_close_callback(self._client_left)
+        await self._serve(message)
+        self._connection.finish()
+
+    async def _serve(self, message: Incoming | None) -> None:
+        site, connection, own = self._site, self._connection, self._own
+        exchange = self._record = self._exchange = self._read_post(message) if message else self._read_other()
+        exchange.headers, exchange.resource = self._headers, self._origin + site.endpoint
+        self._task = asyncio.current_task()
+        site.requests.add(self)
+        if own:
+            own.begin_answer()
         try:
-            status, reply = await self._site.host.dispatcher.serve(exchange)
-            if self._own and exchange.principal:
-                self._own.count_against(exchange.principal.id)
+            status, reply = await site.host.dispatcher.serve(exchange)
             if self._stream is not None:
                 written = connection.write(event(reply) if reply and self._verb == "POST" else b"")
                 if self._http10_headers is not None:  # with no chunks, only a close can end the stream
@@ -153,26 +173,28 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
                 self._write(status, reply, {"Mcp-Session-Id": exchange.session.id})
             else:
                 self._write(200 if self._verb == "DELETE" and reply is None else status, reply)
-            connection.finish()
-            if self._own and connection.stream.writing():
-                self._own.await_reader()
+            if own and connection.stream.writing():
+                own.await_reader()
         except asyncio.CancelledError:
             connection.close()
         except Exception:
             connection.close()
             raise
         finally:
-            exchange.outlet = None
-            self._drop_body()
-            self._site.streams.discard(self)
+            exchange.outlet, self._task, self._is_answered = None, None, True
+            site.requests.remove(self)
+            if self._body is not None:
+                self._drop_body()
             if self._lasting_for is not None:
-                self._site.streams.lasting.give_back(self._lasting_for, 1)
+                site.lasting_streams.give_back(self._lasting_for, 1)
 
-    def _read_post(self) -> Exchange:
+    def cancel(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _read_post(self, message: Incoming) -> Exchange:
         """A defect is noted here but reported by the dispatcher, since the rate limit and the token come first."""
         headers, server = self._headers, self._site.host.config.server
-        assert self._body is not None
-        message = self._body.parse()
         version = headers.get("mcp-protocol-version")
         dialect = choose_dialect(message.method, message.has_version_meta, version, "mcp-session-id" in headers)
         exchange = Exchange(message, dialect, address=self._address, method=message.method)
@@ -209,7 +231,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
     def _client_left(self) -> None:
         # In a session a lost connection is not a cancellation: the client says so itself.
         if self._exchange.dialect is not Dialect.SESSION or self._verb == "GET" or self._exchange.is_asking:
-            self._task.cancel()
+            self.cancel()
 
     # Writing.
 
@@ -217,7 +239,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         if self._connection.stream.closed():
             raise cancelled()
         if self._lasting_for is None:
-            if not self._site.streams.lasting.try_take(self._exchange.caller.id, 1):
+            if not self._site.lasting_streams.try_take(self._exchange.caller.id, 1):
                 raise Refusal(Fault.UNAVAILABLE, "Too many open streams", retry_after=5)
             self._lasting_for = self._exchange.caller.id
         self._begin_stream()
@@ -231,24 +253,29 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
                 del self._http10_headers["Connection"]  # or Tornado would promise to keep it alive
             if self._own and self._exchange.principal:
                 self._own.count_against(self._exchange.principal.id)
-            self._stream = EventStream(self._connection, self._head({}), self._task.cancel)
+            self._stream = EventStream(self._connection, self._head({}), self.cancel)
         return self._stream
 
     def tend(self) -> Awaitable[None] | None:
         last_sign = self._stream.last_write if self._stream else self._exchange.started
-        if time.perf_counter() - last_sign >= sse.KEEP_ALIVE_SECONDS and self._exchange.principal:
+        if (
+            time.perf_counter() - last_sign >= sse.KEEP_ALIVE_SECONDS
+            and self._exchange.outlet
+            and self._exchange.principal
+        ):
             self._begin_stream().write(sse.KEEP_ALIVE, droppable=True)
         return self._end_unless_admitted() if self._stream else None
 
     async def _end_unless_admitted(self) -> None:
         """A call that began in time may finish after its token expires. A stream that only listens may not."""
-        exchange, is_admitted = self._exchange, False
-        with contextlib.suppress(Exception):  # in doubt, the stream ends
+        exchange = self._exchange
+        is_admitted = is_call = exchange.item is not None
+        with contextlib.suppress(Exception):  # in doubt, a call goes on and a stream that listens ends
             is_admitted = await self._site.host.gate.still_admits(
-                self._headers, exchange.resource, exchange.identity, outlives_expiry=exchange.item is not None
+                self._headers, exchange.resource, exchange.identity, is_call=is_call
             )
         if not is_admitted:
-            self._task.cancel()
+            self.cancel()
 
     def _head(self, own: dict[str, str]) -> ResponseHeaders:
         headers = ResponseHeaders(own)
@@ -267,4 +294,6 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         headers["Content-Length"] = str(len(body))
         if refusal and status != 200:
             headers |= self._site.refusal_headers(refusal, self._headers, self._origin)
+        if self._own and self._record.principal and len(body) > SHORT_BYTES:
+            self._own.count_against(self._record.principal.id)
         responses.write_head(self._connection, status, headers, b"" if self._verb == "HEAD" else body)

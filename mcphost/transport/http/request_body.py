@@ -18,18 +18,15 @@ class RequestBody:
     _size = _held = 0
     _is_skipped = False
 
-    def __init__(self, site: Site, headers: Mapping[str, str], address: str, origin: str) -> None:
-        """Raises Refusal if the headers announce a body that is too long."""
+    def __init__(self, site: Site, headers: Mapping[str, str], address: str, origin: str, expected: int | None) -> None:
+        """`expected` is its length, unless it comes in chunks."""
         self._site = site
         self._headers = headers
         self._address = address
         self._origin = origin
         self._data = bytearray()
         self._limit = site.host.config.server.max_body_bytes
-        length = headers.get("content-length", "")
-        self._expected = int(length[:18]) if length.isdecimal() else None
-        if self._expected and self._expected > self._limit:
-            raise too_large(self._limit)
+        self._expected = expected
 
     def add(self, chunk: bytes) -> Awaitable[None] | None:
         """Nothing more should be read until the result is awaited. Either may raise Refusal or StoreError."""
@@ -54,11 +51,9 @@ class RequestBody:
             size = min(size, STRANGER_BYTES)
         self._give_back(self._held)
         self._owner = identity.principal.id if identity else _STRANGERS
-        try:
-            async with asyncio.timeout(host.config.server.read_seconds / 2):  # the other half is for reading it
-                await self._site.request_memory.take(self._owner, size)
-        except TimeoutError:
-            raise _no_room() from None
+        seconds = host.config.server.read_seconds / 2 if identity else 0  # the other half is for reading it
+        if not await self._site.request_memory.take(self._owner, size, seconds):
+            raise _no_room()
         self._held = size
 
     def parse(self) -> Incoming:

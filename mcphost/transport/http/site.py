@@ -8,12 +8,11 @@ from tornado.iostream import IOStream
 
 from mcphost.access.gate import token_in
 from mcphost.allowance import Allowance
-from mcphost.background import TaskSet
 from mcphost.budget import Budget
 from mcphost.host import Host
 from mcphost.protocol.errors import Refusal
+from mcphost.transport.http.open_requests import OpenRequests
 from mcphost.transport.http.responses import RESOURCE_METADATA_PATH, refusal_headers
-from mcphost.transport.http.sse import OpenStreams
 
 _REQUEST_MEMORY_BYTES = 64 * 2**20
 _DISCARDED_BYTES_PER_SECOND = 32 * 2**20  # of bodies that were refused unread, so that a flood of them costs little
@@ -32,8 +31,8 @@ class Site:
         self.prefix = prefix
         self.endpoint = (prefix + host.config.server.endpoint).rstrip("/") or "/"
         self.endpoint_paths = {self.endpoint, self.endpoint.rstrip("/") + "/"}
-        self.streams = OpenStreams(host)
-        self.requests = TaskSet()
+        self.requests = OpenRequests()
+        self.lasting_streams = Budget(lambda: host.config.server.max_streams)
         self.request_memory = Budget(lambda: max(_REQUEST_MEMORY_BYTES, 4 * host.config.server.max_body_bytes))
         self.discarded_input = Allowance(_DISCARDED_BYTES_PER_SECOND, _DISCARDED_BYTES_PER_SECOND / 4)
 

@@ -1,20 +1,16 @@
-"""Server-sent event streams: a bounded buffer each, keep-alives, and an end when their credential ends."""
+"""Server-sent event streams: a bounded buffer each, and their keep-alives."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from tornado.http1connection import HTTP1Connection
 
-from mcphost.budget import Budget
-from mcphost.host import Host
 from mcphost.transport.http.responses import EVENT_STREAM, ResponseHeaders, write_head
 
 MAX_UNSENT_BYTES = 256 * 2**10
 KEEP_ALIVE_SECONDS = 15
-_SWEEP_SECONDS = 0.5
 KEEP_ALIVE = b": keep-alive\n\n"
 # Some readers split lines as str.splitlines does, and then wait for the rest of a broken event.
 _LINE_SEPARATORS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
@@ -54,30 +50,3 @@ class EventStream:
             self._connection.write(data)
         elif not droppable:
             self._end()
-
-
-class Streamable(Protocol):
-    """A request whose response is an event stream, or can become one."""
-
-    def tend(self) -> Awaitable[None] | None:
-        """Break a long silence, which proxies would cut. An open stream returns the check of its credential."""
-
-
-class OpenStreams:
-    def __init__(self, host: Host) -> None:
-        self.lasting = Budget(lambda: host.config.server.max_streams)
-        self._requests: dict[Streamable, None] = {}
-        self._sweeper: asyncio.Task[None] | None = None
-
-    def add(self, request: Streamable) -> None:
-        self._requests[request] = None
-        if self._sweeper is None or self._sweeper.done():
-            self._sweeper = asyncio.create_task(self._sweep())
-
-    def discard(self, request: Streamable) -> None:
-        self._requests.pop(request, None)
-
-    async def _sweep(self) -> None:
-        while self._requests:
-            await asyncio.sleep(_SWEEP_SECONDS)
-            await asyncio.gather(*filter(None, [request.tend() for request in self._requests]))

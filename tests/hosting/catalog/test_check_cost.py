@@ -4,6 +4,7 @@ import pytest
 
 from mcphost.hosting.catalog.check_cost import MAX_LOOP_BYTES
 from mcphost.hosting.catalog.validation import Checker
+from mcphost.workers.pool import NeedsWorker
 
 ROW = {"type": "object", "properties": {name: {"type": "integer"} for name in "abcd"}, "required": list("abcd")}
 
@@ -49,3 +50,10 @@ def test_a_schema_with_no_bound_on_its_cost_never_runs_there(member, root):
 def test_only_a_short_value_is_checked_there_for_unique_items():
     assert 100 < loop_bytes({"uniqueItems": True}) < 2000
     assert loop_bytes({"allOf": [{"uniqueItems": True}] * 100}) < 20
+
+
+def test_only_a_mismatch_with_few_possible_errors_is_explained_there():
+    checker = Checker({"properties": {"n": {"type": "integer"}, "rows": {"items": {"required": list("abcdefghij")}}}})
+    assert checker.accept({"n": "1"}, 300) == {"n": 1}
+    with pytest.raises(NeedsWorker):
+        checker.accept({"n": "1", "rows": [{}] * 900}, 2800)

@@ -13,7 +13,6 @@ from tornado.http1connection import HTTP1Connection
 from mcphost.transport.http.server.socket_stream import SocketStream
 
 MAX_HELD_BYTES = 128 * 2**20
-MAX_OWNER_BYTES = MAX_HELD_BYTES // 2
 _EMPTY_COMMENT = b":\n\n"
 
 
@@ -69,9 +68,10 @@ class _Holdings:
     size: int = 0
 
     def oldest_large(self) -> Connection:
-        """Closing one that holds far less than the others would gain nothing."""
+        """Closing one that holds far less than the others would gain nothing. One with a call running goes last."""
         least = self.size / len(self.connections) / 2
-        return next(each for each in self.connections if each.held_bytes >= least)
+        large = [each for each in self.connections if each.held_bytes >= least]
+        return next((each for each in large if each.phase is not ConnectionPhase.BUSY), large[0])
 
 
 class Connections:
@@ -106,8 +106,8 @@ class Connections:
             self._awaited[connection] = None
 
     def hold(self, connection: Connection, size: int) -> None:
-        """Count what it now holds. An owner loses connections past its share, or past the total if it holds most."""
-        size = min(size, MAX_OWNER_BYTES // 2)  # However high `max_result_bytes` is, one reply gets through.
+        """Count what it now holds. Past the total, the owner who holds most loses connections."""
+        size = min(size, MAX_HELD_BYTES // 4)  # However high `max_result_bytes` is, one reply gets through.
         holdings = self._holdings.setdefault(connection.owner, _Holdings())
         holdings.size += size - connection.held_bytes
         self._held_bytes += size - connection.held_bytes
@@ -118,8 +118,6 @@ class Connections:
             del holdings.connections[connection]
             if not holdings.connections:
                 del self._holdings[connection.owner]
-        while holdings.size > MAX_OWNER_BYTES:
-            self._drop(holdings.oldest_large(), "memory")
         while size and self._held_bytes > MAX_HELD_BYTES:
             self._drop(max(self._holdings.values(), key=attrgetter("size")).oldest_large(), "memory")
 

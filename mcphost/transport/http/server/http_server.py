@@ -15,6 +15,7 @@ from tornado.web import Application
 
 from mcphost.access.addresses import limit_group
 from mcphost.allowance import Allowance
+from mcphost.protocol.messages import SHORT_BYTES
 from mcphost.transport.http.endpoint import EndpointRequest
 from mcphost.transport.http.routes import NotFoundHandler, routes
 from mcphost.transport.http.server.connections import Connection, ConnectionPhase, Connections
@@ -22,6 +23,7 @@ from mcphost.transport.http.server.socket_stream import READ_BYTES, SocketStream
 from mcphost.transport.http.site import Site
 
 _ACCEPTED_AT_ONCE = 128
+_CHUNKS_PER_SECOND = 10_000  # of all request bodies, past the first few hundred of each
 _OTHER_BODY_BYTES = 64 * 2**10
 # At shutdown, the time left for a request that may be on its way.
 _LAST_WAITS = {ConnectionPhase.NEW: 2, ConnectionPhase.IDLE: 0.3}
@@ -45,6 +47,7 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
         )
         self.tls = tls
         self._scratch = memoryview(bytearray(READ_BYTES))
+        self._chunks = Allowance(_CHUNKS_PER_SECOND, _CHUNKS_PER_SECOND)
         self._parameters = HTTP1ConnectionParameters(
             chunk_size=READ_BYTES,
             max_header_size=site.host.config.server.max_header_bytes,
@@ -71,7 +74,7 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
                 self._serve(*listener.accept(), most)
 
     def _serve(self, accepted: socket.socket, address: Any, most: int) -> None:
-        stream = SocketStream(accepted, self._scratch, self.tls)
+        stream = SocketStream(accepted, self._scratch, self._chunks, self.tls)
         owner = limit_group(address[0]) if isinstance(address, tuple) else "local"
         connection = Connection(stream, address, "https" if self.tls else "http", self.connections, owner)
         if self.connections.admit(connection, most, self.site.host.config.server.read_seconds):
@@ -114,7 +117,8 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
         self.site.requests.cancel()
         self._sweeper.stop()
         self.connections.drop_all()
-        await self.site.requests.wait(_CANCEL_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.site.requests.wait(), _CANCEL_SECONDS)
 
 
 class _RequestRouter(httputil.HTTPMessageDelegate):
@@ -127,6 +131,8 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
         self._server_conn = server_conn
         self._request_conn = request_conn
         self._connection: Connection = server_conn.context
+        self._is_endpoint = False
+        self._piece_bytes = 0
 
     def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> Awaitable[None] | None:
         server, path = self._server, start_line.path.partition("?")[0]
@@ -136,6 +142,7 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
             self._connection, ConnectionPhase.RECEIVING, server.site.host.config.server.read_seconds
         )
         if path in server.site.endpoint_paths:
+            self._is_endpoint = True
             self._handler = EndpointRequest(server.site, self._request_conn, self)
         else:
             self._handler = server.application.start_request(self._server_conn, self._request_conn)
@@ -147,15 +154,23 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
             await pending
 
     def data_received(self, chunk: bytes) -> Awaitable[None] | None:
-        if not isinstance(self._handler, EndpointRequest):  # The endpoint has a budget of its own for bodies.
+        if not self._is_endpoint:
             self._connection.stream.count_for_request(len(chunk))
+        elif len(chunk) > SHORT_BYTES and not self._piece_bytes:
+            # The endpoint has a budget for the body, but Tornado keeps the last piece of it that it read.
+            self._piece_bytes = READ_BYTES
+            self._connection.stream.count_for_request(READ_BYTES)
         return self._handler.data_received(chunk)
 
     def finish(self) -> None:
-        if isinstance(self._handler, EndpointRequest):  # the other paths answer at once, so their deadline stands
-            self._server.connections.enter(self._connection, ConnectionPhase.BUSY)
-            self._connection.answering = self._request_conn
         self._handler.finish()
+
+    def begin_answer(self) -> None:
+        """Only the endpoint calls this. The other paths answer at once, so their deadline stands."""
+        self._server.connections.enter(self._connection, ConnectionPhase.BUSY)
+        self._connection.answering = self._request_conn
+        if self._piece_bytes:
+            self._connection.stream.count_for_request(-self._piece_bytes)
 
     def count_against(self, principal_id: str) -> None:
         self._connection.set_owner(principal_id)

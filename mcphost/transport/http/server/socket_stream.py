@@ -23,6 +23,7 @@ _WRITE_BYTES = 256 * 2**10
 _READ_AHEAD_BYTES = 4 * 2**10  # Up to this much input may wait for a reader, uncounted, before reading pauses.
 _ORDINARY_HEAD_COST = 12 * 2**10
 _OBJECT_COST = 300  # Python spends about this much on a parsed header or a waiting write, besides its bytes.
+_CHUNKS_AT_ONCE = 256
 _FLUSH_SECONDS = 2
 _FIRST_CHECK_SECONDS, _LONGEST_CHECK_SECONDS = 0.01, 1
 _REPLY_START = b"HTTP/1.1 "
@@ -45,12 +46,15 @@ class StreamWatcher(Protocol):
 
 
 class SocketStream(asyncio.BufferedProtocol):
-    def __init__(self, connection: socket.socket, scratch: memoryview, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, connection: socket.socket, scratch: memoryview, chunks: Allowance, tls: ssl.SSLContext | None
+    ) -> None:
         """Input lands in `scratch` and is copied out at once, so the streams of one loop can share it."""
         self.socket = connection
         self.io_loop = IOLoop.current()
         self._loop = asyncio.get_running_loop()
         self._scratch = scratch
+        self._chunk_allowance, self._chunks_read = chunks, 0
         self._tls_context = tls
         self._tls: TlsSession | None = None  # It is made when the first bytes come.
         self._transport: asyncio.Transport | None = None
@@ -61,7 +65,7 @@ class SocketStream(asyncio.BufferedProtocol):
         self._buffer = bytearray()
         self._reader: asyncio.Future[bytes] | None = None
         self._pattern: re.Pattern[bytes] | None = None
-        self._least = self._most = 0
+        self._least = self._most = 0  # The read ends between these two positions in the buffer.
         self._is_paused = self._has_input_ended = False
         self._discarding: Allowance | None = None
 
@@ -122,7 +126,7 @@ class SocketStream(asyncio.BufferedProtocol):
             return
         if output := tls.take_output():
             self._transport.write(output)
-            self._transport_cost += len(output) * self._is_behind
+            self._transport_cost += len(output) if self._is_behind else 0
         if output or tls.held_bytes != held_before:
             self._count_held()
         if tls.has_client_finished and not self._has_input_ended:
@@ -155,11 +159,20 @@ class SocketStream(asyncio.BufferedProtocol):
     def read_until_regex(self, regex: bytes, max_bytes: int) -> asyncio.Future[bytes]:
         """Tornado begins each request with this."""
         self._has_reply_begun = False
-        self._request_cost = 0
+        self._request_cost = self._chunks_read = 0
         return self._read(_compile(regex), 0, max_bytes)
 
     def read_until(self, delimiter: bytes, max_bytes: int) -> asyncio.Future[bytes]:
+        """Tornado begins each chunk of a body with this. A chunk costs it the same however little it holds."""
+        self._chunks_read += 1
+        seconds = 0 if self._chunks_read % _CHUNKS_AT_ONCE else self._chunk_allowance.spend(_CHUNKS_AT_ONCE)
+        if seconds > 0:
+            return self._loop.create_task(self._read_after(seconds, delimiter, max_bytes))
         return self._read(_compile(re.escape(delimiter)), 0, max_bytes)
+
+    async def _read_after(self, seconds: float, delimiter: bytes, max_bytes: int) -> bytes:
+        await asyncio.sleep(seconds)
+        return await self._read(_compile(re.escape(delimiter)), 0, max_bytes)
 
     def read_bytes(self, num_bytes: int, partial: bool = False) -> asyncio.Future[bytes]:
         return self._read(None, 1 if partial else num_bytes, num_bytes)
