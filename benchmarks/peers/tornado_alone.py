@@ -8,8 +8,9 @@ import uvloop
 from tornado import httputil
 from tornado.http1connection import HTTP1ConnectionParameters, HTTP1ServerConnection
 
+from mcphost.allowance import Allowance
 from mcphost.transport.http.responses import JSON, ResponseHeaders, write_head
-from mcphost.transport.http.server.socket_stream import SocketStream
+from mcphost.transport.http.server.socket_stream import READ_BYTES, SocketStream
 
 BODY = b'{"text":"42042"}'
 
@@ -29,8 +30,9 @@ class Fixed(httputil.HTTPMessageDelegate, httputil.HTTPServerConnectionDelegate)
 async def main(port):
     listener = socket.create_server(("127.0.0.1", port))
     listener.setblocking(False)
+    scratch, chunks = memoryview(bytearray(READ_BYTES)), Allowance(1, 1)
     while True:
-        stream = SocketStream((await asyncio.get_running_loop().sock_accept(listener))[0])
+        stream = SocketStream((await asyncio.get_running_loop().sock_accept(listener))[0], scratch, chunks, None)
         stream.connect(None)
         HTTP1ServerConnection(stream, HTTP1ConnectionParameters(max_body_size=2**20)).start_serving(Fixed())
 

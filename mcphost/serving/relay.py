@@ -20,7 +20,7 @@ from mcphost.store import Store
 from mcphost.store.records import WINDOW_SECONDS
 
 MAX_ROUNDS = 100
-MAX_MOVES = 3  # of a call that has not started, from a failed process to another
+MAX_RESENDS = 3  # of a call that has not started, from a failed process to another
 
 
 class Relay:
@@ -52,7 +52,7 @@ class Relay:
                 await asyncio.sleep(0.1)  # it only wants to be called again
         raise PluginFailure(f"it asked for input more than {MAX_ROUNDS} times")
 
-    async def _send(self, call: ItemCall, resumption: dict[str, Any], moves: int = 0) -> Result | msgspec.Raw:
+    async def _send(self, call: ItemCall, resumption: dict[str, Any], resends: int = 0) -> Result | msgspec.Raw:
         item, caller = call.item, call.origin.principal.id
         supervisor = self._fleet.supervisors.get(item.plugin)
         if supervisor is not None and not supervisor.has_process:
@@ -63,16 +63,16 @@ class Relay:
         if current is not item:  # a new version of the plugin came while the call waited
             if checking := self._checks.check_call(call, current):
                 await checking
-            return await self._send(call, resumption, moves)
+            return await self._send(call, resumption, resends)
         progress_token = 0 if call.wants_progress else None  # the link replaces it with one of its own
         meta = CallMeta(STATELESS_REVISION, call.capabilities, call.origin, call.log_level, progress_token)
         try:
             params = call.body | resumption
             reply = await supervisor.call(caller, call.method, params, meta, current.timeout, call.observer)
         except NeverStarted:
-            if moves == MAX_MOVES:
+            if resends == MAX_RESENDS:
                 raise
-            return await self._send(call, resumption, moves + 1)
+            return await self._send(call, resumption, resends + 1)
         result = self._checks.read_result(call, reply)
         return result if isinstance(result, Result) else await result
 

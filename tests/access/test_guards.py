@@ -25,18 +25,18 @@ def server(tmp_path_factory):
 
 
 def test_each_refusal_hides_those_after_it(serve):
-    server = serve(config={"server": {"max_body_bytes": 100}, "limits": {"requests_per_minute": 3}})
+    server = serve(config={"server": {"max_body_bytes": 100}, "limits": {"requests_per_minute": 2}})
 
     def status(body, **headers):
         return server.http.post(server.url, content=body, headers={"Content-Type": "application/json", **headers})
 
     signed = {"Authorization": f"Bearer {TOKEN}"}
-    for expected in ([401, 400, 200], [429] * 3):  # the first four refusals are not counted
+    for expected in ([401, 401, 400, 200], [429] * 4):  # the first four refusals are not counted
         assert status(b"{" * 101, Host="foreign.example.test").status_code == 403
         assert status(b"{" * 101, Origin="https://foreign.example.test").status_code == 403
         assert status(b"{" * 101).status_code == 413
         assert status(iter([b"{" * 60] * 2)).status_code == 413
-        found = [status(b"{").status_code, status(b"{", **signed).status_code, status(PING, **signed).status_code]
+        found = [status(body, **headers).status_code for headers in ({}, signed) for body in (b"{", PING)]
         assert found == expected
 
 

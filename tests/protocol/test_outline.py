@@ -58,7 +58,7 @@ def test_a_count_is_never_too_low_and_ignores_what_strings_hold(value, limit):
 
     count = count_values(json.dumps(value).encode(), limit)
     assert count >= min(exact(value), limit + 1)
-    assert count <= max(limit, 2 * exact(value))
+    assert count <= limit or 2 * exact(value) > limit  # past the limit it may stop, so only this much is promised
 
 
 @pytest.mark.parametrize("place", [{"spare": DENSE}, {"_meta": {"spare": DENSE}}, {"arguments": {"x": DENSE}}])

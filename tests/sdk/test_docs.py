@@ -40,6 +40,7 @@ USES = {
     ),
     "cleanup.py": (lambda client: client.call("drop_table", {"table": "a"}, answers=agree("sure")).text, "Dropped a"),
     "search.py": (lambda client: client.call("search", {"q": "ea"}).structured, ["pear"]),
+    "clock.py": (lambda client: client.call("age").text, "0"),
     "trips.py": (complete_city, ["Parma"]),
     "orders.py": (lambda client: client.call("order", {"count": 2}, answers=agree("pay")).text, "Paid 6"),
 }

@@ -10,9 +10,11 @@ import msgspec
 
 from mcphost.config import ConfigError
 from mcphost.hosting.catalog.items import Instructions, Item, Manifest
+from mcphost.hosting.catalog.rewording import restates
 
 Snapshot = dict[str, dict[str, Any]]  # by item label: all that is listed of it, and its scopes
 _MOST_DIFFED_BYTES = 32 * 2**10
+_MOST_COMPARED_BYTES = 256 * 2**10
 ChangeKind = Literal["changed", "new", "removed"]
 
 
@@ -129,22 +131,27 @@ class PinGuard:
         if plugin not in self._verdicts or self._verdicts[plugin][0] is not manifest:
             if self._unstarted is None:
                 changes = list(self._quick_changes(plugin, manifest))
-            elif offer := self._unstarted.get(plugin):
-                changes = changes_between(pin.items, offer.applied_to(snapshot_of(manifest)).items)
             else:
-                changes = changes_between(pin.items, snapshot_of(manifest), pin.set_while_running)
+                offer, offered = self._unstarted.get(plugin), snapshot_of(manifest)
+                offered = offer.applied_to(offered).items if offer else offered
+                restated = [label for label in offered.keys() & pin.items if restates(pin.items[label], offered[label])]
+                changes = changes_between(pin.items, offered, {*restated, *(() if offer else pin.set_while_running)})
             self._verdicts[plugin] = manifest, changes
         return self._verdicts[plugin][1]
 
     def _quick_changes(self, plugin: str, manifest: Manifest) -> Iterator[Change]:
         """For a host that serves. A diff takes quadratic time, so only as many are made as the loop can afford."""
         pinned, offered = self._pinned[plugin], {item.label: item for item in manifest.pinnable}
-        bytes_left = _MOST_DIFFED_BYTES
+        bytes_left, bytes_to_compare = _MOST_DIFFED_BYTES, _MOST_COMPARED_BYTES
         for label in sorted(pinned.keys() | offered.keys()):
             (pinned_print, size), item = pinned.get(label, (None, 0)), offered.get(label)
             if item and item.fingerprint == pinned_print:
                 continue
-            if (size := size + (len(item.listing_json) if item else 0)) <= min(bytes_left, _MOST_DIFFED_BYTES // 4):
+            size += len(item.listing_json) if item else 0
+            is_comparable = pinned_print and (bytes_to_compare := bytes_to_compare - size) >= 0
+            if item and is_comparable and restates(self._pins[plugin].items[label], _entry_of(item)):
+                continue
+            if size <= min(bytes_left, _MOST_DIFFED_BYTES // 4):
                 bytes_left -= size
                 yield _change(label, self._pins[plugin].items.get(label), _entry_of(item) if item else None)
             else:

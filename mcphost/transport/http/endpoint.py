@@ -25,7 +25,7 @@ from mcphost.transport.http.sse import EventStream, event
 _LINGER_SECONDS = 2
 
 
-class OwnConnection(Protocol):
+class ServerHooks(Protocol):
     """What mcphost's own server offers beyond Tornado's. An embedding application's server has none of it."""
 
     def begin_answer(self) -> None: ...
@@ -35,15 +35,18 @@ class OwnConnection(Protocol):
 
 
 class EndpointRequest(httputil.HTTPMessageDelegate):
-    """It is also the request's Outlet: the response becomes an event stream when there is something to send."""
+    """Reads one request and writes its reply: as JSON, or as events once there is something to send ahead of it.
+
+    Tornado calls `headers_received`, `data_received` and `finish`. One of the last two starts `_serve`.
+    """
 
     _record: RequestRecord
     _exchange: Exchange
 
-    def __init__(self, site: Site, connection: HTTP1Connection, own: OwnConnection | None = None) -> None:
+    def __init__(self, site: Site, connection: HTTP1Connection, hooks: ServerHooks | None = None) -> None:
         self._site = site
         self._connection = connection
-        self._own = own
+        self._hooks = hooks
         self._origin = ""  # set once Host and Origin have passed
         self._body: RequestBody | None = None  # unless it is short and comes in one piece
         self._task: asyncio.Task[Any] | None = None  # while it is being answered
@@ -51,7 +54,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         self._linger: asyncio.TimerHandle | None = None  # set if it was refused before its body was read
         self._http10_headers: httputil.HTTPHeaders | None = None
         self._stream: EventStream | None = None
-        self._lasting_for: str | None = None  # the caller that a lasting stream is counted against
+        self._stream_slot_owner: str | None = None  # the caller that a lasting stream is counted against
         self._replies_in_json = True
 
     # Reading.
@@ -63,7 +66,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         connection.set_max_body_size(2**63)  # Tornado would answer 400, with no body
         self._address = site.client_address(self._headers, connection)
         length = self._headers.get("content-length", "")
-        self._length = int(length[:18]) if length.isdecimal() else None
+        self._length = int(length.lstrip("0")[:18] or 0) if length.isdecimal() else None
         if start_line.version == "HTTP/1.0":
             self._http10_headers = headers
         try:
@@ -77,11 +80,12 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     def data_received(self, chunk: bytes) -> Awaitable[None] | None:
         if self._linger is not None:
-            if self._own and len(chunk) > SHORT_BYTES:
-                self._own.discard_input(self._site.discarded_input)
+            if self._hooks and len(chunk) > SHORT_BYTES:
+                self._hooks.discard_input(self._site.discarded_input)
             return None
-        if self._own and self._length == len(chunk) <= SHORT_BYTES and self._verb == "POST":
-            # Most requests are whole by now. Answering in the connection's own task saves a tenth of a small call.
+        is_whole_short_body = self._length == len(chunk) <= SHORT_BYTES and self._verb == "POST"
+        if self._hooks and is_whole_short_body:
+            # Answering in the connection's own task saves a tenth of a small call.
             self._connection.stream.set_close_callback(self._client_left)
             return self._serve(parse_message(chunk, self._site.host.config.server.validation))
         self._body = self._body or RequestBody(self._site, self._headers, self._address, self._origin, self._length)
@@ -156,14 +160,16 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         self._connection.finish()
 
     async def _serve(self, message: Incoming | None) -> None:
-        site, connection, own = self._site, self._connection, self._own
+        site, connection, hooks = self._site, self._connection, self._hooks
         exchange = self._record = self._exchange = self._read_post(message) if message else self._read_other()
         exchange.headers, exchange.resource = self._headers, self._origin + site.endpoint
         self._task = asyncio.current_task()
         site.requests.add(self)
-        if own:
-            own.begin_answer()
+        if hooks:
+            hooks.begin_answer()
         try:
+            if connection.stream.closed():  # before anything listened for that
+                self._client_left()
             status, reply = await site.host.dispatcher.serve(exchange)
             if self._stream is not None:
                 written = connection.write(event(reply) if reply and self._verb == "POST" else b"")
@@ -173,8 +179,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
                 self._write(status, reply, {"Mcp-Session-Id": exchange.session.id})
             else:
                 self._write(200 if self._verb == "DELETE" and reply is None else status, reply)
-            if own and connection.stream.writing():
-                own.await_reader()
+            if hooks and connection.stream.writing():
+                hooks.await_reader()
         except asyncio.CancelledError:
             connection.close()
         except Exception:
@@ -185,8 +191,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             site.requests.remove(self)
             if self._body is not None:
                 self._drop_body()
-            if self._lasting_for is not None:
-                site.lasting_streams.give_back(self._lasting_for, 1)
+            if self._stream_slot_owner is not None:
+                site.lasting_streams.give_back(self._stream_slot_owner, 1)
 
     def cancel(self) -> None:
         if self._task is not None:
@@ -238,10 +244,10 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
     def open(self) -> None:
         if self._connection.stream.closed():
             raise cancelled()
-        if self._lasting_for is None:
+        if self._stream_slot_owner is None:
             if not self._site.lasting_streams.try_take(self._exchange.caller.id, 1):
                 raise Refusal(Fault.UNAVAILABLE, "Too many open streams", retry_after=5)
-            self._lasting_for = self._exchange.caller.id
+            self._stream_slot_owner = self._exchange.caller.id
         self._begin_stream()
 
     def send(self, message: dict[str, Any], *, droppable: bool = False) -> None:
@@ -251,12 +257,12 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         if self._stream is None:
             if self._http10_headers is not None and "Connection" in self._http10_headers:
                 del self._http10_headers["Connection"]  # or Tornado would promise to keep it alive
-            if self._own and self._exchange.principal:
-                self._own.count_against(self._exchange.principal.id)
+            if self._hooks and self._exchange.principal:
+                self._hooks.count_against(self._exchange.principal.id)
             self._stream = EventStream(self._connection, self._head({}), self.cancel)
         return self._stream
 
-    def tend(self) -> Awaitable[None] | None:
+    def keep_alive_and_recheck(self) -> Awaitable[None] | None:
         last_sign = self._stream.last_write if self._stream else self._exchange.started
         if (
             time.perf_counter() - last_sign >= sse.KEEP_ALIVE_SECONDS
@@ -277,8 +283,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         if not is_admitted:
             self.cancel()
 
-    def _head(self, own: dict[str, str]) -> ResponseHeaders:
-        headers = ResponseHeaders(own)
+    def _head(self, extra: dict[str, str]) -> ResponseHeaders:
+        headers = ResponseHeaders(extra)
         if "origin" in self._headers and self._origin:
             headers |= responses.cors_headers(self._headers["origin"])
         if not self._site.host.is_ready:
@@ -294,6 +300,6 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         headers["Content-Length"] = str(len(body))
         if refusal and status != 200:
             headers |= self._site.refusal_headers(refusal, self._headers, self._origin)
-        if self._own and self._record.principal and len(body) > SHORT_BYTES:
-            self._own.count_against(self._record.principal.id)
+        if self._hooks and self._record.principal and len(body) > SHORT_BYTES:
+            self._hooks.count_against(self._record.principal.id)
         responses.write_head(self._connection, status, headers, b"" if self._verb == "HEAD" else body)

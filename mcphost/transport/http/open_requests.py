@@ -1,4 +1,4 @@
-"""The requests that are being answered. One sweep tends them all, since a timer for each would slow every call."""
+"""The requests that are being answered. One sweep looks after them all, since a timer for each would slow every call."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -8,7 +8,7 @@ _SWEEP_SECONDS = 0.5
 
 
 class OpenRequest(Protocol):
-    def tend(self) -> Awaitable[None] | None:
+    def keep_alive_and_recheck(self) -> Awaitable[None] | None:
         """Break a long silence, which proxies would cut. An open stream returns the check of its credential."""
 
     def cancel(self) -> None: ...
@@ -42,4 +42,4 @@ class OpenRequests:
     async def _sweep(self) -> None:
         while self._requests:
             await asyncio.sleep(_SWEEP_SECONDS)
-            await asyncio.gather(*filter(None, [request.tend() for request in self._requests]))
+            await asyncio.gather(*filter(None, [request.keep_alive_and_recheck() for request in self._requests]))

@@ -217,7 +217,8 @@ def test_the_rate_limit_comes_before_the_clients_authentication(serve):
     plain, own = new_key(server, "client"), new_key(server, "client", requests_per_minute=2)
     wrong = Key(server, "client", own.id, "wrong")
     assert server.http.post(server.origin + "/oauth/token", json={}).status_code == 400
-    assert [wrong.post().status_code, plain.post("/oauth/revoke", token="x").status_code] == [401, 200]
+    assert [wrong.post().status_code for _ in range(2)] == [401] * 2
+    assert [plain.post("/oauth/revoke", token="x").status_code for _ in range(3)] == [200] * 3
     for limited in (wrong.post(), plain.post(), plain.post("/oauth/revoke", token="x")):
         assert error_of(limited) == (429, "too_many_requests")
         assert 1 <= int(limited.headers["retry-after"]) <= 60

@@ -51,6 +51,11 @@ class Connection:
         if size != self.held_bytes:
             self._connections.hold(self, size)
 
+    def stream_closed(self) -> None:
+        """Its place is free at once, even if a session's call goes on."""
+        self.count_held(0)
+        self._connections.forget(self)
+
     def write_filler(self) -> None:
         if self.answering is not None:  # The only reply that stays open once it has begun is an event stream.
             self.answering.write(_EMPTY_COMMENT)

@@ -41,6 +41,8 @@ class StreamWatcher(Protocol):
     def count_held(self, size: int) -> None:
         """The stream now holds `size` bytes. This may close it."""
 
+    def stream_closed(self) -> None: ...
+
     def write_filler(self) -> None:
         """Add something that means nothing to the reply that has begun."""
 
@@ -306,7 +308,7 @@ class SocketStream(asyncio.BufferedProtocol):
         if self._is_closed or self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self.close()
             return
-        is_reply_awaited = self._on_close is not None  # Tornado sets it from a request's end to its reply's end.
+        is_reply_awaited = self._on_close is not None  # It is set from a request's end to its reply's end.
         if self._is_probe_due and is_reply_awaited and not self._is_behind:
             self._is_probe_due = False
             self._probe()
@@ -354,5 +356,5 @@ class SocketStream(asyncio.BufferedProtocol):
         if self._on_close:
             self._loop.call_soon(self._on_close)
         if self._watcher:
-            self._watcher.count_held(0)
+            self._watcher.stream_closed()
         self._reader = self._on_close = self._watcher = self._tls = None

@@ -9,12 +9,13 @@ import socket
 import ssl
 import time
 
+import httpx
 import pytest
 
-from mcphost.transport.http.server.connections import MAX_HELD_BYTES, MAX_OWNER_BYTES
+from mcphost.transport.http.server.connections import MAX_HELD_BYTES
 from tests.support import operating
 from tests.support.operating import metrics_of, read_to_end, release, until, wait_until_holding, with_tls
-from tests.support.server import MCPHOST, TOKEN, WAIT_SECONDS, Server, reply_of
+from tests.support.server import MCPHOST, TOKEN, WAIT_SECONDS, Client, Server, reply_of
 
 PLUGIN = f"""{operating.PLUGIN}
 @plugin.tool
@@ -220,21 +221,24 @@ def test_a_slow_reader_gets_the_whole_reply_before_its_connection_closes(make_se
         assert server.process.wait(WAIT_SECONDS) == 0
 
 
-def test_past_its_share_a_caller_loses_its_oldest_unread_reply(patient, tokens):
+def test_past_the_total_the_caller_who_holds_most_loses_its_oldest_unread_reply(patient, tokens):
     before = dropped(patient, "memory")
     with contextlib.ExitStack() as held:
         modest = held.enter_context(unread_reply(patient, "127.0.0.4", tokens["127.0.0.4"]))
-        oldest, *_, newest = [held.enter_context(unread_reply(patient)) for _ in range(MAX_OWNER_BYTES // LARGE + 1)]
+        oldest, *_, newest = [held.enter_context(unread_reply(patient)) for _ in range(MAX_HELD_BYTES // LARGE)]
         assert [is_whole(each) for each in (oldest, modest, newest)] == [False, True, True]
         assert dropped(patient, "memory") == before + 1
 
 
-@pytest.mark.parametrize("held_by", ["unfinished headers", "parsed headers", "a small body", "pipelined input"])
+@pytest.mark.parametrize(
+    "held_by", ["unfinished headers", "parsed headers", "a small body", "a refused body", "pipelined input"]
+)
 def test_input_that_waits_counts_towards_the_total(patient, tokens, held_by):
     sent = {
         "unfinished headers": b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 30_000,
         "parsed headers": head(1)[:-2] + b"X: x\r\n" * 200 + b"\r\n",
         "a small body": b"POST /metrics HTTP/1.1\r\nHost: localhost\r\nContent-Length: 65000\r\n\r\n" + bytes(60_000),
+        "a refused body": head(10**9) + bytes(60_000),
         "pipelined input": call("gated", gate=held_by) + HEALTH * 1500,
     }[held_by]
     cost = 30_000 if held_by == "unfinished headers" else 60_000
@@ -242,7 +246,7 @@ def test_input_that_waits_counts_towards_the_total(patient, tokens, held_by):
     with contextlib.ExitStack() as held:
         held.callback((patient.state / "data" / "a" / held_by).touch)
         for source in ("127.0.0.4", "127.0.0.5"):
-            for _ in range(MAX_OWNER_BYTES // LARGE):
+            for _ in range(MAX_HELD_BYTES // LARGE // 2):
                 held.enter_context(unread_reply(patient, source, tokens[source]))
         assert dropped(patient, "memory") == before
         for _ in range(MAX_HELD_BYTES % LARGE // cost + 1):
@@ -351,3 +355,25 @@ def test_connections_leave_descriptors_for_the_host(make_server):
         assert server.client().text("hello") == "hello"
         assert server.reload()["failed"] == []
     assert not [record for record in server.log if record["event"] == "library"]
+
+
+def test_a_length_padded_with_zeros_is_read_whole(server):
+    request = call("hello")
+    with connect(server) as connection:
+        connection.sendall(request.replace(b"Content-Length: ", b"Content-Length: " + b"0" * 17))
+        assert b"hello" in response_on(connection).read()
+    with connect(server) as connection:
+        connection.sendall(head("0" * 17 + "20") + b"{}")
+        assert read_to_end(connection) == b""
+
+
+def test_a_session_client_that_leaves_frees_its_place_while_its_call_goes_on(serve):
+    server = serve({"a": PLUGIN})
+    with httpx.Client(trust_env=False) as http:
+        session = Client(http, server.url, "session", TOKEN).headers["Mcp-Session-Id"]
+    with connect(server) as connection:
+        connection.sendall(call("held").replace(b"\r\n", f"\r\nMcp-Session-Id: {session}\r\n".encode(), 1))
+        wait_until_holding(server)
+    until(lambda: server.cli_json("status")["hosts"][0]["connections"] == 0)
+    release(server)
+    server.wait_for_log("call", item="held", outcome="ok")

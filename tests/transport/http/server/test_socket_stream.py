@@ -33,7 +33,7 @@ async def connected(tls, connections=None):
     ours, theirs = socket.socketpair()
     theirs.settimeout(WAIT_SECONDS)
     connections = Connections(print) if connections is None else connections
-    stream = SocketStream(ours, memoryview(bytearray(READ_BYTES)), tls)
+    stream = SocketStream(ours, memoryview(bytearray(READ_BYTES)), Allowance(1, 1), tls)
     connections.admit(connection := Connection(stream, "", "http", connections, "address"), 100, WAIT_SECONDS)
     stream.connect(connection)
     with await asyncio.to_thread(with_tls, theirs) if tls else theirs as client, contextlib.closing(stream):
@@ -113,7 +113,7 @@ def test_past_the_total_the_owner_who_holds_most_loses_its_oldest_large_connecti
             for owner, size in sizes:
                 connection, _ = await stack.enter_async_context(connected(None, connections))
                 connection.stream.write(bytes(size * MAX_HELD_BYTES // 128))
-                connection.owner = owner  # What it already holds moves with it.
+                connection.set_owner(owner)  # What it already holds moves with it.
                 streams.append(connection.stream)
             assert [each.closed() for each in streams] == [False, False, True, False, False, False]
 
