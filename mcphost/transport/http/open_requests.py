@@ -1,4 +1,4 @@
-"""The requests that are being answered. One sweep looks after them all, since a timer for each would slow every call."""
+"""The requests that are being answered. One sweep looks after all, since a timer for each would slow every call."""
 
 import asyncio
 from collections.abc import Awaitable
