@@ -6,6 +6,7 @@ What MCP has no word for travels under the prefix `mcphost/`, which never passes
 import asyncio
 import os
 import sys
+import time
 from typing import Any, Protocol, cast
 
 import msgspec
@@ -130,8 +131,14 @@ class LineChannel(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        self.read_until(data, None)
+
+    def read_until(self, data: bytes, deadline: float | None) -> bytes:
+        """Pass on one line, and then more until `deadline`. Returns what is left, which must be read next."""
         start = 0
         while (end := data.find(b"\n", start)) >= 0:
+            if start and deadline and time.monotonic() > deadline:
+                return data[start:]
             line, start = data[start:end], end + 1
             if self.partial_bytes or len(line) > self.max_line_bytes:
                 self._keep(line)
@@ -143,6 +150,7 @@ class LineChannel(asyncio.Protocol):
                 self._reader.line_received(line)
         if start < len(data):
             self._keep(data[start:])
+        return b""
 
     def _keep(self, piece: bytes) -> None:
         was_within_limit = self.partial_bytes <= self.max_line_bytes

@@ -16,7 +16,7 @@ import msgspec
 from mcphost.headroom import has_headroom
 from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure, overloaded
 from mcphost.hosting.links.line_rescue import rescue
-from mcphost.hosting.links.pacing import Pacer
+from mcphost.hosting.links.pacing import TURN_SECONDS, Pacer
 from mcphost.hosting.links.replies import (
     MAX_VALUES,
     PluginError,
@@ -130,7 +130,7 @@ class PluginLink(asyncio.Protocol):
         self._on_trouble = on_trouble
         self._kill = kill
         self._lines = LineChannel(max_result_bytes, reader=self)
-        self._pacer = Pacer()
+        self._pacer = Pacer(self.data_received)
         self._decoder = msgspec.json.Decoder(PluginMessage)
         self._pending: dict[Any, _PendingRequest] = {}
         self._ids = request_ids(self._pending)
@@ -277,9 +277,10 @@ class PluginLink(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         began, answers = time.thread_time(), self._answers
-        self._lines.data_received(data)
-        if self._answers == answers:  # An answer is free, since its caller's limits have already counted it.
-            self._pacer.charge(self._lines.transport, time.thread_time() - began)
+        left_over = self._lines.read_until(data, time.monotonic() + TURN_SECONDS)
+        is_free = self._answers > answers  # An answer's cost has already been counted by its caller's limits.
+        if left_over or not is_free:
+            self._pacer.charge(self._lines.transport, 0 if is_free else time.thread_time() - began, left_over)
 
     def line_received(self, line: bytes) -> None:
         if self._lines.transport.is_closing():

@@ -7,7 +7,7 @@ from typing import Any
 
 from mcphost.allowance import Allowance
 from mcphost.hosting.discovery import PluginSpec
-from mcphost.hosting.links.pacing import Pacer
+from mcphost.hosting.links.pacing import TURN_SECONDS, Pacer
 from mcphost.hosting.process.sandbox_plan import denial_hint
 from mcphost.logs import Log
 from mcphost.protocol.channel import LineChannel
@@ -28,7 +28,7 @@ class PluginOutput(LineChannel):
     def __init__(self, spec: PluginSpec, log: Log, on_flood: Callable[[str], None]) -> None:
         super().__init__(SEARCHED_BYTES)
         self.closed = asyncio.get_running_loop().create_future()
-        self._pacer = Pacer()
+        self._pacer = Pacer(self._read)
         self._spec = spec
         self._log = log
         self._on_flood = on_flood
@@ -51,11 +51,16 @@ class PluginOutput(LineChannel):
         if self._printed.spend(len(data) + FLOOD_LINE_BYTES * data.count(b"\n")) > 0:
             self.transport.close()
             self._on_flood("flooded its output")
-            return
-        self._is_skipping = time.monotonic() < self._drops_until
-        began = time.thread_time()
-        super().data_received(data[max(0, data.rfind(b"\n")) :] if self._is_skipping else data)
-        self._pacer.charge(self.transport, time.thread_time() - began)
+        else:
+            self._read(data)
+
+    def _read(self, data: bytes) -> None:
+        began, now = time.thread_time(), time.monotonic()
+        self._is_skipping = now < self._drops_until
+        if self._is_skipping:
+            data = data[max(0, data.rfind(b"\n")) :]
+        left_over = self.read_until(data, now + TURN_SECONDS)
+        self._pacer.charge(self.transport, time.thread_time() - began, left_over)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().data_received(b"\n")

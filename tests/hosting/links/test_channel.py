@@ -1,7 +1,9 @@
 """Whatever a plugin writes to its channel, and however it is cut up, the host reads it safely."""
 
 import asyncio
+import io
 import json
+import os
 import socket
 import tracemalloc
 from itertools import pairwise
@@ -16,6 +18,7 @@ from mcphost.config import PluginConfig
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.links.link import MAX_UNSENT_BYTES
+from mcphost.hosting.process.output import PluginOutput
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.protocol.call_stages import StageWriter
 from mcphost.protocol.channel import LineChannel
@@ -47,8 +50,16 @@ def pieces(data, positions):
     return [data[start:end] for start, end in pairwise([0, *sorted(positions), None])]
 
 
-async def with_process(check):
-    process = PluginProcess(PluginSpec("subject", PluginConfig()), Mock(), Mock(), LIMIT, Mock(), Mock())
+async def feed(link, chunks):
+    """As a transport does, this gives the link nothing new while it has paused."""
+    for chunk in chunks:
+        link.data_received(chunk)
+        while not (link.is_closing or link._lines.transport.is_reading()):
+            await asyncio.sleep(0)
+
+
+async def with_process(check, **config):
+    process = PluginProcess(PluginSpec("subject", PluginConfig(**config)), Mock(), Mock(), LIMIT, Mock(), Mock())
     ours, theirs = socket.socketpair()
     with theirs:
         await asyncio.get_running_loop().connect_accepted_socket(lambda: process.link, ours)
@@ -74,8 +85,7 @@ def test_lines_do_not_depend_on_how_the_bytes_arrive(sent, positions):
 def test_anything_is_an_answer_a_failure_or_ignored(sent, positions):
     async def check(link, _):
         futures = [link.request("tools/call", {}, 60, Mock()) for _ in range(3)]
-        for piece in pieces(b"\n".join([*sent, b""]), positions):
-            link.data_received(piece)
+        await feed(link, pieces(b"\n".join([*sent, b""]), positions))
         for identifier, future in enumerate(futures, 1):
             assert future.done() != (identifier in link._pending)
             assert not future.done() or isinstance(future.exception(), PluginFailure | Refusal | None)
@@ -87,8 +97,7 @@ def test_anything_is_an_answer_a_failure_or_ignored(sent, positions):
 def test_each_call_gets_its_own_answer(order, positions):
     async def check(link, _):
         futures = [link.request("tools/call", {}, 60) for _ in order]
-        for piece in pieces(b"".join(b'{"id":%d,"result":%d}\n' % (n + 1, n) for n in order * 2), positions):
-            link.data_received(piece)
+        await feed(link, pieces(b"".join(b'{"id":%d,"result":%d}\n' % (n + 1, n) for n in order * 2), positions))
         assert [int(bytes(future.result())) for future in futures] == list(range(5))
 
     uvloop.run(with_process(check))
@@ -105,6 +114,32 @@ def test_a_plugin_that_talks_without_end_is_made_to_wait_and_loses_nothing():
         assert bytes(await answer) == b"7"
 
     uvloop.run(with_process(check))
+
+
+def test_many_short_lines_are_read_over_many_turns_and_in_order():
+    async def check(link, theirs):
+        heard, answer = [], link.request("tools/call", {}, 60)
+        link.on_notice = lambda _, params: heard.append(int(params["message"]))
+        theirs.sendall(b'ult":7}\n')
+        link.data_received(b"".join(b"%d\n" % number for number in range(10_000)) + b'{"id":1,"res')
+        assert 0 < len(heard) < 10_000
+        assert (bytes(await answer), heard) == (b"7", list(range(10_000)))
+
+    uvloop.run(with_process(check, command=["server"]))
+
+
+def test_many_printed_lines_are_logged_over_many_turns_and_in_order():
+    async def check():
+        log, (reading, writing) = Mock(), os.pipe()
+        output = PluginOutput(PluginSpec("subject", PluginConfig()), log, Mock())
+        await asyncio.get_running_loop().connect_read_pipe(lambda: output, io.FileIO(reading))
+        os.close(writing)
+        output.data_received(b"".join(b"%d\n" % number for number in range(2000)))
+        assert 0 < log.info.call_count < 2000
+        await output.closed
+        assert [int(call.kwargs["line"]) for call in log.info.mock_calls] == list(range(2000))
+
+    uvloop.run(check())
 
 
 def test_a_caller_whose_requests_are_unread_leaves_room_for_another():
