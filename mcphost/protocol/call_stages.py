@@ -9,6 +9,7 @@ Each side writes its own cell before it reads the other's. So if the host withdr
 not started, the plugin is certain to see the withdrawal, and the call never starts.
 """
 
+import contextlib
 import itertools
 import mmap
 import os
@@ -81,6 +82,11 @@ class StageReader:
     def withdraw(self, call_id: int) -> None:
         """Raises OSError."""
         os.pwrite(self._descriptor, bytes([call_id >> _LAP_SHIFT & _LAP_BITS | _WITHDRAWN]), CELLS + call_id % CELLS)
+
+    def forget_withdrawal(self, call_id: int) -> None:
+        """For a call that has been answered, since a cell holds too little of an id to tell it from all later ones."""
+        with contextlib.suppress(OSError):  # A later call is then refused unstarted, and sent again.
+            os.pwrite(self._descriptor, b"\0", CELLS + call_id % CELLS)
 
 
 def _new_tables() -> int:

@@ -305,7 +305,11 @@ class PluginLink(asyncio.Protocol):
             self._garbage_received(line)
         elif (pending := self._pending.pop(message.id, None)) is None:
             self.client.unawaited_answered(message.id)
-        elif not pending.future.done():
+        else:
+            if pending.refusal and self._stages:
+                self._stages.forget_withdrawal(int(message.id))
+            if pending.future.done():
+                return
             self._answers += 1
             self.has_answered = self.expects_heartbeats
             if error is None:

@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 
 from mcphost.config import PluginConfig
 from mcphost.hosting.discovery import PluginSpec
-from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.errors import NeverStarted, PluginFailure
 from mcphost.hosting.links.link import MAX_UNSENT_BYTES
 from mcphost.hosting.process.output import PluginOutput
 from mcphost.hosting.process.plugin_process import PluginProcess
-from mcphost.protocol.call_stages import StageWriter
+from mcphost.protocol.call_stages import CELLS, CallWithdrawn, StageWriter
 from mcphost.protocol.channel import LineChannel
 from mcphost.protocol.errors import Refusal
 
@@ -150,6 +150,28 @@ def test_a_caller_whose_requests_are_unread_leaves_room_for_another():
             if link.unsent_bytes() >= MAX_UNSENT_BYTES:
                 break
         assert (link.has_room_for("busy", 256), link.has_room_for("other", 256)) == (False, True)
+
+    uvloop.run(with_process(check))
+
+
+def test_answers_do_not_pile_up_for_a_server_that_asks_without_reading():
+    async def check(link, _):
+        for _ in range(MAX_UNSENT_BYTES // 2**20 + 8):
+            link.line_received(b'{"method":"ping","id":"%s"}' % (b"x" * 2**20))
+        assert MAX_UNSENT_BYTES <= link.unsent_bytes() < MAX_UNSENT_BYTES + 2 * 2**20
+
+    uvloop.run(with_process(check, command=["server"]))
+
+
+def test_a_withdrawal_stops_no_later_call_that_looks_the_same_in_its_cell():
+    async def check(link, theirs):
+        stages, answer = StageWriter(theirs), link.request("tools/call", {}, 60, None, "someone")
+        link.withdraw_calls()
+        with pytest.raises(CallWithdrawn):
+            stages.start(1)
+        link.data_received(b'{"id":1,"error":{"code":1,"message":"","data":{"mcphost/fault":"overloaded"}}}\n')
+        assert isinstance(answer.exception(), NeverStarted)
+        stages.start(1 + 64 * CELLS)
 
     uvloop.run(with_process(check))
 
