@@ -1,16 +1,20 @@
 """Resource URIs: the spellings of one with no scheme, and matching against templates in linear time."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import parse_qsl, quote, unquote
 
+import pydantic
+
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
 _EXPRESSION = re.compile(r"(\{[^{}]*\})")
 _VARIABLE = re.compile(r"([A-Za-z0-9_.%]+)(\*|:[0-9]+)?")
 _BARE_SCHEME = "resource://"
 _ASCII = "".join(map(chr, range(33, 127)))
+_TRIMMED = "".join(map(chr, range(33)))
 _SEPARATOR = re.compile(r"[/?#]")
 _MOST_PARENTS = 32
 MAX_URI_LENGTH = 8192
@@ -57,7 +61,7 @@ def parents(uri: str) -> tuple[str, ...]:
 
 
 def has_dot_segments(uri: str) -> bool:
-    text = unquote(uri)
+    text = unquote(re.sub(r"[\t\r\n]", "", uri).rstrip(_TRIMMED))  # as a URL parser reads it
     return "\0" in text or not {".", ".."}.isdisjoint(_SEPARATOR.split(text.replace("\\", "/")))
 
 
@@ -66,6 +70,7 @@ class LooseTemplate:
 
     def __init__(self, template: str) -> None:
         self._texts = [unquote(text) for text in _EXPRESSION.split(canonical_template(template))[::2]]
+        self.fixed_length = sum(map(len, self._texts))  # Of two that match a URI, the longer is the more particular.
 
     def matches(self, decoded_uri: str) -> bool:
         if len(self._texts) == 1:
@@ -89,21 +94,21 @@ class UriSet:
         self._uris = {_flattened(decoded(each)) for each in members if "{" not in each}
         self._templates = [LooseTemplate(each) for each in members if "{" in each]
 
-    def names(self, uri: str) -> bool:
-        return bool(self._uris) and any(_flattened(each) in self._uris for each in _with_and_without_query(uri))
-
-    def covers(self, uri: str) -> bool:
-        """Whether it names `uri`, or has a template for it."""
-        spellings = [each for text in _with_and_without_query(uri) for each in (text, _single_slashes(text))]
-        return self.names(uri) or any(each.matches(text) for each in self._templates for text in spellings)
-
-
-def _with_and_without_query(uri: str) -> tuple[str, str]:
-    return decoded(uri), decoded(uri.partition("#")[0].partition("?")[0])
+    def covers(self, uri: str, rival: LooseTemplate | None = None) -> bool:
+        """Whether it names `uri`, or has a template for it that is more particular than `rival`."""
+        templates = [each for each in self._templates if rival is None or each.fixed_length > rival.fixed_length]
+        return bool(self._uris or templates) and any(
+            _flattened(text) in self._uris or any(each.matches(text) for each in templates) for text in _readings(uri)
+        )
 
 
-def _single_slashes(uri: str) -> str:
-    return re.sub(r"(?<=[^:/]/)/+|(?<=:///)/+", "", uri.replace("\\", "/"))
+def _readings(uri: str) -> set[str]:
+    """What a server may take `uri` for: parsed as a URL or not, and with or without its query and spare slashes."""
+    texts = {uri}
+    with contextlib.suppress(ValueError):
+        texts.add(str(pydantic.AnyUrl(uri)))  # This follows the same standard as JavaScript's `URL`.
+    texts = {decoded(each) for text in texts for each in (text, text.partition("#")[0].partition("?")[0])}
+    return texts | {re.sub(r"(?<=[^:/]/)/+|(?<=:///)/+", "", text.replace("\\", "/")) for text in texts}
 
 
 def _flattened(uri: str) -> str:

@@ -79,7 +79,8 @@ class Catalog:
         for item in self._templates:
             for template in item.templates:
                 if (variables := template.match(spelling)) is not None:
-                    return None if item.excluded and item.excluded.names(uri) else (item, variables)
+                    is_excluded = item.excluded and item.excluded.covers(uri, item.loose_template)
+                    return None if is_excluded else (item, variables)
         decoded = uris.decoded(uri)
         resembled = (each for each in self._templates if each.loose_template and each.loose_template.matches(decoded))
         item = self._named.get(uri) or linked_by or next(resembled, None)

@@ -19,10 +19,10 @@ DRAFTS = [
 ]
 
 
-def served(instructions=None, **lists):
+def served(instructions=None, exclude=(), **lists):
     pages = {member: [lists.get(member, [])] for member in EMPTY}
     data = json.dumps(pages | {"instructions": instructions, "warnings": []}).encode()
-    return check_manifest(data, PluginSpec("shop", PluginConfig(command=["shop"])))
+    return check_manifest(data, PluginSpec("shop", PluginConfig(command=["shop"], exclude=list(exclude))))
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,20 @@ def test_a_link_is_no_way_round_a_pin():
     catalog = catalog_of(served(tools=[tool()], resources=[{"name": "r", "uri": "a://new"}]), served(tools=[tool()]))
     assert catalog.find_resource("a://new", catalog.tools["t"]) is None
     assert catalog.find_resource("a://unlisted", catalog.tools["t"])
+
+
+@pytest.mark.parametrize(
+    ("template", "excluded", "barred", "allowed"),
+    [
+        ("file:///{+path}", "file:///private/{name}", ["private/a", "%70rivate/a", "private/a/b"], "public/a"),
+        ("file:///{+path}", "file:///secret", ["sec\nret", "sec\tret", "secret ", "secret/a/..?b"], "secrets"),
+        ("file:///{name}", "file:///secret", ["a/.\t./secret", "secret/a/.. ", "a/.\n./other"], "a/b"),
+        ("file:///public/{name}", "file:///{+path}", ["other"], "public/a"),
+    ],
+)
+def test_a_template_that_is_served_is_no_way_round_exclude(template, excluded, barred, allowed):
+    catalog = Catalog(served(exclude=[excluded], resourceTemplates=[{"name": "t", "uriTemplate": template}]).items)
+    assert [path for path in [*barred, allowed] if catalog.find_resource(f"file:///{path}")] == [allowed]
 
 
 def test_a_servers_long_instructions_are_cut():
