@@ -133,7 +133,8 @@ def translate_result(result: Result, revision: str, declares_object: bool | None
     result.result_type = "complete" if stateless else None
     result.input_requests = result.request_state = None
     if result.meta is not None:
-        result.meta = public_meta(result.meta)
+        # The client's server is the host, whatever a server behind it says of itself.
+        result.meta = public_meta({key: value for key, value in result.meta.items() if key not in SERVER_META})
     if stateless:
         result.meta = result.meta | SERVER_META if result.meta else SERVER_META
 

@@ -23,6 +23,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     owner: str = ""
     expires: float | None = None  # None is never
 
+    def __init_subclass__(cls) -> None:
+        for rival in Record.__subclasses__():
+            if rival.kind == cls.kind and not issubclass(cls, rival):
+                raise TypeError(f"{cls.__name__} cannot have the kind {cls.kind!r}, which is {rival.__name__}'s")
+
 
 class Holder(Record, frozen=True):
     """The plugin `owner` holds the item's name `key`."""

@@ -65,6 +65,13 @@ async def test_racing_swaps_lose_no_update(opened, url):
     assert (await faces[0].get("a")).uses == 20
 
 
+def test_two_kinds_cannot_have_one_name():
+    with pytest.raises(TypeError, match="Memo cannot have the kind 'note', which is Note's"):
+
+        class Memo(Record, frozen=True):
+            kind = "note"
+
+
 async def test_a_kind_can_gain_a_field(store):
     class LaterCode(Code, frozen=True):
         label: str = "none"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcphost.protocol.revisions import CLIENT_KEY, SERVER_INFO
+from mcphost.protocol.revisions import CLIENT_KEY, SERVER_INFO, SERVER_META
 from tests.hosting.links.test_command_odd_servers import ERAS, command, heard
 from tests.support.credentials import new_key
 from tests.support.server import TOKEN, Server, events, reply_of
@@ -133,6 +133,12 @@ def test_trace_context_and_the_clients_name_are_passed_on(server):
     if server.era == "stateless":
         assert (traced[CLIENT_KEY], malformed[CLIENT_KEY]) == (program, SERVER_INFO)
         assert heard(client, "tools/list")[0]["params"]["_meta"][CLIENT_KEY] == SERVER_INFO
+
+
+def test_no_result_names_the_server_behind_the_host(server):
+    line = line_of({"content": [], "_meta": dict.fromkeys(SERVER_META, {"name": "odd"}) | {"kept": 1}})
+    session, stateless = (reply_of(server.client(each).call("raw", line=line)) for each in ("session", "stateless"))
+    assert (session["result"]["_meta"], stateless["result"]["_meta"]) == ({"kept": 1}, {"kept": 1} | SERVER_META)
 
 
 def test_only_progress_that_increases_is_passed_on(server):
