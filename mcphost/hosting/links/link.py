@@ -125,7 +125,7 @@ class PluginLink(asyncio.Protocol):
         self.max_result_bytes = max_result_bytes
         self.has_answered = False  # a request, since it started
         self.has_closed_input = False
-        self.expects_heartbeats = False
+        self._expects_heartbeats = False
         self.on_notice = on_notice
         self._on_trouble = on_trouble
         self._kill = kill
@@ -147,6 +147,9 @@ class PluginLink(asyncio.Protocol):
     @property
     def is_closing(self) -> bool:
         return self._lines.transport.is_closing()
+
+    def expect_heartbeats(self, is_wanted: bool) -> None:
+        self._expects_heartbeats, self._quiet_ticks = is_wanted, 0
 
     def has_room_for(self, caller: str, max_pending: int) -> bool:
         """Whether `caller` is within its share of the calls in flight, and of the bytes that wait to be written."""
@@ -311,7 +314,7 @@ class PluginLink(asyncio.Protocol):
             if pending.future.done():
                 return
             self._answers += 1
-            self.has_answered = self.expects_heartbeats
+            self.has_answered = self._expects_heartbeats
             if error is None:
                 pending.future.set_result(message.result)
                 return
@@ -361,7 +364,9 @@ class PluginLink(asyncio.Protocol):
             self._kill("wrote an endless line to its channel")
         if not self._lines.transport.is_reading():
             return  # The host is making the plugin wait, so its silence says nothing.
-        self._quiet_ticks = self._quiet_ticks + 1 if self.expects_heartbeats else 0
+        self._quiet_ticks += 1
+        if not self._expects_heartbeats:
+            return
         overdue_ticks = self._quiet_ticks - round(client.quiet_seconds / TICK_SECONDS)
         if overdue_ticks == 0:
             self.request_unawaited(*client.heartbeat())

@@ -137,7 +137,8 @@ class PluginProcess:
         await self.link.client.start(timeout)
 
     def mark_ready(self) -> None:
-        self.link.expects_heartbeats, self.started = True, time.monotonic()
+        self.link.expect_heartbeats(True)
+        self.started = time.monotonic()
 
     def is_stale(self) -> bool:
         """Whether its sandbox bars a system file, because the file has been replaced since the launch."""
@@ -146,7 +147,7 @@ class PluginProcess:
     def pause(self, *, is_responsive: bool = True) -> asyncio.Task[None]:
         """Let its calls finish and its lifespan clean up. If that goes well, it can start again."""
         if self._pausing is None:
-            self.link.expects_heartbeats = False
+            self.link.expect_heartbeats(False)
             self._pausing = asyncio.create_task(self._wind_down(STOP_SECONDS if is_responsive else 1))
         return self._pausing
 

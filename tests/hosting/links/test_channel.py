@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from mcphost.config import PluginConfig
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NeverStarted, PluginFailure
-from mcphost.hosting.links.link import MAX_UNSENT_BYTES
+from mcphost.hosting.links.link import DELIVERY_SECONDS, MAX_UNSENT_BYTES
 from mcphost.hosting.process.output import PluginOutput
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.protocol.call_stages import CELLS, CallWithdrawn, StageWriter
@@ -187,6 +187,18 @@ def test_a_finished_call_whose_reply_waits_to_be_read_is_not_timed_out():
             await running
         link.data_received(b'{"id":1,"result":7}\n')
         assert bytes(await finished) == b"7"
+
+    uvloop.run(with_process(check))
+
+
+def test_a_reply_stuck_in_a_silent_process_that_is_retiring_gets_no_extra_time():
+    async def check(link, theirs):
+        link.expect_heartbeats(False)
+        stages, stuck = StageWriter(theirs), link.request("tools/call", {}, 0.01, None, "someone")
+        stages.start(1)
+        stages.finish(1)
+        with pytest.raises(PluginFailure, match="timed out"):
+            await asyncio.wait_for(stuck, DELIVERY_SECONDS / 2)
 
     uvloop.run(with_process(check))
 
