@@ -18,6 +18,7 @@ from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure, overlo
 from mcphost.hosting.links.line_rescue import rescue
 from mcphost.hosting.links.pacing import TURN_SECONDS, Pacer
 from mcphost.hosting.links.replies import (
+    MAX_MIB,
     MAX_VALUES,
     PluginError,
     PluginMessage,
@@ -40,6 +41,7 @@ _MAX_CALLS = CELLS - 100  # The other cells are for the host's own requests.
 _WITHDRAWAL_SECONDS = 0.01  # for what each side wrote to the stages to become visible to the other
 ENDLESS_BYTES = 256 * 2**20  # past max_result_bytes, in one line
 _LONG_LINE_BYTES = 4096
+_MOST_LOGGED_BYTES = 2**16  # The log cuts a line much shorter still, once it has hidden the secrets in it.
 
 # Hears the method and params of notifications, such as the progress and log messages of one call.
 Observer = Callable[[str, dict[str, Any]], None]
@@ -300,7 +302,9 @@ class PluginLink(asyncio.Protocol):
         self._quiet_ticks = 0
         if message.method is not None:
             if details is msgspec.UNSET and message.id is None:
-                self.tell_operator("warning", f"a notification with more than {MAX_VALUES} values was dropped")
+                self.tell_operator(
+                    "warning", f"a notification of over {MAX_VALUES} values or {MAX_MIB} MiB was dropped"
+                )
                 return
             params = details if isinstance(details, dict) and not is_too_deep(details) else {}
             self.client.unprompted(message.method, params, message.id)
@@ -342,7 +346,7 @@ class PluginLink(asyncio.Protocol):
                 self.tell_operator("info", rescued[0])
             self.line_received(rescued[1])
             return
-        text = line.decode(errors="replace").strip()
+        text = line[:_MOST_LOGGED_BYTES].decode(errors="replace").strip()
         if text and not self._fail_request(line, line[-EDGE_BYTES:], "answered with what is not valid JSON-RPC"):
             self.tell_operator("info", text)
 

@@ -7,6 +7,7 @@ import msgspec
 
 from mcphost.config import PluginConfig
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.links.line_rescue import UNKNOWN_METHOD
 from mcphost.hosting.links.link import MAX_UNSENT_BYTES, LinkClient, Observer, PluginLink
 from mcphost.hosting.links.replies import PluginError
 from mcphost.hosting.links.server_listens import OpenListen, ServerListens
@@ -133,7 +134,7 @@ class McpClient(LinkClient):
         if request_id is not None:
             if self._link.unsent_bytes() >= MAX_UNSENT_BYTES:
                 return  # It asks without reading, so the answers would pile up in the host.
-            unknown = {"error": {"code": -32601, "message": "Method not found"}}
+            unknown = {"error": {"code": UNKNOWN_METHOD, "message": "Method not found"}}
             self._link.send({"jsonrpc": "2.0", "id": request_id, **({"result": {}} if method == "ping" else unknown)})
         elif method == "notifications/progress" and type(params.get("progressToken")) is int:
             self._link.tell_caller(params["progressToken"], method, params)

@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
+from mcphost.protocol.channel import EDGE_BYTES
 from mcphost.protocol.json_size import count_values
 
-MAX_VALUES = 50_000  # in a notification's params or an error's data, which are decoded on the event loop
+MAX_VALUES, MAX_MIB = 50_000, 2  # of a notification's params or an error's data, which are decoded on the event loop
 
 _ID_FIRST = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"method")')
 _ID_LAST = re.compile(rb'[,{]\s*"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z')
@@ -35,20 +36,21 @@ class PluginMessage(msgspec.Struct):
 
 
 def decode_if_small(member: msgspec.Raw) -> Any:
-    """None if it is absent, and UNSET if it holds over MAX_VALUES values. Raises ValueError or RecursionError."""
-    if len(member) > MAX_VALUES and count_values(bytes(member), MAX_VALUES) > MAX_VALUES:
+    """None if it is absent, and UNSET if it is too large. Raises ValueError or RecursionError."""
+    if len(member) > MAX_VALUES and (len(member) > MAX_MIB * 2**20 or count_values(member, MAX_VALUES) > MAX_VALUES):
         return msgspec.UNSET
     return msgspec.json.decode(member) if member else None
 
 
 def reply_id(start: bytes, end: bytes) -> int | None:
     """The id of the reply that starts and ends so, if the id is its first or last member."""
-    found = _ID_FIRST.match(start) or _ID_LAST.search(end)
+    found = _ID_FIRST.match(start, 0, EDGE_BYTES) or _ID_LAST.search(end)
     return int(found[1]) if found else None
 
 
 def unchecked_result(line: bytes) -> PluginMessage | None:
     """The reply in `line`, if a result follows its id. All the rest of the line is taken to be that result."""
-    if (found := _ID_FIRST.match(line)) and line.startswith(_RESULT_KEY, found.end()) and line.endswith(b"}"):
+    found = _ID_FIRST.match(line, 0, EDGE_BYTES)
+    if found and line.startswith(_RESULT_KEY, found.end()) and line.endswith(b"}"):
         return PluginMessage(int(found[1]), result=msgspec.Raw(memoryview(line)[found.end() + len(_RESULT_KEY) : -1]))
     return None

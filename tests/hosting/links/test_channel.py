@@ -212,8 +212,9 @@ def test_a_reply_stuck_in_a_silent_process_that_is_retiring_gets_no_extra_time()
         b'{"id":1,"error":{"code":1,"message":"no","data":%s}}',
     ],
 )
-def test_very_many_values_outside_a_result_are_never_decoded(template):
-    line = template % (b"[" + b"{}," * 300_000 + b"{}]")
+@pytest.mark.parametrize(("value", "count"), [(b"{},", 300_000), (b"9" * 4000 + b",", 600)], ids=["many", "long"])
+def test_large_members_other_than_a_result_are_never_decoded(template, value, count):
+    line = template % (b"[" + value * count + b"{}]")
 
     async def check(link, _):
         observer = Mock()

@@ -136,7 +136,7 @@ def test_trace_context_and_the_clients_name_are_passed_on(server):
 
 
 def test_no_result_names_the_server_behind_the_host(server):
-    line = line_of({"content": [], "_meta": dict.fromkeys(SERVER_META, {"name": "odd"}) | {"kept": 1}})
+    line = line_of({"content": [], "_meta": {key: {"name": "odd"} for key in SERVER_META} | {"kept": 1}})
     session, stateless = (reply_of(server.client(each).call("raw", line=line)) for each in ("session", "stateless"))
     assert (session["result"]["_meta"], stateless["result"]["_meta"]) == ({"kept": 1}, {"kept": 1} | SERVER_META)
 
