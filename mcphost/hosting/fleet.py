@@ -29,6 +29,7 @@ from mcphost.workers.pool import Workers
 
 MAX_LOGGED_DIFF = 16_000
 MAX_LOGGED_ITEMS = 500  # that one change holds back; `mcphost status` names them all
+MAX_PRINCIPAL_ID = 8192  # A plugin chooses the one in an update, which goes to every host.
 
 
 class Fleet:
@@ -225,7 +226,7 @@ class Fleet:
         }
 
     def _resource_updated(self, plugin: str, uri: str, principal_id: str | None) -> None:
-        if item := self.catalog.find_updated(plugin, uri):
+        if len(principal_id or "") <= MAX_PRINCIPAL_ID and (item := self.catalog.find_updated(plugin, uri)):
             self._announce(ResourceUpdated(canonical(uri), item.scopes, principal_id))
 
     def _announce(self, notice: Notice) -> None:

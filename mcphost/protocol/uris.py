@@ -69,21 +69,21 @@ class LooseTemplate:
     """A template whose variables may hold anything. It picks the server for a URI, which then reads it its own way."""
 
     def __init__(self, template: str) -> None:
-        self._texts = [unquote(text) for text in _EXPRESSION.split(canonical_template(template))[::2]]
-        self.fixed_length = sum(map(len, self._texts))  # Of two that match a URI, the longer is the more particular.
+        self.start, *rest = texts = [unquote(text) for text in _EXPRESSION.split(canonical_template(template))[::2]]
+        self._middle, self._end = list(filter(None, rest[:-1])), rest[-1] if rest else None
+        self.fixed_length = sum(map(len, texts))  # Of two that match a URI, the longer is the more particular.
 
     def matches(self, decoded_uri: str) -> bool:
-        if len(self._texts) == 1:
-            return decoded_uri == self._texts[0]
-        first, *middle, last = self._texts
-        if not decoded_uri.startswith(first):
+        if self._end is None:
+            return decoded_uri == self.start
+        if not decoded_uri.startswith(self.start):
             return False
-        position = len(first)
-        for text in middle:
+        position = len(self.start)
+        for text in self._middle:
             if (position := decoded_uri.find(text, position)) < 0:
                 return False
             position += len(text)
-        return decoded_uri.endswith(last, position)
+        return decoded_uri.endswith(self._end, position)
 
 
 class UriSet:
@@ -127,7 +127,7 @@ class UriTemplate:
     """An RFC 6570 template, read backwards. A variable ends at the first occurrence of the text that follows it."""
 
     def __init__(self, template: str) -> None:
-        self._start = ""
+        self.start = ""
         self._variables: list[_Variable] = []
         self._query_start = ""
         self._query_names: list[str] = []
@@ -148,7 +148,7 @@ class UriTemplate:
         if self._variables:
             self._variables[-1].followed_by += text
         else:
-            self._start += text
+            self.start += text
 
     def _add_expression(self, expression: str) -> None:
         operator = expression[:1] if expression[:1] in "+#./;?&" else ""
@@ -164,9 +164,9 @@ class UriTemplate:
 
     def match(self, uri: str) -> dict[str, str] | None:
         """The decoded variables, or None. Outside the query, no value is empty or can lead out of its place."""
-        if not uri.startswith(self._start):
+        if not uri.startswith(self.start):
             return None
-        rest, values = uri[len(self._start) :], {}
+        rest, values = uri[len(self.start) :], {}
         try:
             if self._query_names:
                 rest, _, query = rest.partition(self._query_start)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Set
 from functools import cached_property
+from itertools import islice
 
 from mcphost.hosting.catalog.items import Instructions, Item, Manifest
 from mcphost.hosting.catalog.pins import Change
@@ -9,6 +10,7 @@ from mcphost.protocol import uris
 from mcphost.protocol.item_kinds import ItemKind
 
 _MOST_UNPINNED_CHARACTERS = 8192
+_MOST_MATCHED_CHARACTERS = 2**18  # a URI's length times the templates that it is tried against, on the event loop
 
 
 class Catalog:
@@ -75,14 +77,18 @@ class Catalog:
         """
         if item := self.items[ItemKind.RESOURCE].get(uris.canonical(uri)) or self._encoded.get(uri):
             return item, {}
-        spelling = uris.plain_spelling(uri)
-        for item in self._templates:
-            for template in item.templates:
-                if (variables := template.match(spelling)) is not None:
-                    is_excluded = item.excluded and item.excluded.covers(uri, item.loose_template)
-                    return None if is_excluded else (item, variables)
+        spelling, tries = uris.plain_spelling(uri), _MOST_MATCHED_CHARACTERS // max(len(uri), 1)
+        strict = (
+            (each, form) for each in self._templates for form in each.templates if spelling.startswith(form.start)
+        )
+        for item, template in islice(strict, tries):
+            if (variables := template.match(spelling)) is not None:
+                return None if item.excluded and item.excluded.covers(uri, item.loose_template) else (item, variables)
         decoded = uris.decoded(uri)
-        resembled = (each for each in self._templates if each.loose_template and each.loose_template.matches(decoded))
+        loose = (
+            (each, form) for each in self._templates if (form := each.loose_template) and decoded.startswith(form.start)
+        )
+        resembled = (each for each, form in islice(loose, tries) if form.matches(decoded))
         item = self._named.get(uri) or linked_by or next(resembled, None)
         return (item, {}) if item and self._may_pass_on(item, uri) else None
 

@@ -143,3 +143,10 @@ def test_a_native_template_takes_encoded_text_but_no_way_out():
     catalog = Catalog(check({"resourceTemplates": [{"name": "t", "uriTemplate": "doc://m/thé/{name}"}]}).items)
     assert catalog.find_resource("doc://m/th%C3%A9/a")[1] == {"name": "a"}
     assert not any(catalog.find_resource(f"doc://m/thé/{name}") for name in ("a/b", "..%2Fa", "%2Fetc"))
+
+
+def test_a_long_uri_is_tried_against_few_of_the_templates_that_start_as_it_does():
+    templates = [f"a://{{b}}/{number}" for number in range(100)] + [f"other://{{b}}/{number}" for number in range(100)]
+    catalog = Catalog(served(resourceTemplates=[{"name": "t", "uriTemplate": each} for each in templates]).items)
+    found = [bool(catalog.find_resource(f"a://{'b' * size}/{number}")) for size in (2000, 8000) for number in (0, 99)]
+    assert found == [True, True, True, False]
