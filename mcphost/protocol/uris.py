@@ -107,7 +107,7 @@ def _readings(uri: str) -> set[str]:
     texts = {uri}
     with contextlib.suppress(ValueError):
         texts.add(str(pydantic.AnyUrl(uri)))  # This follows the same standard as JavaScript's `URL`.
-    texts = {decoded(each) for text in texts for each in (text, text.partition("#")[0].partition("?")[0])}
+    texts = set(map(decoded, texts | {text.partition("#")[0].partition("?")[0] for text in texts}))
     return texts | {re.sub(r"(?<=[^:/]/)/+|(?<=:///)/+", "", text.replace("\\", "/")) for text in texts}
 
 
