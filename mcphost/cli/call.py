@@ -9,27 +9,33 @@ import click
 import msgspec
 
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
-from mcphost.cli.dev_hosts import state_developing
+from mcphost.cli.dev_hosts import DevCopy, dev_copies
 from mcphost.cli.output import print_json, printable
 from mcphost.config import Config
 from mcphost.service.control import NoService
-from mcphost.service.operations import RunTool
+from mcphost.service.operations import RunTool, Status
 
 
 @click.command()
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", default="{}")
+@click.option("--dev/--no-dev", default=None, help="Whether to call the copy that `mcphost dev PATH` serves.")
 @config_option
 @json_option
 @asynchronous
-async def call(tool: str, arguments: str, config_file: Path | None, as_json: bool) -> None:
+async def call(tool: str, arguments: str, dev: bool | None, config_file: Path | None, as_json: bool) -> None:
     """Call TOOL with the arguments in JSON (- reads them from standard input), with every scope."""
     try:
         text = sys.stdin.buffer.read().decode("utf-8-sig") if arguments == "-" else arguments
         operation = RunTool({"name": tool, "arguments": msgspec.json.decode(text, type=dict)})
     except (ValueError, RecursionError) as error:
         raise click.ClickException(f"the arguments must be a JSON object: {error}") from None
-    reply = await _call(read_config(config_file), operation)
+    config = read_config(config_file)
+    if copy := await _chosen_copy(tool, config, dev):
+        click.echo("Calling the copy that `mcphost dev` serves.", err=True)
+        [reply] = await operation.ask(copy.state, every_host=False)
+    else:
+        reply = await _call(config, operation)
     if "error" in reply:
         raise click.ClickException(printable(reply["error"]["message"]))
     result = reply["result"]
@@ -42,12 +48,37 @@ async def call(tool: str, arguments: str, config_file: Path | None, as_json: boo
         raise click.ClickException(printable(shown))
 
 
+async def _chosen_copy(tool: str, config: Config, dev: bool | None) -> DevCopy | None:
+    """A copy's state is thrown away, and the real state matters, so this never guesses which is meant."""
+    copies = [] if dev is False else [each async for each in dev_copies(tool, config.state_dir)]
+    if not (copies or dev):
+        return None
+    if len(copies) != 1:
+        count = "more than one" if copies else "no"
+        raise click.ClickException(f"{count} running `mcphost dev PATH` has the tool {printable(tool)}")
+    if not dev and await _may_be_real(tool, copies[0].plugin, config):
+        raise click.ClickException(
+            f"`mcphost dev` serves a copy of {printable(tool)} with throw-away state; "
+            "pass --dev to call that, or --no-dev for the real one"
+        )
+    return copies[0]
+
+
+async def _may_be_real(tool: str, plugin: str, config: Config) -> bool:
+    with contextlib.suppress(NoService):
+        await Status().ask(config.state_dir, every_host=False)
+        return True
+
+    from mcphost.manage.offline_fleet import inspecting
+
+    async with inspecting(config) as fleet:
+        return any(report.name == plugin or tool in report.tools for report in fleet.reports())
+
+
 async def _call(config: Config, operation: RunTool) -> dict[str, Any]:
     """Through the service if one is running: an exclusive plugin must not be started beside it."""
-    if developing := await state_developing(operation.params["name"], config.state_dir):
-        click.echo("Calling the copy that `mcphost dev` serves.", err=True)
     with contextlib.suppress(NoService):
-        return (await operation.ask(developing or config.state_dir, every_host=False))[0]
+        return (await operation.ask(config.state_dir, every_host=False))[0]
 
     from mcphost.host import Host
     from mcphost.logs import Log

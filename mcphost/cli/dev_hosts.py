@@ -6,8 +6,9 @@ import json
 import os
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from mcphost.atomic_file import replace_file
 from mcphost.service.control import NoService
@@ -27,17 +28,22 @@ def announce(state: Path, plugins: Iterable[str]) -> None:
     replace_file(state / _DEVELOPED, json.dumps(list(plugins)).encode())
 
 
-async def state_developing(tool: str, state_dir: Path) -> Path | None:
-    """The state of a running `mcphost dev` whose PATH has `tool`."""
+class DevCopy(NamedTuple):
+    state: Path
+    plugin: str
+
+
+async def dev_copies(tool: str, state_dir: Path) -> AsyncIterator[DevCopy]:
+    """One for each running `mcphost dev` whose PATH has `tool`."""
     for state in Path(tempfile.gettempdir()).glob(f"{_prefix(state_dir)}*"):
         with contextlib.suppress(FileNotFoundError, NoService):
             found = state.lstat()
             if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid():  # Any user can make a folder there.
                 developed = json.loads((state / _DEVELOPED).read_bytes())
                 [host] = await Status().ask(state, every_host=False)
-                if any(each.name in developed and tool in each.tools for each in host.plugins):
-                    return state
-    return None
+                for plugin in host.plugins:
+                    if plugin.name in developed and tool in plugin.tools:
+                        yield DevCopy(state, plugin.name)
 
 
 def _prefix(state_dir: Path) -> str:

@@ -140,6 +140,26 @@ def test_a_package_with_subpackages_and_data_is_served_reloaded_and_callable(tmp
         assert server.cli("call", "home").stdout == f"{server.state / 'data' / 'other'}\n"
 
 
+def test_call_never_guesses_between_a_copy_and_the_real_tool(tmp_path):
+    (file := tmp_path / "tools.py").write_text(source("which").replace("'hi'", "'copy'"))
+    server = Server(tmp_path / "host", {"tools": tool_returning("which", "'real'")})
+    real = Server(tmp_path / "other", config={"server": {"state_dir": str(server.state)}})
+
+    def refusal(*options):
+        done = server.cli("call", "which", *options, check=False)
+        assert (done.returncode, done.stdout) == (1, "")
+        return done.stderr
+
+    assert "no running `mcphost dev PATH`" in refusal("--dev")
+    with developing(server, file):
+        assert "--no-dev" in refusal()
+        assert server.cli("call", "which", "--dev").stdout == "copy\n"
+        assert server.cli("call", "which", "--no-dev").stdout == "real\n"
+        server.configure({})
+        with real:
+            assert "--no-dev" in refusal()
+
+
 def test_a_new_dependency_gets_the_project_an_environment_and_installs_nothing(tmp_path):
     package = write_shop(project := tmp_path / "hello")
     publish(index := tmp_path / "index", write_wheel(tmp_path, "acme-words", "1", "WORD = 'merely'"))
