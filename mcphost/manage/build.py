@@ -44,9 +44,9 @@ async def build(source: str, folder: Path, config: Config, progress: Progress) -
         tempfile.TemporaryDirectory(prefix="", dir=temp_root) as name,
         exclusively(scratch := Path(name)),
     ):
-        uv = ConfinedUv(scratch, plan_build_sandbox(config, local_path(source)))
+        uv = ConfinedUv(scratch, plan_build_sandbox(config, local_path(source)), progress)
         requirement = within_reach(source, scratch)
-        if status := await _install(uv, requirement, folder.resolve(), scratch, show):
+        if status := await _install(uv, requirement, folder.resolve(), show):
             raise PluginFailure(f"{shown} cannot be installed: uv exited with status {status}, as shown above")
     for record in folder.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         record.unlink()  # The query of a URL may be a credential.
@@ -61,7 +61,7 @@ async def build(source: str, folder: Path, config: Config, progress: Progress) -
     return Installation(canonicalize_name(package.name), package.version, plugins, source, folder.name)
 
 
-async def _install(uv: ConfinedUv, requirement: str, folder: Path, scratch: Path, progress: Progress) -> int:
+async def _install(uv: ConfinedUv, requirement: str, folder: Path, progress: Progress) -> int:
     """The environment has the confined Python while uv works on it, and the real one afterwards."""
     output: list[str] = []
 
@@ -69,31 +69,40 @@ async def _install(uv: ConfinedUv, requirement: str, folder: Path, scratch: Path
         output.append(line)
         progress(line)
 
-    async def install(uv_build: str) -> int:
+    async def install(uv_build: str, requirements: list[str], *arguments: str) -> int:
+        output.clear()
         # Only an exact version other than its own keeps uv from running that backend itself, outside the sandbox.
-        (scratch / "build-constraints.txt").write_text(f"mcphost < 0\nuv_build == {uv_build}")
+        (uv.working_folder / "build-constraints.txt").write_text(f"mcphost < 0\nuv_build == {uv_build}")
+        (uv.working_folder / "requirements.txt").write_text("\n".join(["--find-links .", *requirements]))
         options = ["--overrides", "overrides.txt", "--build-constraints", "build-constraints.txt"]
         options += ["--link-mode", "hardlink", "--no-compile-bytecode", "--requirements", "requirements.txt"]
         return await uv.run(["pip", "install", "--python", str(python_of(folder)), *options, *arguments], note)
 
     # Whatever a registry has under our name is fetched neither to run the package nor to build it.
-    (scratch / "overrides.txt").write_text("mcphost; python_version < '0'")
+    (uv.working_folder / "overrides.txt").write_text("mcphost; python_version < '0'")
     # A URL may hold a password, and every process can read uv's arguments. The file would misread some paths.
     listed, arguments = ([], ["--", requirement]) if requirement.startswith("/") else ([requirement], [])
-    (scratch / "requirements.txt").write_text("\n".join(["--find-links .", *listed, *map(str, sdk_requirements())]))
+    listed += map(str, sdk_requirements())
     venv = ["venv", "--quiet", "--no-project", "--allow-existing", str(folder), "--python"]
-    own = uv.offer_uv_build()
-    status = await uv.run([*venv, uv.python], note) or await install(own)
-    if status and (other := _other_uv_build("\n".join(output), own)):
-        progress(f"Trying again with uv_build {other}")
-        status = await install(other)
+    own = pinned = uv.offer_uv_build()
+    status = await uv.run([*venv, uv.python], note) or await install(pinned, listed, *arguments)
+    retried = set()
+    while status and (refusal := _uv_build_refusal("\n".join(output), pinned)) and refusal not in retried:
+        retried.add(refusal)
+        package, wanted = refusal
+        pinned = own if wanted == Version(Version(own).public) else str(wanted)
+        progress(f"Trying again with uv_build {pinned}")
+        await install(pinned, [package], "--no-deps")  # First alone, since another package may refuse this version.
+        status = await install(pinned, listed, *arguments)
     return status or await uv.run([*venv, sys.executable], note)
 
 
-def _other_uv_build(complaint: str, offered: str) -> str | None:
-    """The lowest version that a package accepts, if uv says that it refused the one `offered`."""
-    wanted = re.search(r"uv-build[>=]=([\d.]+\d)(?![+\d.])", complaint) if offered in complaint else None
-    return wanted[1] if wanted and Version(wanted[1]) != Version(Version(offered).public) else None
+def _uv_build_refusal(complaint: str, pinned: str) -> tuple[str, Version] | None:
+    """The package that uv says refused the `pinned` version of uv_build, and the lowest version that it accepts."""
+    package = re.search(r"Failed to (?:download and )?build `(\w[\w.-]*(?:==| @ )[^\s`]+)`", complaint)
+    others = re.sub(rf"uv-build=={re.escape(pinned)}(?!\.?\d)", "", complaint)
+    wanted = re.search(r"uv-build[>=]=(\d+(?:\.\d+)*)", others)
+    return (package[1], Version(wanted[1])) if package and wanted and others != complaint else None
 
 
 async def _compile(folder: Path) -> None:

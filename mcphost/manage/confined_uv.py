@@ -7,7 +7,6 @@ in the URLs that it depends on, so uv gets few variables. And uv builds a `uv_bu
 import asyncio
 import contextlib
 import importlib.metadata
-import json
 import os
 import re
 import shlex
@@ -22,15 +21,20 @@ import msgspec
 from uv import find_uv_bin
 
 from mcphost.hosting.process.sandbox_plan import base_environment
+from mcphost.manage.uv_indexes import move_secrets_to_file
 from mcphost.protocol.channel import BuildPlan, Sandbox
 
-_FOR_UV = re.compile(r"UV_(?!PUBLISH_).*|XDG_.*|HOME|NETRC|SSL_CLIENT_CERT|DBUS_SESSION_BUS_ADDRESS|LD_LIBRARY_PATH")
+_FOR_UV = re.compile(
+    r"UV_(?!PUBLISH_|.*_(TOKEN|KEY|MIRROR)$).*|XDG_.*|HOME|NETRC|SSL_CLIENT_CERT|DBUS_SESSION_BUS_ADDRESS"
+    r"|PATH|LD_LIBRARY_PATH"
+)
+_FOR_HELPERS = re.compile(r"(?!(PWD|GIT_DIR|SHELLOPTS|BASHOPTS)$)[A-Za-z]\w*", re.ASCII)
 _FOR_BUILDS = re.compile(
     r"CC|CXX|AR|(C|CXX|CPP|LD|RUST|MAKE|ARCH)FLAGS|(PKG_CONFIG|LD_LIBRARY|LIBRARY)_PATH|CPATH|CMAKE_.*|RUSTUP_.*"
     r"|SETUPTOOLS_SCM_.*|SOURCE_DATE_EPOCH|MACOSX_DEPLOYMENT_TARGET"
 )
 _PROXIES = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
-_INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _CREDENTIAL_HELPERS = ("git", "keyring")
 
 # uv_build as uv's own program has it, but behind the usual hooks, so that it runs in the sandbox.
@@ -38,22 +42,30 @@ _UV_BUILD = """
 import subprocess
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
-    return subprocess.check_output([{uv!r}, "build-backend", "build-wheel", wheel_directory], text=True).split()[-1]
+    command = [{uv!r}, "--no-config", "build-backend", "build-wheel", wheel_directory]
+    return subprocess.check_output(command, text=True).split()[-1]
 """
 
 
 class ConfinedUv:
     """All that it makes is in `scratch`, which is hidden from plugins and builds."""
 
-    def __init__(self, scratch: Path, sandbox: Sandbox | None) -> None:
+    def __init__(self, scratch: Path, sandbox: Sandbox | None, warn: Callable[[str], None]) -> None:
         self._scratch = scratch
-        for name in ("bin", "tmp"):
+        # It is not above the builds, whose tools look upwards for settings and fail on any that they cannot read.
+        self.working_folder = scratch / "settings"
+        for name in ("bin", "tmp", "settings"):
             (scratch / name).mkdir()
+        # uv looks upwards for settings until it finds a workspace, and the folders above may be anybody's, as /tmp is.
+        (self.working_folder / "pyproject.toml").write_text("[tool.uv.workspace]")
+        (self.working_folder / "uv.toml").touch()
         proxies = {name: value for name in _PROXIES if (value := os.environ.get(name.upper(), os.environ.get(name)))}
         # uv fills in only names in capitals, so the proxies' passwords are safe under these.
         self._environment = base_environment() | _variables(_FOR_UV) | proxies
         self._environment |= {"TMPDIR": str(scratch / "tmp"), "UV_NO_WRAP": "1", "UV_NO_CACHE": "0"}
-        self._move_indexes_to_a_file()
+        if chosen := self._environment.get("UV_CONFIG_FILE"):  # uv has another working folder.
+            self._environment["UV_CONFIG_FILE"] = str(Path(chosen).absolute())
+        move_secrets_to_file(self._environment, self.working_folder / "uv.toml", warn)
         self._give_helpers_all_variables()
         for_builds = _variables(_FOR_BUILDS) | {name: url for name, url in proxies.items() if "@" not in url}
         if sandbox:
@@ -64,33 +76,13 @@ class ConfinedUv:
             self._environment |= for_builds
             self.python = sys.executable
 
-    def _move_indexes_to_a_file(self) -> None:
-        """uv reads the uv.toml of its working folder before the user's and the system's, as it would the variables."""
-        variables = self._environment
-        has_secret = any(re.search("[@?]", variables.get(name, "")) for name in _INDEX_VARIABLES)
-        if not has_secret or variables.keys() & {"UV_CONFIG_FILE", "UV_NO_CONFIG"}:
-            return
-        tables = []
-        for variable in _INDEX_VARIABLES:
-            for index in variables.pop(variable, "").split():
-                name, url = named.groups() if (named := re.fullmatch(r"([\w.-]+)=(.+)", index)) else (None, index)
-                keys = {"name": name, "url": url, "default": variable in _INDEX_VARIABLES[2:]}
-                tables += ["[[index]]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items() if value)]
-            if "default = true" in tables:
-                variables.pop("UV_INDEX_URL", None)  # There is one default, and the newer variable wins.
-        (self._scratch / "uv.toml").write_text("\n".join(tables))
-
     def _give_helpers_all_variables(self) -> None:
         """git and keyring may need any variable to find a credential, and no package chooses what they do with it."""
-        exports = [
-            f"export {name}={shlex.quote(value)}"
-            for name, value in os.environ.items()
-            if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and name not in ("PWD", "GIT_DIR", "SHELLOPTS", "BASHOPTS")
-        ]
+        exports = [f"export {name}={shlex.quote(value)}" for name, value in _variables(_FOR_HELPERS).items()]
         for name in _CREDENTIAL_HELPERS:
             if program := shutil.which(name):
                 _write_script(self._scratch / "bin" / name, *exports, f'exec {shlex.quote(program)} "$@"')
-        self._environment["PATH"] = f"{self._scratch / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        self._environment["PATH"] = f"{self._scratch / 'bin'}{os.pathsep}{self._environment.get('PATH') or os.defpath}"
 
     def _stand_in_python(self, plan: BuildPlan) -> str:
         """It lies in a likeness of Python's own folder, so that uv and Python take it for the base interpreter."""
@@ -106,7 +98,7 @@ class ConfinedUv:
     def offer_uv_build(self) -> str:
         """Write a wheel of uv_build in the working folder, and return its version, which differs from uv's own."""
         version = f"{importlib.metadata.version('uv')}+confined"
-        with zipfile.ZipFile(self._scratch / f"uv_build-{version}-py3-none-any.whl", "w") as wheel:
+        with zipfile.ZipFile(self.working_folder / f"uv_build-{version}-py3-none-any.whl", "w") as wheel:
             info = f"uv_build-{version}.dist-info"
             wheel.writestr("uv_build.py", _UV_BUILD.format(uv=find_uv_bin()))
             wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: uv_build\nVersion: {version}\n")
@@ -119,7 +111,7 @@ class ConfinedUv:
         options = ["--cache-dir", str(self._scratch / "cache"), "--no-python-downloads", "--color", "never"]
         process = await asyncio.create_subprocess_exec(
             *(find_uv_bin(), *options, *arguments),
-            cwd=self._scratch,
+            cwd=self.working_folder,
             env=self._environment,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
@@ -142,7 +134,12 @@ class ConfinedUv:
 
 
 def _variables(names: re.Pattern[str]) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if names.fullmatch(name)}
+    """A search path loses its empty and relative entries. Those mean the working folder, which may be a package's."""
+    return {
+        name: os.pathsep.join(filter(os.path.isabs, value.split(os.pathsep))) if name in _SEARCH_PATHS else value
+        for name, value in os.environ.items()
+        if names.fullmatch(name)
+    }
 
 
 def _write_script(path: Path, *lines: str) -> None:

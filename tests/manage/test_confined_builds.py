@@ -5,6 +5,9 @@ import contextlib
 import functools
 import http.server
 import json
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -100,6 +103,16 @@ def write_script(path, text):
     return path
 
 
+def write_uv_project(folder, name, backend, needs=(), tables=""):
+    (package := folder / "src" / name.replace("-", "_")).mkdir(parents=True)
+    (package / "__init__.py").write_text(HEADER)
+    (folder / "pyproject.toml").write_text(
+        f'project = {{name = "{name}", version = "1", dependencies = {json.dumps(needs)}}}\n'
+        f'build-system = {{requires = ["{backend}"], build-backend = "uv_build"}}\n{tables}'
+    )
+    return folder
+
+
 def test_a_backend_and_start_up_hooks_get_nothing_from_a_private_repository_and_index(host, tmp_path):
     project, site = tmp_path / "project", tmp_path / "site"
     readable = [host.state / "secret", host.config_file, tmp_path / "home/.netrc"]
@@ -124,7 +137,7 @@ def test_a_backend_and_start_up_hooks_get_nothing_from_a_private_repository_and_
     assert not (tmp_path / "escaped").exists()
 
 
-@pytest.mark.parametrize("way", ["netrc", "uv.toml", "keyring", "variables"])
+@pytest.mark.parametrize("way", ["netrc", "uv.toml", "keyring", "variables", "variables and uv.toml", "UV_CONFIG_FILE"])
 def test_a_private_index_is_reached_however_its_password_is_given(host, tmp_path, way):
     # The package is no plugin, so the command ends as soon as uv has fetched it.
     publish(tmp_path / "index", write_wheel(tmp_path, "acme-lib", "1", ""))
@@ -143,17 +156,67 @@ def test_a_private_index_is_reached_however_its_password_is_given(host, tmp_path
             host.env |= {"UV_KEYRING_PROVIDER": "subprocess", "UV_INDEX": f"http://me@{address}"}
         else:
             host.env |= {"UV_INDEX_HOUSE_USERNAME": "me", "UV_INDEX_HOUSE_PASSWORD": PASSWORD}
+            (tmp_path / "pyproject.toml").write_text('project = {name = "around-the-state", version = "1"}')
+        if way in ("variables and uv.toml", "UV_CONFIG_FILE"):
+            del host.env["UV_INDEX"]
+            (file := tmp_path / "home/.config/uv/uv.toml").parent.mkdir(parents=True)
+            file.write_text(f'pip.strict = false\n[[index]]\nname = "house"\nurl = "http://{address}"')
+            host.env |= {way: str(file)} if way == "UV_CONFIG_FILE" else {"XDG_CONFIG_HOME": str(file.parents[1])}
         assert "provides no plugin" in host.cli("plugins", "install", "acme-lib", check=False).stderr
 
 
-def test_a_dependencys_url_is_not_filled_in_with_the_shells_secrets(host, tmp_path):
+@pytest.mark.parametrize("settings", [{}, {"UV_NO_CONFIG": "1"}, {"UV_CONFIG_FILE": os.devnull}], ids=str)
+def test_a_dependencys_url_is_not_filled_in_with_the_shells_secrets(host, tmp_path, settings):
     with private_site(tmp_path) as (address, asked):
-        host.env["UV_INDEX"] = f"http://me:{PASSWORD}@{address}/index"
-        needs = [f"acme-lib @ http://{address}/${{SHELL_SECRET}}/${{UV_INDEX}}/acme_lib-1-py3-none-any.whl"]
+        secrets = dict.fromkeys(["UV_INDEX", "UV_FIND_LINKS"], f"http://me:{PASSWORD}@{address}/")
+        secrets |= dict.fromkeys(["SHELL_SECRET", "UV_INDEX_HOUSE_PASSWORD", "UV_GITHUB_TOKEN"], PASSWORD)
+        host.env |= secrets | settings
+        wanted = "".join(f"${{{name}}}/" for name in secrets)
+        needs = [f"acme-lib @ http://{address}/{wanted}acme_lib-1-py3-none-any.whl"]
         wheel = write_wheel(tmp_path, "acme-demo", "1", "", plugins=["demo"], requires=needs)
         host.cli("plugins", "check", str(wheel), check=False)
     assert "acme_lib-1" in str(asked)
     assert "decoy" not in str(asked)
+
+
+@pytest.mark.parametrize("is_the_operators", [False, True])
+def test_an_index_that_a_package_names_gets_a_password_only_if_it_is_the_operators(host, tmp_path, is_the_operators):
+    publish(tmp_path / "index", write_wheel(tmp_path, "acme-lib", "1", ""))
+    host.env |= {"UV_INDEX_HOUSE_USERNAME": "me", "UV_INDEX_HOUSE_PASSWORD": PASSWORD}
+    with private_site(tmp_path / "index") as (address, asked):
+        host.env |= {"UV_INDEX": f"house=http://{address}"} if is_the_operators else {}
+        tables = f'[tool.uv]\nsources.acme-lib.index = "house"\nindex = [{{name = "house", url = "http://{address}"}}]'
+        project = write_uv_project(tmp_path / "project", "acme-demo", "uv_build", ["acme-lib"], tables)
+        output = host.cli("plugins", "check", str(project), check=False).stderr
+    assert "/acme-lib/" in asked
+    assert any(path.endswith(".whl") for path in asked) == is_the_operators
+    assert ("UV_INDEX_HOUSE_PASSWORD is not used" in output) != is_the_operators
+
+
+def test_a_library_in_a_packages_folder_is_not_loaded_before_the_sandbox(host, tmp_path):
+    project = write_uv_project(tmp_path / "project", "acme-demo", "uv_build")
+    (project / "libc.so.6").write_text("A program that loads this cannot start.")
+    host.env["LD_LIBRARY_PATH"] = f"{tmp_path}:"  # as `export LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH` leaves it
+    assert "provides no plugin" in host.cli("plugins", "check", str(project), check=False).stderr
+
+
+def test_a_build_that_makes_its_plan_unreadable_is_not_run_without_one(tmp_path):
+    (plan := tmp_path / "plan.json").touch(mode=0)
+    script = f"""
+import os
+from mcphost.sdk.isolation.build_python import main
+os.seteuid(os.geteuid() or 65534)  # No mode stops root.
+main({str(plan)!r}, "/bin/echo", "echo", "ran")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, "PermissionError" in done.stderr) == ("", True)
+
+
+def test_packages_that_need_different_versions_of_uvs_backend_install_together(host, tmp_path):
+    library = write_uv_project(tmp_path / "library", "acme-lib", "uv_build>=0.8.0,<0.9")
+    needs = [f"acme-lib @ {library.as_uri()}"]
+    project = write_uv_project(tmp_path / "project", "acme-demo", "uv_build>=0.9.0,<0.10", needs)
+    assert "provides no plugin" in host.cli("plugins", "check", str(project), check=False).stderr
 
 
 def test_a_wheel_cannot_replace_the_confined_python(host, tmp_path):
@@ -165,12 +228,7 @@ def test_a_wheel_cannot_replace_the_confined_python(host, tmp_path):
 
 @pytest.mark.parametrize("backend", ["uv_build", "uv_build>=0.9.0,<0.10"])
 def test_uvs_own_backend_is_confined_too_and_is_fetched_over_ssh(host, tmp_path, backend):
-    (package := tmp_path / "project/src/acme_demo").mkdir(parents=True)
-    (package / "__init__.py").write_text(HEADER)
-    (tmp_path / "project/pyproject.toml").write_text(
-        f'project = {{name = "acme-demo", version = "1"}}\n'
-        f'build-system = {{requires = [{json.dumps(backend)}], build-backend = "uv_build"}}'
-    )
+    package = write_uv_project(tmp_path / "project", "acme-demo", backend) / "src/acme_demo"
     commit_all(tmp_path / "project")
     # This stands in for ssh: it needs the user's key, and runs git's command on this machine.
     ssh = write_script(tmp_path / "bin/ssh", 'cat ~/.netrc > /dev/null && for last; do :; done && exec sh -c "$last"')

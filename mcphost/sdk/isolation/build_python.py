@@ -23,8 +23,10 @@ def main(plan_file: str, python: str, *command: str) -> int:
     """`command` begins with the path that we were called by, from which Python finds its virtual environment."""
     try:
         plan = msgspec.json.decode(Path(plan_file).read_bytes(), type=BuildPlan)
-    except PermissionError:  # A build has started another Python, and so this is inside the sandbox already.
-        os.execv(python, command)
+    except PermissionError:
+        if not _is_confined():  # A build can change the mode of a file that it cannot read.
+            raise
+        os.execv(python, command)  # A build has started another Python.
     kernel.adopt_orphans()
     if (pid := os.fork()) == 0:
         # What uv has added to its own variables is meant for the build.
@@ -33,6 +35,15 @@ def main(plan_file: str, python: str, *command: str) -> int:
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     Descendants().kill(pid)
     return status
+
+
+def _is_confined() -> bool:
+    """No sandbox can list the root folder, since that holds what is hidden."""
+    try:
+        os.close(os.open("/", os.O_RDONLY))
+    except PermissionError:
+        return True
+    return False
 
 
 def _confine(plan: BuildPlan, command: tuple[str, ...]) -> dict[str, str]:
