@@ -26,6 +26,8 @@ _SYSTEM_FILES = ("resolv.conf", "hosts", "nsswitch.conf", "passwd", "group", "ld
 _DENIAL = re.compile("Permission denied|Operation not permitted|EACCES|EPERM|readonly database|unable to open")
 _NO_NETWORK = re.compile("name resolution|Name or service not known|EAI_AGAIN|connection attempts failed")
 
+_ever_personal: set[Path] = set()
+
 
 def _landlock_version() -> int:
     if sys.platform == "linux":
@@ -110,7 +112,7 @@ def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str]) -> S
     needed += [file.parent for file in (config.file, table.path) if file]
     program = table.command and (str(config.base / name) if "/" in (name := table.command[0]) else name)
     # A command such as uvx needs the machine's index settings.
-    personal = personal_paths() | real_paths(() if table.command else INDEX_SETTINGS)
+    personal = _personal_paths() | real_paths(() if table.command else INDEX_SETTINGS)
     tools = tool_paths([*needed, *_host_code()], program or None)
     if sandbox := _sandbox(config, personal, [*readable, *writable], tools):
         sandbox.writable, sandbox.network = list(map(str, writable)), table.network
@@ -122,7 +124,7 @@ def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str]) -> S
 def plan_build_sandbox(config: Config, source: Path | None) -> Sandbox | None:
     """A build gets the sandbox of a plugin with no settings. `source` is its folder, if it is local."""
     tools = tool_paths([*_host_code(), *([source] if source else [])])
-    return _sandbox(config, personal_paths() | real_paths(INDEX_SETTINGS), [], tools)
+    return _sandbox(config, _personal_paths() | real_paths(INDEX_SETTINGS), [], tools)
 
 
 def _sandbox(config: Config, personal: set[Path], granted: list[Path], tools: set[Path]) -> Sandbox | None:
@@ -143,6 +145,12 @@ def _sandbox(config: Config, personal: set[Path], granted: list[Path], tools: se
         network=True,
         host_port=config.server.port if config.server.share_port else None,
     )
+
+
+def _personal_paths() -> set[Path]:
+    """What was found once stays hidden: a plugin can change a folder's mode, so that the next search finds nothing."""
+    _ever_personal.update(personal_paths())
+    return set(_ever_personal)
 
 
 def _is_within(path: Path, folders: set[Path]) -> bool:

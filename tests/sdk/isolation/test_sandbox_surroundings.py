@@ -1,15 +1,19 @@
 """What a plugin can do to the user's files, the host's port and the machine around it. Every secret is a decoy."""
 
 import contextlib
+import errno
 import shutil
 import socket
 import stat
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
+from mcphost.config import load_config
 from mcphost.hosting.environments.installations import Environments
+from mcphost.hosting.process.sandbox_plan import plan_build_sandbox
 from tests.support.cluster import host_on
 from tests.support.operating import until
 from tests.support.redis import RedisServer, free_port
@@ -155,6 +159,29 @@ def test_a_plugin_listens_on_any_port_but_the_shared_one(tmp_path):
             assert run(server, "boxed", f"socket.create_server(('127.0.0.1', {other})).close()") == "done"
         multipath = "try:\n    socket.socket(proto=262)\nexcept OSError as error:\n    result = error.strerror"
         assert run(server, "boxed", multipath) == "Protocol not supported"
+
+
+def test_a_plugin_cannot_take_the_hosts_port_on_the_other_loopback_address(server):
+    port = urlsplit(server.url).port
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    for address in ("::1", "::"):
+        listen = f"socket.create_server(({address!r}, {port}), family=socket.AF_INET6, reuse_port=True)"
+        attempt = f"try:\n    {listen}\nexcept OSError as error:\n    result = error.errno"
+        assert run(server, "boxed", attempt) == str(errno.EADDRINUSE)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("::1", port))
+
+
+def test_a_personal_file_stays_hidden_when_a_later_search_misses_it(tmp_path, monkeypatch):
+    (keys := tmp_path / "home/.ssh").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(keys.parent))
+    config = load_config(Server(tmp_path / "host").config_file)
+    assert str(keys) in plan_build_sandbox(config, None).hidden
+    keys.rename(keys.with_name("unseen"))  # A mode would hide nothing from root, who may be running this test.
+    assert str(keys) in plan_build_sandbox(config, None).hidden
 
 
 def test_a_plugin_gets_the_usual_limit_on_open_files_and_may_raise_it(server):
