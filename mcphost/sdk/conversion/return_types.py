@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from types import GenericAlias, NoneType
@@ -40,8 +40,8 @@ class ReturnType:
         self._open_kinds |= {dict} if choices == (dict[str, Any],) else set()
         self._takes_floats = float in choices
         self._hint = _data_beside_content(hint) if named_content else hint
-        self._is_list = get_origin(self._hint) in (list, Sequence) and bool(get_args(self._hint))
-        if self._is_list:  # pydantic writes a Sequence through Python code, one member at a time.
+        self._is_list = get_origin(self._hint) in (list, Sequence, Collection) and bool(get_args(self._hint))
+        if self._is_list:  # pydantic is slow to write a Sequence, and ignores the type of a Collection's members.
             self._hint = GenericAlias(list, get_args(self._hint))
 
     def output_schema(self) -> Schema | None:

@@ -3,7 +3,8 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -103,9 +104,18 @@ def test_only_declared_fields_are_sent(hint, value, expected):
     assert sent(hint, value) == expected
 
 
-def test_a_resource_sends_only_declared_fields():
-    [contents] = declared(User, "resources").result(StoredUser(name="Ada"), "f").contents
-    assert json.loads(json.loads(bytes(contents.text))) == ADA
+@pytest.mark.parametrize(
+    ("hint", "value", "expected"),
+    [
+        (User, StoredUser(name="Ada"), ADA),
+        (Collection[User], [StoredUser(name="Ada")], [ADA]),
+        (Collection[User], deque([StoredUser(name="Ada")]), [ADA]),
+        (Collection[int], {1}, [1]),
+    ],
+)
+def test_a_resource_sends_only_declared_fields(hint, value, expected):
+    [contents] = declared(hint, "resources").result(value, "f").contents
+    assert json.loads(json.loads(bytes(contents.text))) == expected
 
 
 @pytest.mark.parametrize("hint", [Any, dict, dict[str, Any], BaseModel, SerializeAsAny[User], User | StoredUser])
