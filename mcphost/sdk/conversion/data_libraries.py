@@ -32,6 +32,16 @@ def is_labelled_sequence(value: Any) -> bool:
     return bool(library_of(type(value))) and type(value).__name__ in ("Row", "Series")
 
 
+def is_pandas_table(kind: type) -> bool:
+    """A Series or a DataFrame. Where a model is declared, pydantic would take one for a model with no fields."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and issubclass(kind, (pandas.Series, pandas.DataFrame))
+
+
+def as_labelled(series: Any) -> dict[Any, Any]:
+    return dict(zip(_distinct(series.index.tolist()), series.tolist(), strict=True))
+
+
 def _not_data(value: Any) -> TypeError:
     return TypeError(f"the value holds a {type(value).__name__}, which JSON cannot")
 
@@ -53,12 +63,16 @@ def _from_pandas(value: Any) -> Any:
     pandas = sys.modules["pandas"]
     if value is pandas.NA or value is pandas.NaT:
         return None
+    if isinstance(value, pandas.Series) and value.index.nlevels > 1:  # JSON has no keys of several parts.
+        value = value.to_frame("value" if value.name is None else value.name)
     if isinstance(value, pandas.DataFrame):
+        if value.columns.nlevels > 1:
+            raise TypeError("the value has columns of several levels, which JSON cannot: give each one name")
         table = value.reset_index(allow_duplicates=True) if _adds_labels(value) else value
         names = _distinct(table.columns.tolist())
         return [dict(zip(names, row, strict=True)) for row in table.itertuples(index=False, name=None)]
     if isinstance(value, pandas.Series) and _has_labels(value.index):
-        return dict(zip(_distinct(value.index.tolist()), value.tolist(), strict=True))
+        return as_labelled(value)
     if isinstance(value, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
         return value.tolist()
     if isinstance(value, pandas.Period | pandas.Interval):

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from pydantic_core import SchemaSerializer
 
 from mcphost.sdk.content import MEDIA, Message
-from mcphost.sdk.conversion.data_libraries import as_plain, is_not_a_time, library_of
+from mcphost.sdk.conversion.data_libraries import as_plain, is_not_a_time, is_pandas_table, library_of
 from mcphost.sdk.conversion.pydantic_internals import is_written_as_stored
 
 UNTYPED = SchemaSerializer(pydantic_core.core_schema.any_schema())
@@ -47,12 +47,16 @@ def to_json_with_nulls(value: Any) -> bytes:
     return pydantic_core.to_json(value, by_alias=True, fallback=as_data)
 
 
-def dump(value: Any, gaps: set[type], serializer: SchemaSerializer, fallback: Callable[[Any], Any]) -> Any:
+def dump(value: Any, odd_kinds: set[type], serializer: SchemaSerializer, fallback: Callable[[Any], Any]) -> Any:
     """`value` in JSON's own types. Each of its gaps is None or a float NaN, and msgspec writes both as null."""
     copies: dict[int, tuple[Any, Any]] = {}
-    if all(issubclass(kind, float) for kind in gaps):
+    if all(issubclass(kind, float) for kind in odd_kinds):
         return serializer.to_python(value, mode="json", by_alias=True, warnings=False, fallback=fallback)
-    return dump(_gaps_as_none(value, copies), set(), serializer, lambda each: _gaps_as_none(fallback(each), copies))
+
+    def plain(each: Any) -> Any:
+        return _without_odd_kinds(each, fallback, copies)
+
+    return dump(plain(value), set(), serializer, lambda each: plain(fallback(each)))
 
 
 def as_data(value: Any) -> Any:
@@ -66,6 +70,12 @@ def as_data(value: Any) -> Any:
 
 def find_gaps(value: Any) -> set[type]:
     """The types of the NaN and NaT in `value`. Raises, with the path, for anything else that JSON cannot hold."""
+    kinds = find_odd_kinds(value)
+    return kinds and set(filterfalse(is_pandas_table, kinds))
+
+
+def find_odd_kinds(value: Any) -> set[type]:
+    """As `find_gaps`, with all else that pydantic would write wrongly under a declared type."""
     try:
         return _survey([value])
     except _TooDeep:
@@ -80,7 +90,7 @@ def find_gaps(value: Any) -> set[type]:
 
 def _survey(level: list[Any]) -> set[type]:
     """This takes one level of nesting at a time, and each type in it together, so that the inner loops run in C."""
-    gaps: set[type] = set()
+    odd_kinds: set[type] = set()
     for _ in range(_MAX_DEPTH):
         below: list[Any] = []
         kinds = set(map(type, level))
@@ -89,11 +99,14 @@ def _survey(level: list[Any]) -> set[type]:
             if kind is float and all(map(math.isfinite, values)):
                 continue
             if kind is not dict and _has_gap(kind, values):
-                gaps.add(kind)
-            else:  # Each object is taken once, or a value that holds itself would multiply with each level.
-                below += _members(kind, values if len(values) == 1 else list({id(v): v for v in values}.values()))
+                odd_kinds.add(kind)
+                continue
+            if kind is not dict and is_pandas_table(kind):
+                odd_kinds.add(kind)
+            # Each object is taken once, or a value that holds itself would multiply with each level.
+            below += _members(kind, values if len(values) == 1 else list({id(v): v for v in values}.values()))
         if not (level := below):
-            return gaps
+            return odd_kinds
     raise _TooDeep("the value holds itself, or is nested too deep")
 
 
@@ -185,24 +198,28 @@ def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
     return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, _COLLECTIONS) else ()
 
 
-def _gaps_as_none(value: Any, copies: dict[int, tuple[Any, Any]]) -> Any:
-    """A copy with None for NaT and for a Decimal NaN, which pydantic would write as a date and as text."""
+def _without_odd_kinds(value: Any, convert: Callable[[Any], Any], copies: dict[int, tuple[Any, Any]]) -> Any:
+    """A copy with tables converted, and None for NaT and a Decimal NaN, which pydantic writes as a date and as text."""
+    if type(value) in _ALWAYS_EXACT:
+        return value
     if is_not_a_time(type(value)) or (isinstance(value, Decimal) and value.is_nan()):
         return None
     if id(value) in copies:
         return copies[id(value)][1]
     copies[id(value)] = value, value  # This ends a cycle, and keeps the id from being used again.
     changed: Any = value
-    if isinstance(value, dict):
-        changed = {key: _gaps_as_none(member, copies) for key, member in value.items()}
+    if is_pandas_table(type(value)):
+        changed = _without_odd_kinds(convert(value), convert, copies)
+    elif isinstance(value, dict):
+        changed = {key: _without_odd_kinds(member, convert, copies) for key, member in value.items()}
     elif isinstance(value, _COLLECTIONS):
-        members = [_gaps_as_none(member, copies) for member in value]
+        members = [_without_odd_kinds(member, convert, copies) for member in value]
         changed = tuple(members) if isinstance(value, tuple) else members
     elif isinstance(value, BaseModel):
-        changed = value.model_copy(update={name: _gaps_as_none(member, copies) for name, member in value})
+        changed = value.model_copy(update={name: _without_odd_kinds(member, convert, copies) for name, member in value})
     elif dataclasses.is_dataclass(value):
         changed = copy.copy(value)
         for field in dataclasses.fields(value):
-            object.__setattr__(changed, field.name, _gaps_as_none(getattr(value, field.name), copies))
+            object.__setattr__(changed, field.name, _without_odd_kinds(getattr(value, field.name), convert, copies))
     copies[id(value)] = value, changed
     return changed

@@ -39,6 +39,8 @@ class Fitter:
         if choices := schema.get("anyOf") or schema.get("oneOf"):
             return self._fit_best(data, choices)
         _check_kind(data, schema)
+        if type(data) is float and schema.get("type") == "integer":
+            return int(data)  # pandas makes floats of a column of integers that has a blank.
         if type(data) is list:
             members = chain(schema.get("prefixItems", ()), repeat(schema.get("items", True)))
             return [self._fit_member(position, each, next(members)) for position, each in enumerate(data)]
@@ -72,7 +74,7 @@ class Fitter:
                 misfits.append(misfit)
                 continue
             if fitted[-1] is data or fitted[-1] == data:
-                return data
+                return fitted[-1]
         if fitted:
             return max(fitted, key=lambda each: len(msgspec.json.encode(each)))
         if (deepest := max(misfits, key=lambda each: len(each.path))).path:

@@ -15,8 +15,8 @@ from pydantic_core import SchemaSerializer
 
 from mcphost.protocol.subschemas import Schema
 from mcphost.sdk.content import MEDIA
-from mcphost.sdk.conversion.data_libraries import is_labelled_sequence
-from mcphost.sdk.conversion.exact_json import UNTYPED, as_data, dump, find_gaps, to_json_with_nulls
+from mcphost.sdk.conversion.data_libraries import as_labelled, is_labelled_sequence, is_pandas_table
+from mcphost.sdk.conversion.exact_json import UNTYPED, as_data, dump, find_odd_kinds, to_json_with_nulls
 from mcphost.sdk.conversion.fitting import Fitter, Misfit
 from mcphost.sdk.conversion.hints import alternatives, mentioned_types
 from mcphost.sdk.conversion.pydantic_internals import ignores_member_types, resolved_adapter, serializer_of
@@ -59,20 +59,21 @@ class ReturnType:
         if self._is_list and type(value) is tuple:
             value = list(value)
         try:
-            gaps = find_gaps(value)
+            odd_kinds = find_odd_kinds(value)
         except (TypeError, ValueError) as error:
-            gaps = self._gaps_in_declared_fields(value, error)
-        if not gaps and value is not None and self._serializer_suffices:
+            odd_kinds = self._odd_kinds_in_declared_fields(value, error)
+        if not odd_kinds and value is not None and self._serializer_suffices:
             serializer = UNTYPED if self._is_list and self._is_rows_as_dicts(value) else self._serializer
             try:  # This is the usual case: the value is of just the declared types, and pydantic does all the work.
                 return serializer.to_json(value, by_alias=True, warnings="error", fallback=as_data)
             except (TypeError, ValueError):
                 pass
         try:
-            return msgspec.json.encode(self._fitter.fit(dump(value, gaps, self._serializer, as_data)))
+            return msgspec.json.encode(self._fitter.fit(dump(value, odd_kinds, self._serializer, as_data)))
         except Misfit:
-            with contextlib.suppress(Misfit):
-                return msgspec.json.encode(self._fitter.fit(dump(value, gaps, self._serializer, _as_unlabelled_data)))
+            for convert in (_as_unlabelled_data, _as_labelled_data):
+                with contextlib.suppress(TypeError, ValueError):
+                    return msgspec.json.encode(self._fitter.fit(dump(value, odd_kinds, self._serializer, convert)))
             raise
 
     def _is_rows_as_dicts(self, value: Any) -> bool:
@@ -90,13 +91,13 @@ class ReturnType:
         is_flat = not any(has_structure(each) or "format" in each for each in members)
         return set(fields) if is_class and is_flat else set()
 
-    def _gaps_in_declared_fields(self, value: Any, error: Exception) -> set[type]:
+    def _odd_kinds_in_declared_fields(self, value: Any, error: Exception) -> set[type]:
         """A field that is not sent may hold anything."""
         try:
             declared = self._serializer.to_python(value, by_alias=True, warnings=False)
         except (TypeError, ValueError):
             raise error from None
-        return find_gaps(declared)
+        return find_odd_kinds(declared)
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
@@ -127,6 +128,10 @@ def _is_number(value: Any) -> bool:
 
 def _as_unlabelled_data(value: Any) -> Any:
     return list(value) if is_labelled_sequence(value) else as_data(value)
+
+
+def _as_labelled_data(value: Any) -> Any:
+    return as_labelled(value) if is_labelled_sequence(value) and is_pandas_table(type(value)) else as_data(value)
 
 
 def _content_in(hint: Any) -> tuple[type, ...]:

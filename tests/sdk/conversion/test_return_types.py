@@ -157,6 +157,8 @@ def test_an_authors_serializers_hold_beside_a_nan(hint):
         (Any, {"a": np.array([np.inf], "float32")}, "at a.0, the value holds infinity"),
         (Any, rows("select 1 id, 2 id"), "at 0, the value has the label 'id' twice"),
         (Any, pd.DataFrame([[1, 2]], columns=["a", "a"]), "the label 'a' twice"),
+        (Any, pd.DataFrame({("a", "sum"): [1]}), "columns of several levels"),
+        (User, pd.DataFrame([ADA]), "expected object, found array"),
         (Any, {np.int64(1): 1, "1": 2}, "two keys"),
     ],
 )
@@ -165,6 +167,10 @@ def test_a_result_that_breaks_its_type_fails_with_the_place_and_without_the_valu
         sent(hint, value)
     assert cause in str(failed.value)
     assert "oops" not in str(failed.value)
+
+
+class Sale(BaseModel):
+    shop: str | None = None
 
 
 SALES = pd.DataFrame({"shop": ["a", "b", "b"], "count": [1, 2, 3]})
@@ -191,6 +197,15 @@ SALES = pd.DataFrame({"shop": ["a", "b", "b"], "count": [1, 2, 3]})
         (Any, pd.DataFrame({"n": pd.array([None], "Int64"), "t": pd.to_datetime([None])}), [{"n": None, "t": None}]),
         (dict[str, int], SALES["shop"].value_counts(), {"b": 2, "a": 1}),
         (list[int], SALES["shop"].value_counts(), [2, 1]),
+        (dict[int, int], pd.Series({2023: 5}), {"2023": 5}),
+        (Any, SALES[:1].groupby(["shop", "count"]).size(), [{"shop": "a", "count": 1, "value": 1}]),
+        (Sale, SALES.iloc[0], {"shop": "a"}),
+        (Sale | None, SALES.iloc[0], {"shop": "a"}),
+        (
+            dict[str, list[Sale]],
+            {"all": [row for _, row in SALES[:2].iterrows()]},
+            {"all": [{"shop": "a"}, {"shop": "b"}]},
+        ),
         (Any, [SALES["count"], SALES.columns, SALES["shop"].unique()], [[1, 2, 3], ["shop", "count"], ["a", "b"]]),
         (list[sqlalchemy.Row], rows("select 1 a, null b"), [{"a": 1, "b": None}]),
         (list[tuple[int, str]], rows("select 1 a, 'x' b"), [[1, "x"]]),
@@ -221,3 +236,7 @@ def test_a_plugin_that_uses_no_data_library_imports_none():
         print({"numpy", "pandas", "sqlalchemy"} & sys.modules.keys())
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[1.5]\n[null]\nrefused\nset()\n"
+
+
+def test_a_whole_float_is_written_as_the_integer_that_is_declared():
+    assert [repr(sent(hint, np.float64(12))) for hint in (int, int | None, float)] == ["12", "12", "12.0"]
