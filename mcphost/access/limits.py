@@ -55,7 +55,7 @@ class RateLimits:
             key, counted = identity.principal.id, "credential"
             requests, tools = identity.requests_per_minute or requests, identity.tools_per_minute or tools
         else:
-            key = f"{limit_group(address)} {identity.principal.id}"
+            key, counted = f"{limit_group(address)} {identity.principal.id}", "credential at this address"
         is_tool_call = traffic is Traffic.CLIENT_TOOL_CALL or traffic is Traffic.TOOL_CALL
         is_housekeeping = traffic is Traffic.HOUSEKEEPING and identity is not None
         if is_tool_call:

@@ -22,6 +22,10 @@ class NoAnswer(PluginFailure):
     """A request timed out, or its process ended."""
 
 
+class TimedOut(NoAnswer):
+    """The process may still be at work on the request."""
+
+
 class NeverStarted(Refusal):
     """A call's process has failed, and its handler is certain never to run there. So it may be sent again."""
 

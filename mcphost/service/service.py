@@ -16,7 +16,7 @@ from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.service import systemd
 from mcphost.store import StoreError
 from mcphost.transport.http.server.http_server import HttpServer
-from mcphost.transport.http.server.sockets import address_of, bind, tls_context
+from mcphost.transport.http.server.sockets import address_of, bind, hold_twin_address, tls_context
 from mcphost.transport.http.site import Site
 from mcphost.version import VERSION
 
@@ -48,6 +48,9 @@ class Service:
     async def start(self) -> None:
         config = self.host.config
         self._check_exposure(config)
+        for listener in self._passed_sockets:
+            if listener.family != socket.AF_UNIX:
+                hold_twin_address(listener)
         # A port of its own is taken first: a clash then runs no plugin, and health checks are answered meanwhile.
         # Clients of any other port are better off in systemd's queue, or with another host, until this one is ready.
         is_own_port = not (self._passed_sockets or config.server.share_port)

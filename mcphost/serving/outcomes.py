@@ -7,7 +7,7 @@ from functools import partial
 import structlog
 
 from mcphost.access.limits import RateLimited
-from mcphost.hosting.errors import NoAnswer, PluginFailure, ToolRefused
+from mcphost.hosting.errors import PluginFailure, TimedOut, ToolRefused
 from mcphost.hosting.fleet import Fleet
 from mcphost.logs import Log
 from mcphost.protocol.errors import Fault, Refusal, masked, shorten, unavailable
@@ -57,8 +57,7 @@ class Outcomes:
                 text = f"The tool refused the call; its reason is in the host's log (request {request.request_id})"
                 return Refusal(Fault.DECLINED, text)
             incident = supervisor.record_incident(error, **context)
-            is_timeout = isinstance(error, NoAnswer) and error.cause.startswith("timed out")
-            return masked(incident, "The call timed out") if is_timeout else masked(incident)
+            return masked(incident, "The call timed out") if isinstance(error, TimedOut) else masked(incident)
         trace = "".join(traceback.format_exception(error))
         return masked(self._log.incident(plugin=plugin, **context, exception=repr(error), traceback=trace))
 

@@ -133,6 +133,20 @@ def test_restarts_under_load_refuse_no_connection_and_fail_no_request(tmp_path):
     assert set(answers) == {"hello"}
 
 
+def test_on_a_socket_unit_nothing_else_can_take_the_port_in_the_other_ip_version(tmp_path):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (server := Server(tmp_path)).start(ON_SOCKET, stdin=listener)
+        try:
+            with pytest.raises(OSError, match="in use"):
+                socket.create_server(("::1", listener.getsockname()[1]), family=socket.AF_INET6)
+        finally:
+            server.stop()
+
+
 def test_a_socket_unit_cannot_open_an_unauthenticated_host_to_the_network(tmp_path):
     server = Server(tmp_path, config={"auth": {"token_env": [], "allow_unauthenticated": True}})
     with socket.create_server(("0.0.0.0", 0)) as listener:

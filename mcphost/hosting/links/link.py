@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import msgspec
 
 from mcphost.headroom import has_headroom
-from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure, overloaded
+from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure, TimedOut, overloaded
 from mcphost.hosting.links.line_rescue import rescue
 from mcphost.hosting.links.pacing import TURN_SECONDS, Pacer
 from mcphost.hosting.links.replies import (
@@ -412,5 +412,5 @@ class PluginLink(asyncio.Protocol):
             return
         pending.is_overdue, pending.deadline = True, now + CANCEL_SECONDS
         if not pending.future.done():
-            pending.future.set_exception(NoAnswer(f"timed out after {pending.timeout:g} s"))
+            pending.future.set_exception(TimedOut(f"timed out after {pending.timeout:g} s"))
             self.abandon(pending.future)

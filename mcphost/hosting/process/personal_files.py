@@ -52,8 +52,10 @@ def personal_paths() -> set[Path]:
     # A folder such as ~/.config may hold links to where the user really keeps each program's files.
     found |= real_paths(path for home in homes for path in home.glob(".config/*") if path.is_symlink())
     found |= real_paths(_named_by(_CREDENTIAL_VARIABLES))
+    # A plugin can take away the right to list a home folder, and then nothing in it is found.
+    unsearched = {home for home in homes if not os.access(home, os.R_OK | os.X_OK, effective_ids=True)}
     above_a_home = {step for home in homes for step in (home, *home.parents)}
-    return {path for path in found - above_a_home if not path.is_char_device()} | agent_sockets()
+    return {path for path in found - above_a_home if not path.is_char_device()} | agent_sockets() | unsearched
 
 
 def agent_sockets() -> set[Path]:

@@ -15,11 +15,11 @@ from mcphost.config import Config
 from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.catalog.manifest import check_manifest, check_settings
 from mcphost.hosting.discovery import PluginSpec
-from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure
+from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure, TimedOut
 from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.process.plugin_secrets import read_settings, secrets_by_schema, secrets_of_program
-from mcphost.hosting.process.sandbox_plan import plan_launch
+from mcphost.hosting.process.sandbox_plan import plan_launch, private_paths
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
 from mcphost.workers.pool import NeedsWorker, TooCostly, Workers
 
@@ -32,7 +32,7 @@ class Fingerprint(NamedTuple):
     """It differs whenever a new process would get other code, settings, secrets or confinement."""
 
     digest: bytes
-    hidden: frozenset[Path]  # what its sandbox hides
+    hidden: frozenset[Path]  # the host's own files, if it has a sandbox
 
     def hides_more_than(self, earlier: "Fingerprint") -> bool:
         return any(earlier.hidden.isdisjoint([path, *path.parents]) for path in self.hidden)
@@ -55,9 +55,11 @@ class Startup:
         try:
             if not spec.problem:
                 launch = plan_launch(spec, self.config)
-                if launch.sandbox:
-                    # They are compared as a set, since the order of other plugins' tables changes nothing.
-                    hidden, launch.sandbox.hidden = frozenset(map(Path, launch.sandbox.hidden)), []
+                if sandbox := launch.sandbox:
+                    hidden = frozenset(path.resolve() for path in private_paths(self.config))
+                    # Personal files come and go, and a running plugin cannot read a new one.
+                    sandbox.hidden, sandbox.socketless = [], []
+                    sandbox.readable = [str(path.resolve()) for path in spec.config.read]
                 parts += [msgspec.json.encode(launch), _code_of(spec)]
                 parts.append(msgspec.json.encode(read_settings(spec.config)[0], order="sorted"))
         except (PluginFailure, OSError) as error:
@@ -146,7 +148,7 @@ def stage(name: str, process: PluginProcess) -> Iterator[None]:
             error.reword(process.secrets.hide_from_operator)
         if isinstance(error, NoAnswer):
             last_words = (error.traceback or "").rpartition("\n")[2]
-            setting = " (see start_seconds)" if error.cause.startswith("timed out") else ""
+            setting = " (see start_seconds)" if isinstance(error, TimedOut) else ""
             cause = f"{error.cause} while {name}{setting}" + (f": {last_words}" if last_words else "")
             raise PluginFailure(cause, error.traceback) from None
         raise

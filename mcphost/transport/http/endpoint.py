@@ -85,7 +85,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             return None
         is_whole_short_body = self._length == len(chunk) <= SHORT_BYTES and self._verb == "POST"
         if self._hooks and is_whole_short_body:
-            # Answering in the connection's own task saves a tenth of a small call.
+            # Answered in the connection's own task, a short request needs no task or buffer of its own.
             self._connection.stream.set_close_callback(self._client_left)
             return self._serve(parse_message(chunk, self._site.host.config.server.validation))
         self._body = self._body or RequestBody(self._site, self._headers, self._address, self._origin, self._length)

@@ -113,3 +113,13 @@ def test_a_reload_that_the_store_fails_changes_nothing(tmp_path, monkeypatch, fa
 
     with contextlib.closing(Log(lambda lines: None)) as log:
         uvloop.run(check())
+
+
+def test_new_personal_files_restart_no_plugin(serve, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (home / ".profile").touch()
+    server = serve(plugins("a", "b"), env={"HOME": str(home)})
+    (home / ".viminfo").touch()
+    (home / ".cache/uv").mkdir(parents=True)
+    assert touched_by(server, "reload", "a")[0] == {"a"}
+    assert touched_by(server, "reload", "--changed")[0] == set()

@@ -2,10 +2,12 @@
 
 import contextlib
 import errno
+import os
 import shutil
 import socket
 import stat
 import sys
+import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,6 +15,7 @@ import pytest
 
 from mcphost.config import load_config
 from mcphost.hosting.environments.installations import Environments
+from mcphost.hosting.process.personal_files import personal_paths
 from mcphost.hosting.process.sandbox_plan import plan_build_sandbox
 from tests.support.cluster import host_on
 from tests.support.operating import until
@@ -173,6 +176,19 @@ def test_a_plugin_cannot_take_the_hosts_port_on_the_other_loopback_address(serve
         assert run(server, "boxed", attempt) == str(errno.EADDRINUSE)
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("::1", port))
+
+
+def test_a_home_folder_that_cannot_be_listed_is_hidden_whole(monkeypatch):
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("HOME", folder)
+        (home := Path(folder).resolve()).chmod(0o311)
+        os.seteuid(user or 65534)  # No mode stops root.
+        try:
+            assert home in personal_paths()
+        finally:
+            os.seteuid(user)
+            home.chmod(0o700)
 
 
 def test_a_personal_file_stays_hidden_when_a_later_search_misses_it(tmp_path, monkeypatch):
