@@ -164,6 +164,7 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
 
     def finish(self) -> None:
         self._handler.finish()
+        del self._handler  # It refers back to this, and a cycle would keep each request until the collector runs.
 
     def begin_answer(self) -> None:
         """Only the endpoint calls this. The other paths answer at once, so their deadline stands."""
@@ -186,3 +187,4 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
     def on_connection_close(self) -> None:
         if hasattr(self, "_handler"):
             self._handler.on_connection_close()
+            del self._handler
