@@ -12,7 +12,7 @@ from tornado.http1connection import HTTP1Connection
 
 from mcphost.transport.http.server.socket_stream import SocketStream
 
-MAX_HELD_BYTES = 128 * 2**20
+MAX_HELD_BYTES = 112 * 2**20
 _EMPTY_COMMENT = b":\n\n"
 
 

@@ -28,6 +28,8 @@ _FLUSH_SECONDS = 2
 _FIRST_CHECK_SECONDS, _LONGEST_CHECK_SECONDS = 0.01, 1
 _REPLY_START = b"HTTP/1.1 "
 _CONTINUE = b"HTTP/1.1 100 (Continue)\r\n\r\n"
+_BARE_REFUSAL = b"HTTP/1.1 400 Bad Request\r\n\r\n"
+_FRAMED_REFUSAL = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 _HEADERS_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
@@ -227,6 +229,8 @@ class SocketStream(asyncio.BufferedProtocol):
         if transport is None or transport.is_closing():
             return self._written
         self._has_reply_begun = data != _CONTINUE
+        if data == _BARE_REFUSAL:  # With no length, a client reads on, into the reset that its unread body causes.
+            data = _FRAMED_REFUSAL
         if self._sent_early:
             data, self._sent_early = data[self._sent_early :], 0
         if self._is_behind or len(data) > _WRITE_BYTES:

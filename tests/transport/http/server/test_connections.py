@@ -31,7 +31,7 @@ async def gated(ctx: Context, gate: str, streams: bool = False) -> str:
         raise
     return "released"
 """
-LARGE = 15 * 2**20
+LARGE = 13 * 2**20
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 NEVER = 600
 
@@ -142,6 +142,13 @@ def test_a_long_body_gets_413_before_it_ends(server, sent):
     with connect(server) as connection:
         connection.sendall(sent)
         assert connection.recv(100).startswith(b"HTTP/1.1 413 ")
+
+
+def test_the_refusal_of_a_malformed_header_says_where_it_ends(server):
+    with connect(server) as connection:
+        connection.sendall(b"POST /_mcp HTTP/1.1\r\nHost: localhost\r\nAccept: \x01\r\n\r\n")
+        response = response_on(connection)
+        assert (response.status, response.length, response.will_close) == (400, 0, True)
 
 
 def test_other_paths_take_small_bodies_only(server):
