@@ -50,13 +50,9 @@ def to_json_with_nulls(value: Any) -> bytes:
 def dump(value: Any, odd_kinds: set[type], serializer: SchemaSerializer, fallback: Callable[[Any], Any]) -> Any:
     """`value` in JSON's own types. Each of its gaps is None or a float NaN, and msgspec writes both as null."""
     copies: dict[int, tuple[Any, Any]] = {}
-    if all(issubclass(kind, float) for kind in odd_kinds):
+    if all(issubclass(kind, float) or is_pandas_table(kind) for kind in odd_kinds):
         return serializer.to_python(value, mode="json", by_alias=True, warnings=False, fallback=fallback)
-
-    def plain(each: Any) -> Any:
-        return _without_odd_kinds(each, fallback, copies)
-
-    return dump(plain(value), set(), serializer, lambda each: plain(fallback(each)))
+    return dump(_gaps_as_none(value, copies), set(), serializer, lambda each: _gaps_as_none(fallback(each), copies))
 
 
 def as_data(value: Any) -> Any:
@@ -198,28 +194,24 @@ def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
     return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, _COLLECTIONS) else ()
 
 
-def _without_odd_kinds(value: Any, convert: Callable[[Any], Any], copies: dict[int, tuple[Any, Any]]) -> Any:
-    """A copy with tables converted, and None for NaT and a Decimal NaN, which pydantic writes as a date and as text."""
-    if type(value) in _ALWAYS_EXACT:
-        return value
+def _gaps_as_none(value: Any, copies: dict[int, tuple[Any, Any]]) -> Any:
+    """A copy with None for NaT and for a Decimal NaN, which pydantic would write as a date and as text."""
     if is_not_a_time(type(value)) or (isinstance(value, Decimal) and value.is_nan()):
         return None
     if id(value) in copies:
         return copies[id(value)][1]
     copies[id(value)] = value, value  # This ends a cycle, and keeps the id from being used again.
     changed: Any = value
-    if is_pandas_table(type(value)):
-        changed = _without_odd_kinds(convert(value), convert, copies)
-    elif isinstance(value, dict):
-        changed = {key: _without_odd_kinds(member, convert, copies) for key, member in value.items()}
+    if isinstance(value, dict):
+        changed = {key: _gaps_as_none(member, copies) for key, member in value.items()}
     elif isinstance(value, _COLLECTIONS):
-        members = [_without_odd_kinds(member, convert, copies) for member in value]
+        members = [_gaps_as_none(member, copies) for member in value]
         changed = tuple(members) if isinstance(value, tuple) else members
     elif isinstance(value, BaseModel):
-        changed = value.model_copy(update={name: _without_odd_kinds(member, convert, copies) for name, member in value})
+        changed = value.model_copy(update={name: _gaps_as_none(member, copies) for name, member in value})
     elif dataclasses.is_dataclass(value):
         changed = copy.copy(value)
         for field in dataclasses.fields(value):
-            object.__setattr__(changed, field.name, _without_odd_kinds(getattr(value, field.name), convert, copies))
+            object.__setattr__(changed, field.name, _gaps_as_none(getattr(value, field.name), copies))
     copies[id(value)] = value, changed
     return changed

@@ -35,8 +35,14 @@ def resolved_adapter(hint: Any, local_names: Mapping[str, Any], config: ConfigDi
     return adapter
 
 
-def serializer_of(adapter: TypeAdapter[Any]) -> SchemaSerializer:
-    """The adapter's serializer, except that a bare `BaseModel` stands for any model, and not for one with no fields."""
+def serializer_of(adapter: TypeAdapter[Any], is_no_model: Callable[[type], bool] | None = None) -> SchemaSerializer:
+    """The adapter's serializer, except that a bare `BaseModel` stands for any model, and not for one with no fields.
+
+    pydantic takes any object with a `__dict__` for a declared model. Those of an `is_no_model` type go to the fallback.
+    """
+
+    def write_model(value: Any, write: Callable[[Any], Any]) -> Any:
+        return value if is_no_model and is_no_model(type(value)) else write(value)
 
     def opened(node: Any) -> Any:
         if type(node) in (list, tuple):
@@ -45,7 +51,12 @@ def serializer_of(adapter: TypeAdapter[Any]) -> SchemaSerializer:
             return node
         if node.get("cls") is BaseModel:
             return core_schema.any_schema(ref=node.get("ref"))
-        return {key: opened(member) for key, member in node.items()}
+        node = {key: opened(member) for key, member in node.items()}
+        if is_no_model and node.get("type") == "model":
+            ref = node.pop("ref", None)
+            writer = core_schema.wrap_serializer_function_ser_schema(write_model, schema=node)
+            return core_schema.any_schema(ref=ref, serialization=writer)
+        return node
 
     return SchemaSerializer(opened(adapter.core_schema))
 

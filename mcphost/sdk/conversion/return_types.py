@@ -68,12 +68,13 @@ class ReturnType:
                 return serializer.to_json(value, by_alias=True, warnings="error", fallback=as_data)
             except (TypeError, ValueError):
                 pass
+        serializer = self._serializer_for_tables if any(map(is_pandas_table, odd_kinds)) else self._serializer
         try:
-            return msgspec.json.encode(self._fitter.fit(dump(value, odd_kinds, self._serializer, as_data)))
+            return msgspec.json.encode(self._fitter.fit(dump(value, odd_kinds, serializer, as_data)))
         except Misfit:
             for convert in (_as_unlabelled_data, _as_labelled_data):
                 with contextlib.suppress(TypeError, ValueError):
-                    return msgspec.json.encode(self._fitter.fit(dump(value, odd_kinds, self._serializer, convert)))
+                    return msgspec.json.encode(self._fitter.fit(dump(value, odd_kinds, serializer, convert)))
             raise
 
     def _is_rows_as_dicts(self, value: Any) -> bool:
@@ -110,6 +111,10 @@ class ReturnType:
         return serializer_of(self._adapter)
 
     @cached_property
+    def _serializer_for_tables(self) -> SchemaSerializer:
+        return serializer_of(self._adapter, is_pandas_table)
+
+    @cached_property
     def _schema(self) -> Schema:
         return fitting_schema(self._adapter)
 
@@ -131,7 +136,8 @@ def _as_unlabelled_data(value: Any) -> Any:
 
 
 def _as_labelled_data(value: Any) -> Any:
-    return as_labelled(value) if is_labelled_sequence(value) and is_pandas_table(type(value)) else as_data(value)
+    is_series = is_labelled_sequence(value) and is_pandas_table(type(value))
+    return as_labelled(value) if is_series and value.index.nlevels == 1 else as_data(value)
 
 
 def _content_in(hint: Any) -> tuple[type, ...]:

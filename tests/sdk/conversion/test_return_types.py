@@ -158,6 +158,7 @@ def test_an_authors_serializers_hold_beside_a_nan(hint):
         (Any, rows("select 1 id, 2 id"), "at 0, the value has the label 'id' twice"),
         (Any, pd.DataFrame([[1, 2]], columns=["a", "a"]), "the label 'a' twice"),
         (Any, pd.DataFrame({("a", "sum"): [1]}), "columns of several levels"),
+        (dict[str, int], pd.Series({("a,b", "c"): 1, ("a", "b,c"): 2}), "expected object, found array"),
         (User, pd.DataFrame([ADA]), "expected object, found array"),
         (Any, {np.int64(1): 1, "1": 2}, "two keys"),
     ],
@@ -200,6 +201,14 @@ SALES = pd.DataFrame({"shop": ["a", "b", "b"], "count": [1, 2, 3]})
         (dict[int, int], pd.Series({2023: 5}), {"2023": 5}),
         (Any, SALES[:1].groupby(["shop", "count"]).size(), [{"shop": "a", "count": 1, "value": 1}]),
         (Sale, SALES.iloc[0], {"shop": "a"}),
+        (Sale, pd.Series({"shop": pd.NaT, "other": 1}), {"shop": None}),
+        (Annotated[pd.DataFrame, PlainSerializer(lambda table: list(table))], SALES, ["shop", "count"]),
+        (
+            tuple[User, Team, list[int]],
+            (StoredUser(name="Ada"), Team(members=[]), SALES["count"][:1]),
+            [ADA, {"members": [], "parts": []}, [1]],
+        ),
+        (list[int | User | Sale], [StoredUser(name="Ada"), SALES.iloc[0], 1], [ADA, {"shop": "a"}, 1]),
         (Sale | None, SALES.iloc[0], {"shop": "a"}),
         (
             dict[str, list[Sale]],
