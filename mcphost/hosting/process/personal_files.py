@@ -35,11 +35,11 @@ def real_paths(paths: Iterable[Path | str]) -> set[Path]:
     return {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}  # noqa: PTH110 (it never raises)
 
 
-def _homes() -> set[Path]:
-    homes = [os.environ.get("HOME", "")]
+def homes() -> set[Path]:
+    named = [os.environ.get("HOME", "")]
     with contextlib.suppress(KeyError):
-        homes.append(pwd.getpwuid(os.geteuid()).pw_dir)
-    return real_paths([*homes, *(Path("/home").glob("*") if os.geteuid() == 0 else ())])
+        named.append(pwd.getpwuid(os.geteuid()).pw_dir)
+    return real_paths([*named, *(Path("/home").glob("*") if os.geteuid() == 0 else ())])
 
 
 def _named_by(variables: Iterable[str]) -> list[str]:
@@ -47,14 +47,14 @@ def _named_by(variables: Iterable[str]) -> list[str]:
 
 
 def personal_paths() -> set[Path]:
-    homes = _homes()
-    found = real_paths(path for home in homes for pattern in (".*", "snap") for path in home.glob(pattern))
+    home_folders = homes()
+    found = real_paths(path for home in home_folders for pattern in (".*", "snap") for path in home.glob(pattern))
     # A folder such as ~/.config may hold links to where the user really keeps each program's files.
-    found |= real_paths(path for home in homes for path in home.glob(".config/*") if path.is_symlink())
+    found |= real_paths(path for home in home_folders for path in home.glob(".config/*") if path.is_symlink())
     found |= real_paths(_named_by(_CREDENTIAL_VARIABLES))
     # A plugin can take away the right to list a home folder, and then nothing in it is found.
-    unsearched = {home for home in homes if not os.access(home, os.R_OK | os.X_OK, effective_ids=True)}
-    above_a_home = {step for home in homes for step in (home, *home.parents)}
+    unsearched = {home for home in home_folders if not os.access(home, os.R_OK | os.X_OK, effective_ids=True)}
+    above_a_home = {step for home in home_folders for step in (home, *home.parents)}
     return {path for path in found - above_a_home if not path.is_char_device()} | agent_sockets() | unsearched
 
 
@@ -67,12 +67,12 @@ def agent_sockets() -> set[Path]:
 
 def tool_paths(needed: Iterable[Path | str], program: str | None = None) -> set[Path]:
     """What stays readable: the user's languages, the programs in PATH, `program`, and what is `needed`."""
-    homes = _homes()
+    home_folders = homes()
     folders = [Path(folder) for folder in _named_by(["PATH"]) if folder]
     if program and (found := shutil.which(program)):
         folders += [Path(found).parent, Path(found).resolve().parent]
-    tools = [*(home / name for home in homes for name in _TOOLS), *_installations(folders), *needed]
-    return real_paths(tools) - real_paths(home / name for home in homes for name in _COMMON_FOLDERS)
+    tools = [*(home / name for home in home_folders for name in _TOOLS), *_installations(folders), *needed]
+    return real_paths(tools) - real_paths(home / name for home in home_folders for name in _COMMON_FOLDERS)
 
 
 def _installations(folders: Iterable[Path]) -> Iterator[Path]:

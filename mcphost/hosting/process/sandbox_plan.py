@@ -96,7 +96,7 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
 
 
 def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str]) -> Sandbox | None:
-    table, private = spec.config, private_paths(config)
+    table, private = spec.config, _private_paths(config)
     # Whoever can replace a link decides what the host reads through it.
     guarded = {step.parent.resolve() / step.name for path in private for step in _steps_to(path)}
     readable, writable = ([path.resolve() for path in paths] for paths in (table.read, table.write))
@@ -131,7 +131,7 @@ def _sandbox(config: Config, personal: set[Path], granted: list[Path], tools: se
     """A grant opens all the personal files below it, a tool's folder opens none, and neither opens the host's."""
     if not _landlock_version():
         return None
-    private = {path.resolve() for path in private_paths(config)}
+    private = {path.resolve() for path in _private_paths(config)}
     personal = {path for path in personal - tools if not _is_within(path, {*granted, *private})}
     readable = {path for path in (*granted, *tools) if _is_within(path, personal) and not _is_within(path, private)}
     readable |= {path for path in real_paths([sys.prefix, sys.base_prefix]) if _is_within(path.parent, private)}
@@ -161,7 +161,7 @@ def _credentials() -> list[Path]:
     return [Path(folder)] if (folder := os.environ.get("CREDENTIALS_DIRECTORY")) else []
 
 
-def private_paths(config: Config) -> list[Path]:
+def _private_paths(config: Config) -> list[Path]:
     return [*config.private_paths, *_credentials()]
 
 

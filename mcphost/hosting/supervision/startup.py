@@ -6,8 +6,9 @@ import hashlib
 import importlib.metadata
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,9 +18,10 @@ from mcphost.hosting.catalog.manifest import check_manifest, check_settings
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure, TimedOut
 from mcphost.hosting.process.launcher import Launcher
+from mcphost.hosting.process.personal_files import homes
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.process.plugin_secrets import read_settings, secrets_by_schema, secrets_of_program
-from mcphost.hosting.process.sandbox_plan import plan_launch, private_paths
+from mcphost.hosting.process.sandbox_plan import plan_launch
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
 from mcphost.workers.pool import NeedsWorker, TooCostly, Workers
 
@@ -28,14 +30,21 @@ T = TypeVar("T")
 _CPU_SECONDS = 60
 
 
-class Fingerprint(NamedTuple):
-    """It differs whenever a new process would get other code, settings, secrets or confinement."""
+@dataclass(frozen=True)
+class Fingerprint:
+    """It differs whenever a new process would get other code, settings, secrets or grants."""
 
     digest: bytes
-    hidden: frozenset[Path]  # the host's own files, if it has a sandbox
+    hidden: frozenset[Path] = field(compare=False)  # what its sandbox hides
 
     def hides_more_than(self, earlier: "Fingerprint") -> bool:
-        return any(earlier.hidden.isdisjoint([path, *path.parents]) for path in self.hidden)
+        # Beside a hidden path, only what was there at the launch is granted. A home's dot-file would have been hidden.
+        closed_homes = homes() & {folder for path in earlier.hidden for folder in path.parents}
+        return any(
+            earlier.hidden.isdisjoint([path, *path.parents])
+            for path in self.hidden
+            if not (path.parent in closed_homes and path.name.startswith("."))
+        )
 
 
 class Startup:
@@ -56,10 +65,11 @@ class Startup:
             if not spec.problem:
                 launch = plan_launch(spec, self.config)
                 if sandbox := launch.sandbox:
-                    hidden = frozenset(path.resolve() for path in private_paths(self.config))
-                    # Personal files come and go, and a running plugin cannot read a new one.
+                    hidden = frozenset(map(Path, sandbox.hidden))
+                    # These change as personal files come and go, which is no change to the plugin.
                     sandbox.hidden, sandbox.socketless = [], []
                     sandbox.readable = [str(path.resolve()) for path in spec.config.read]
+                    parts.append(sorted(self.config.private_paths))
                 parts += [msgspec.json.encode(launch), _code_of(spec)]
                 parts.append(msgspec.json.encode(read_settings(spec.config)[0], order="sorted"))
         except (PluginFailure, OSError) as error:

@@ -115,11 +115,14 @@ def test_a_reload_that_the_store_fails_changes_nothing(tmp_path, monkeypatch, fa
         uvloop.run(check())
 
 
-def test_new_personal_files_restart_no_plugin(serve, tmp_path):
+def test_new_personal_files_restart_only_plugins_that_could_read_them(serve, tmp_path):
     (home := tmp_path / "home").mkdir()
     (home / ".profile").touch()
+    (home / "dotfiles/aws").mkdir(parents=True)
     server = serve(plugins("a", "b"), env={"HOME": str(home)})
     (home / ".viminfo").touch()
     (home / ".cache/uv").mkdir(parents=True)
     assert touched_by(server, "reload", "a")[0] == {"a"}
     assert touched_by(server, "reload", "--changed")[0] == set()
+    (home / ".aws").symlink_to("dotfiles/aws")
+    assert touched_by(server, "reload", "--changed")[0] == ({"a", "b"} if _landlock_version() else set())
