@@ -23,7 +23,10 @@ def serve(launch: Launch, channel_fd: int) -> NoReturn:
     status = 1
     try:
         os.set_inheritable(channel_fd, False)
-        faulthandler.enable()
+        if sys.version_info >= (3, 14):  # The C stack would push Python's out of the last lines that the host keeps.
+            faulthandler.enable(c_stack=False)
+        else:
+            faulthandler.enable()
         sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))
         Runner(lambda notify: choose_adapter(launch, notify)).serve(socket.socket(fileno=channel_fd))
         status = 0
