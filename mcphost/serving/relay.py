@@ -7,12 +7,13 @@ import msgspec
 
 from mcphost.access.sealing import seal, unseal
 from mcphost.config.model import ServerConfig
-from mcphost.hosting.errors import NeverStarted, PluginFailure
+from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure
 from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.links.parked_calls import is_parked
 from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.questions import missing_capabilities, translate_input_request
-from mcphost.protocol.results import Result
+from mcphost.protocol.results import Result, ToolResult
 from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION
 from mcphost.serving.checks import CallChecks
 from mcphost.serving.item_call import ItemCall
@@ -38,19 +39,39 @@ class Relay:
         is_recent = call.sealed_state is not None and await self._unseal(call, call.sealed_state, resumption)
         if call.item.calls_per_minute:
             await self._count(call, call.item.calls_per_minute, is_recent)
-        for _ in range(MAX_ROUNDS):
-            result = await self._send(call, resumption)
-            if isinstance(result, msgspec.Raw) or result.result_type != "input_required":
-                return result
-            _require_capabilities(call, result)
-            if call.is_stateless:
-                return await self._hand_back(call, result)
-            resumption = {"requestState": result.request_state}
-            if result.input_requests and call.ask:
-                resumption["inputResponses"] = await call.ask(result.input_requests, self._server.input_seconds)
-            else:
-                await asyncio.sleep(0.1)  # it only wants to be called again
-        raise PluginFailure(f"it asked for input more than {MAX_ROUNDS} times")
+        result = await self._send(call, resumption)
+        if isinstance(result, msgspec.Raw) or result.result_type != "input_required":
+            return result
+        return await self._carry_questions(call, result)
+
+    async def _carry_questions(self, call: ItemCall, asking: Result) -> Result | msgspec.Raw:
+        """A parked call whose caller cannot be asked goes on, since its server may do without. If not, that is why."""
+        lack: Refusal | None = None
+        try:
+            for _ in range(MAX_ROUNDS - 1):
+                resumption: dict[str, Any] = {"requestState": asking.request_state}
+                if lack := _lacking_capabilities(call, asking):
+                    if not is_parked(asking.request_state):
+                        raise lack
+                elif call.is_stateless:
+                    return await self._hand_back(call, asking)
+                elif asking.input_requests and call.ask:
+                    resumption["inputResponses"] = await call.ask(asking.input_requests, self._server.input_seconds)
+                else:
+                    await asyncio.sleep(0.1)  # it only wants to be called again
+                result = await self._send(call, resumption)
+                if lack and isinstance(result, ToolResult) and result.is_error:
+                    raise lack
+                if isinstance(result, msgspec.Raw) or result.result_type != "input_required":
+                    return result
+                asking = result
+            raise PluginFailure(f"it asked for input more than {MAX_ROUNDS} times")
+        except BaseException as error:
+            if supervisor := self._fleet.supervisors.get(call.item.plugin):
+                supervisor.abandon_round(asking.request_state)
+            if lack and isinstance(error, PluginFailure | Refusal) and not isinstance(error, NoAnswer):
+                raise lack from None
+            raise
 
     async def _send(self, call: ItemCall, resumption: dict[str, Any], resends: int = 0) -> Result | msgspec.Raw:
         item, caller = call.item, call.origin.principal.id
@@ -106,9 +127,10 @@ class Relay:
         return [call.origin.principal.id, call.item.plugin, call.method, await self._checks.sorted_body(call)]
 
 
-def _require_capabilities(call: ItemCall, result: Result) -> None:
+def _lacking_capabilities(call: ItemCall, result: Result) -> Refusal | None:
     can_be_asked = call.is_stateless or call.ask is not None
     if missing := missing_capabilities(result.input_requests or {}, call.capabilities if can_be_asked else {}):
         needs = " and ".join(f"{name} ({', '.join(parts)})" if parts else name for name, parts in missing.items())
         message = f"This needs a client that supports {needs}" + ("" if can_be_asked else ", and a response stream")
-        raise Refusal(Fault.MISSING_CAPABILITY, message, {"requiredCapabilities": missing})
+        return Refusal(Fault.MISSING_CAPABILITY, message, {"requiredCapabilities": missing})
+    return None

@@ -215,6 +215,22 @@ class PluginLink(asyncio.Protocol):
         if not self.client.answers_cancelled_calls and (self.is_closing or abandoned.end_byte <= self._written_bytes()):
             del self._pending[identifier]
 
+    def caller_awaiting(self, request_id: int) -> str | None:
+        pending = self._pending.get(request_id)
+        return pending.caller if pending and not pending.future.done() else None
+
+    def answer_early(self, request_id: int, result: msgspec.Raw) -> asyncio.Future[msgspec.Raw]:
+        """Give the caller `result`, and stop the request's clock. Returns the future of the plugin's own reply."""
+        pending = self._pending[request_id]
+        pending.future.set_result(result)
+        pending.future, pending.deadline = self._loop.create_future(), float("inf")
+        return pending.future
+
+    def await_again(self, request_id: int, observer: Observer | None) -> None:
+        """A request that was answered early gets its whole timeout again, as each round of any call does."""
+        pending = self._pending[request_id]
+        pending.deadline, pending.observer = time.monotonic() + pending.timeout, observer
+
     def withdraw_calls(self) -> None:
         """Let no more handlers start. The calls that this stops soon fail with NeverStarted."""
         for identifier, pending in self._pending.items():
@@ -237,7 +253,7 @@ class PluginLink(asyncio.Protocol):
 
     async def drain(self) -> None:
         """Wait for the calls that somebody still waits for. Each has its deadline."""
-        if awaited := [pending.future for pending in self._pending.values() if not pending.future.done()]:
+        while awaited := [pending.future for pending in self._pending.values() if not pending.future.done()]:
             await asyncio.wait(awaited)
 
     def close_input(self) -> None:

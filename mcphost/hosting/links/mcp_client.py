@@ -1,4 +1,8 @@
-"""What the host says to an existing stdio MCP server, of either era."""
+"""What the host says to an existing MCP server, of either era: a command, or one behind a bridge.
+
+A bridge is mcphost's own code in the plugin process. So it is told who calls, and is believed when it says which call
+a message belongs to, or whether an error is for the caller.
+"""
 
 import asyncio
 from typing import Any
@@ -9,11 +13,13 @@ from mcphost.config import PluginConfig
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.links.line_rescue import UNKNOWN_METHOD
 from mcphost.hosting.links.link import MAX_UNSENT_BYTES, LinkClient, Observer, PluginLink
+from mcphost.hosting.links.parked_calls import QUESTION_METHODS, Question, is_parked
 from mcphost.hosting.links.replies import PluginError
+from mcphost.hosting.links.sdk_client import exception_by_fault
 from mcphost.hosting.links.server_listens import OpenListen, ServerListens
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.links.server_profile import PROFILE_METHODS, ServerError, ServerProfile
-from mcphost.protocol.channel import CallMeta
+from mcphost.protocol.channel import FAULT_KEY, REQUEST_KEY, CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.revisions import CLIENT_KEY, SERVER_INFO
 from mcphost.protocol.translate import without_private_meta
@@ -29,13 +35,16 @@ class McpClient(LinkClient):
     forgives_bad_lines = True  # many servers print to their stdout
     quiet_seconds = 30  # some servers log each ping
 
-    def __init__(self, link: PluginLink, config: PluginConfig, memory: ServerMemory) -> None:
+    def __init__(
+        self, link: PluginLink, config: PluginConfig, memory: ServerMemory, *, is_bridged: bool = False
+    ) -> None:
         # Many servers answer one request at a time, so a heartbeat may wait behind a whole call.
         self.unresponsive_seconds = max(self.unresponsive_seconds, config.timeout_seconds)
         self._link = link
+        self._is_bridged = is_bridged
         self._passes_errors = config.pass_errors
         self._memory = memory
-        self._server = ServerProfile(link, memory, config.command)
+        self._server = ServerProfile(link, memory, None if is_bridged else config.command)
         self._listens = ServerListens(link)
         self._subscriptions: dict[str, OpenListen] = {}  # by URI
         link.closed.add_done_callback(lambda _: memory.detach(self._set_subscribed))
@@ -47,6 +56,8 @@ class McpClient(LinkClient):
             changing = {f"{group}ListChanged": True for group in _LISTS if server.offers(group, "listChanged")}
             if changing and server.is_stateless:
                 self._listens.open(server.params(notifications=changing), self._read_lists_again)
+            if self._is_bridged and not server.is_stateless and server.offers("logging"):
+                self._link.request_unawaited("logging/setLevel", {"level": "debug"})  # Each caller has its own level.
         return await server.manifest(timeout)
 
     def _read_lists_again(self) -> None:
@@ -97,9 +108,13 @@ class McpClient(LinkClient):
             nothing.set_result(msgspec.Raw(b'{"completion":{"values":[]}}'))
             return nothing
         answers, state = params.pop("inputResponses", None), params.pop("requestState", None)
+        if self._is_bridged and is_parked(state):
+            return self._memory.parked.resume(state, caller, answers, observer)
         if method == "resources/read":
             params.pop("arguments", None)
         passed = dict((meta.call and meta.call.server_meta) or {})
+        if self._is_bridged and meta.call:
+            passed["mcphost/call"] = msgspec.structs.replace(meta.call, server_meta=None)
         if not self._server.is_stateless:
             passed.pop(CLIENT_KEY, None)  # It had the host's at `initialize`.
             if meta.progress_token is not None:
@@ -111,13 +126,18 @@ class McpClient(LinkClient):
             params["inputResponses"] = without_private_meta(answers)
         if state is not None:
             params["requestState"] = state
-        # On stdio a log message does not say which call it belongs to, so none can go to a caller.
-        meta.call, meta.log_level = None, "info" if self._server.offers("logging") else None
+        meta.call = None
+        if not self._is_bridged:  # On stdio a log message does not say which call it belongs to, so no caller gets it.
+            meta.log_level = "info" if self._server.offers("logging") else None
         meta.progress_token = None if meta.progress_token is None else self._link.next_id
         params["_meta"] = {CLIENT_KEY: SERVER_INFO, **passed, **msgspec.to_builtins(meta)}
         return self._link.request(method, params, timeout, observer, caller)
 
     def exception_for(self, error: PluginError, method: str) -> Exception:
+        if self._is_bridged and isinstance(error.data, dict) and FAULT_KEY in error.data:
+            exception = exception_by_fault(error)
+            is_for_nobody = method in PROFILE_METHODS and isinstance(exception, Refusal)
+            return ServerError(method, error) if is_for_nobody else exception
         if method == "resources/read" and error.code in _NO_SUCH_RESOURCE:
             return Refusal(Fault.UNKNOWN_RESOURCE, "Resource not found")
         if method in PROFILE_METHODS:
@@ -131,13 +151,20 @@ class McpClient(LinkClient):
 
     def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
         """Only what MCP defines is heard: the host's own notices and fields mean nothing from a server."""
+        meta = params.get("_meta") if self._is_bridged else None
+        call_id = meta.pop(REQUEST_KEY, None) if isinstance(meta, dict) else None
         if request_id is not None:
             if self._link.unsent_bytes() >= MAX_UNSENT_BYTES:
                 return  # It asks without reading, so the answers would pile up in the host.
+            if type(call_id) is int and method in QUESTION_METHODS:
+                self._memory.parked.ask(self._link, call_id, Question(request_id, method, params))
+                return
             unknown = {"error": {"code": UNKNOWN_METHOD, "message": "Method not found"}}
             self._link.send({"jsonrpc": "2.0", "id": request_id, **({"result": {}} if method == "ping" else unknown)})
         elif method == "notifications/progress" and type(params.get("progressToken")) is int:
             self._link.tell_caller(params["progressToken"], method, params)
+        elif method == "notifications/message" and type(call_id) is int:
+            self._link.tell_caller(call_id, method, params)
         elif method == "notifications/cancelled" and type(params.get("requestId")) is int:
             self._listens.ended(params["requestId"])
         elif method == "notifications/message":

@@ -63,14 +63,19 @@ class SdkClient(LinkClient):
         return channel.HEARTBEAT, {}
 
     def exception_for(self, error: PluginError, method: str) -> Exception:
-        data = error.data if isinstance(error.data, dict) else {}
-        match data.get(channel.FAULT_KEY):
-            case Fault.DECLINED.label:
-                return Refusal(Fault.DECLINED, error.message)
-            case Fault.INVALID_ARGUMENTS.label:
-                return Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {shorten(error.message, 4000)}")
-            case Fault.UNKNOWN_RESOURCE.label:
-                return Refusal(Fault.UNKNOWN_RESOURCE, "Resource not found")
-            case Fault.OVERLOADED.label:
-                return NeverStarted()
-        return PluginFailure(error.message, str(data.get("traceback", "")))
+        return exception_by_fault(error)
+
+
+def exception_by_fault(error: PluginError) -> Exception:
+    """For an error that mcphost's own code in the plugin process has labelled."""
+    data = error.data if isinstance(error.data, dict) else {}
+    match data.get(channel.FAULT_KEY):
+        case Fault.DECLINED.label:
+            return Refusal(Fault.DECLINED, error.message)
+        case Fault.INVALID_ARGUMENTS.label:
+            return Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {shorten(error.message, 4000)}")
+        case Fault.UNKNOWN_RESOURCE.label:
+            return Refusal(Fault.UNKNOWN_RESOURCE, "Resource not found")
+        case Fault.OVERLOADED.label:
+            return NeverStarted()
+    return PluginFailure(error.message, str(data.get("traceback", "")))

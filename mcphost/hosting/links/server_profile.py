@@ -27,6 +27,9 @@ from mcphost.protocol.revisions import (
 MAX_PAGES = 1000
 _MOST_DECODED_BYTES = 64 * 2**10
 _NULL = Raw(b"null")
+# All callers share the one session. So it offers no roots and no URL to sign in at, since a server keeps what those
+# give for the session, and one caller's would then serve another.
+_CARRIED_CAPABILITIES: dict[str, Any] = {"elicitation": {}, "sampling": {}}
 _OWN_META = {VERSION_KEY: STATELESS_REVISION, CAPABILITIES_KEY: {}, CLIENT_KEY: SERVER_INFO}
 # In the order of need, since they share one deadline.
 _LIST_METHODS = {
@@ -64,6 +67,7 @@ class _Answer(msgspec.Struct, rename="camel"):
 
 class ServerProfile:
     def __init__(self, link: PluginLink, memory: ServerMemory, command: list[str] | None) -> None:
+        """With no `command`, the server is behind a bridge."""
         self.is_stateless = True
         self.capabilities: dict[str, Any] | None = None
         self.skips_probe = False
@@ -81,7 +85,7 @@ class ServerProfile:
         return isinstance(declared, dict) and (feature is None or bool(declared.get(feature)))
 
     async def greet(self, timeout: float) -> None:
-        self.skips_probe = self._memory.unprobed_command == self._command
+        self.skips_probe = self._command is not None and self._memory.unprobed_command == self._command
         try:
             greeting = await (self._initialize_first if self.skips_probe else self._probe_first)(timeout)
         except PluginFailure:
@@ -110,6 +114,8 @@ class ServerProfile:
             self.skips_probe = not probe.done()
             return greeting
         except NoAnswer:
+            if self._command is None:
+                raise  # A probe does not kill a bridge, so another process would fare no better.
             self.skips_probe = True
             raise LaunchAgain from None
         finally:
@@ -136,8 +142,9 @@ class ServerProfile:
         return greeting if isinstance(versions, list) and STATELESS_REVISION in versions else None
 
     async def _initialize(self, timeout: float) -> _Answer:
-        """The host declares no capabilities: all callers share the one session, so there is no client to ask."""
-        hello = {"protocolVersion": DEFAULT_REVISION, "capabilities": {}, "clientInfo": SERVER_INFO}
+        """A command is offered no capabilities: on stdio a question does not say which call, so whom, it is for."""
+        offered = _CARRIED_CAPABILITIES if self._command is None else {}
+        hello = {"protocolVersion": DEFAULT_REVISION, "capabilities": offered, "clientInfo": SERVER_INFO}
         greeting = await self._ask("initialize", hello, timeout)
         if (revision := _decoded(greeting.protocol_version, "protocolVersion")) not in SESSION_REVISIONS:
             raise PluginFailure(f"initialize: it speaks revision {revision}, which is not supported")

@@ -18,6 +18,7 @@ from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import LaunchAgain, NeedsSettings, PluginFailure, overloaded
 from mcphost.hosting.links.link import Observer
+from mcphost.hosting.links.parked_calls import is_parked
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.process.sandbox_plan import denial_hint
@@ -142,7 +143,8 @@ class Supervisor:
             if (link := process.link).has_room_for(caller, max_pending):
                 break
         else:
-            raise overloaded()
+            if not is_parked(params.get("requestState")):  # A parked call has its room already.
+                raise overloaded()
         self.calls = process.last_call = self.calls + 1
         reply = link.client.call(caller, method, params, meta, timeout, observer)
         try:
@@ -150,6 +152,10 @@ class Supervisor:
         except asyncio.CancelledError:
             link.abandon(reply)
             raise
+
+    def abandon_round(self, state: str | None) -> None:
+        """The questions that came with `state` will get no answer."""
+        self._memory.parked.abandon(state)
 
     async def wait_for_process(self, caller: str) -> None:
         config, queued = self.spec.config, self._queued_calls
@@ -259,6 +265,7 @@ class Supervisor:
     async def stop(self) -> None:
         """Cancelling this kills what has not finished."""
         self._move("stop")
+        self._memory.parked.abandon_all()
         self._retire(self.release)
         try:
             while waiting := [*self._upkeep, *self._retiring, *(process.ended for process in self._alive)]:
@@ -280,6 +287,7 @@ class Supervisor:
 
     async def _launch_once(self, release: Release) -> PluginProcess:
         startup, limit = release.startup, release.startup.config.server.max_result_bytes
+        self._memory.parked.seconds = startup.config.server.input_seconds
         process = PluginProcess(release.spec, self._memory, self._log, limit, self._failed, self._notified)
         with stage("loading", process):
             settings = startup.launch(process)
