@@ -6,12 +6,25 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StringConstraints, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StringConstraints,
+    ValidationInfo,
+)
 
 from mcphost.config.environment import Source, parse_environment
 from mcphost.config.secrets import SecretReference, mark_references, resolve_path, variable_name
 
 _CREDENTIAL_HEADERS = frozenset({"authorization", "x-mcp-token", "proxy-authorization", "mcp-session-id"})
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
 
 
 def is_loopback(host: str) -> bool:
@@ -22,12 +35,12 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def _base(info: ValidationInfo) -> Path:
+def base_of(info: ValidationInfo) -> Path:
     return Path(info.context["base"]) if info.context else Path.cwd()
 
 
 def _path(value: Any, info: ValidationInfo) -> Path:
-    return resolve_path(value, _base(info))
+    return resolve_path(value, base_of(info))
 
 
 def _listen_address(value: str) -> str:
@@ -86,7 +99,7 @@ def _passed_header(value: str) -> str:
 
 
 def _references(value: Any, info: ValidationInfo) -> Any:
-    return mark_references(value, _base(info))
+    return mark_references(value, base_of(info))
 
 
 def _setting_values(value: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
@@ -94,7 +107,7 @@ def _setting_values(value: dict[str, Any], info: ValidationInfo) -> dict[str, An
 
 
 def _environment(value: Any, info: ValidationInfo) -> dict[str, Source]:
-    return parse_environment(value, _base(info))
+    return parse_environment(value, base_of(info))
 
 
 def _store_url(value: Any, info: ValidationInfo) -> Any:
@@ -117,6 +130,7 @@ KeyUrl = Annotated[str, AfterValidator(_key_url)]
 Network = Annotated[str, AfterValidator(_network)]
 Digest = Annotated[str, AfterValidator(_digest)]
 PassedHeader = Annotated[Text, AfterValidator(_passed_header)]
+TextOrSecret = Annotated[str | SecretReference, BeforeValidator(_references)]
 SettingValues = Annotated[dict[str, Any], AfterValidator(_setting_values)]
 Environment = Annotated[dict[str, Source], PlainValidator(_environment)]
 StoreUrl = Annotated[str | SecretReference, BeforeValidator(_store_url)]

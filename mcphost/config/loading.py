@@ -10,7 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from mcphost.config.model import SYSTEM_FILE, Config, IssuerConfig, PluginConfig, Section
+from mcphost.config.fields import Section
+from mcphost.config.model import SYSTEM_FILE, Config, IssuerConfig
+from mcphost.config.plugin import PluginConfig
 from mcphost.config.secrets import ConfigError
 
 Overrides = Mapping[str, Mapping[str, Any]]
@@ -19,11 +21,11 @@ _LOCAL_FILE = Path("mcphost.toml")
 # Keys that people bring from other MCP hosts. The key that is spelt most like one of these means something else.
 _FOREIGN_PLUGIN_KEYS = {
     **dict.fromkeys(["args", "arguments"], 'arguments go in command, as in command = ["program", "argument"]'),
-    **dict.fromkeys(["url", "headers"], "remote servers are not supported yet; command runs a stdio server"),
-    **dict.fromkeys(["type", "transport"], "leave it out: command always runs a stdio server"),
+    **dict.fromkeys(["type", "transport"], "leave it out: command runs a stdio server, and url reaches a remote one"),
     **dict.fromkeys(["include", "include_tools"], "serving only the items that you list is not supported yet"),
     "exclude_tools": "did you mean exclude?",
     "cwd": "it is not supported yet: a plugin starts in this file's folder",
+    "serverurl": "did you mean url?",
     "environment": "did you mean env?",
 }
 

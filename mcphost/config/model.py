@@ -3,22 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, StringConstraints, model_validator
+from pydantic import Field, PrivateAttr, StringConstraints, model_validator
 
 from mcphost.config import fields
-from mcphost.config.fields import Count, FilePath, Seconds, Text
+from mcphost.config.fields import Count, FilePath, Seconds, Section, Text
+from mcphost.config.plugin import PLUGIN_NAME, PluginConfig
 from mcphost.config.secrets import references_in
 
 SYSTEM_FILE = Path("/etc/mcphost/mcphost.toml")
 SYSTEM_STATE = Path("/var/lib/mcphost")
-PLUGIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 
 PublicMethod = Literal["initialize", "ping", "tools/list", "resources/list", "resources/templates/list", "prompts/list"]
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
 
 
 class ServerConfig(Section):
@@ -104,38 +100,6 @@ class StoreConfig(Section):
     url: fields.StoreUrl | None = Field(default=None, repr=False)
 
 
-class PluginConfig(Section):
-    enabled: bool = True
-    path: FilePath | None = None
-    command: Annotated[list[str], Field(min_length=1)] | None = None
-    pass_errors: bool = False
-    prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,64}$")] = ""
-    exclude: list[Text] = []
-    processes: Annotated[int, Field(ge=1, le=256)] = 1
-    timeout_seconds: Seconds = 60
-    start_seconds: Seconds = 15
-    max_pending: Count = 256
-    memory_mb: Count | None = None
-    env: fields.Environment = Field(default={}, repr=False)
-    read: list[FilePath] = []
-    write: list[FilePath] = []
-    network: bool = True
-    sandbox: bool = True
-    settings: fields.SettingValues = Field(default={}, repr=False)
-
-    @model_validator(mode="after")
-    def _options_agree(self) -> Self:
-        if self.path and self.command:
-            raise ValueError("give path or command, not both")
-        if self.pass_errors and not self.command:
-            raise ValueError("pass_errors is for command plugins only")
-        if self.settings and self.command:
-            raise ValueError("a command plugin takes arguments and env, not settings")
-        if not self.network and not self.sandbox:
-            raise ValueError("network = false needs the sandbox")
-        return self
-
-
 class Config(Section):
     server: ServerConfig = Field(default_factory=ServerConfig.model_construct)
     auth: AuthConfig = Field(default_factory=AuthConfig.model_construct)
@@ -174,7 +138,7 @@ class Config(Section):
     @property
     def private_paths(self) -> list[Path]:
         """What no plugin may read or be granted: state, configuration and secret files."""
-        secrets = references_in([self.store.url, *([each.settings, each.env] for each in self.plugins.values())])
+        secrets = references_in([self.store.url, *(each.secret_references() for each in self.plugins.values())])
         linked = self.state_dir.glob("hidden/*")  # the files of a Redis on this machine
         paths = [self.state_dir, self._file, self.pin_file, self.server.tls_key, *linked]
         return [path for path in (*paths, *(secret.file for secret in secrets)) if path]

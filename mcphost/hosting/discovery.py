@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from mcphost.config import Config, PluginConfig
-from mcphost.config.model import PLUGIN_NAME
+from mcphost.config.plugin import PLUGIN_NAME
 from mcphost.hosting.environments.installations import Environments, Installation
 from mcphost.hosting.environments.sdk_supply import python_of, supply_sdk
 from mcphost.hosting.kinds import PluginKind, kind_of
@@ -62,7 +62,7 @@ def discover(config: Config, installed: Iterable[Installation] = ()) -> list[Plu
 
 def _unprovided(name: str, config: PluginConfig, known: list[str]) -> PluginSpec:
     hint = "".join(f" (did you mean {nearest}?)" for nearest in difflib.get_close_matches(name, known, n=1))
-    problem = f"no installed package provides it, and it has no path or command{hint}"
+    problem = f"no installed package provides it, and it has no path, command, url or openapi{hint}"
     return PluginSpec(name, config, problem=problem, is_provided=False)
 
 

@@ -24,6 +24,10 @@ class PluginKind:
         """Why it cannot be started at all, if that is known without trying."""
         return None
 
+    def scopes_of(self, plugin: str, listing: dict[str, Any]) -> list[str]:
+        """For an item that declares none."""
+        return [plugin]
+
     def masks_errors(self) -> bool:
         """Whether the text of a tool's error result is kept from callers."""
         return False
@@ -67,7 +71,36 @@ class CommandKind(PluginKind):
         return McpClient(link, self.config, memory)
 
 
-_CONFIGURED = (FileKind, CommandKind)
+class ObjectKind(PluginKind):
+    """Another library's server object. That a package or file exports one is known only once it has been imported."""
+
+    is_foreign = True
+
+
+class RemoteKind(PluginKind):
+    """An existing MCP server that is reached over HTTP."""
+
+    key = "url"
+    is_foreign = True
+
+    def masks_errors(self) -> bool:
+        return not self.config.pass_errors
+
+    def client(self, link: PluginLink, memory: ServerMemory) -> LinkClient:
+        return McpClient(link, self.config, memory)
+
+
+class OpenApiKind(PluginKind):
+    """A REST API, with a tool for each operation."""
+
+    key = "openapi"
+    is_foreign = True
+
+    def scopes_of(self, plugin: str, listing: dict[str, Any]) -> list[str]:
+        return [f"{plugin}:{'read' if listing.get('annotations', {}).get('readOnlyHint') else 'write'}"]
+
+
+_CONFIGURED = (FileKind, CommandKind, OpenApiKind, RemoteKind)  # An API may have a `url` too, so it comes first.
 NO_KIND_KEYS = dict.fromkeys(kind.key for kind in _CONFIGURED)  # the changes that make a table select no kind
 
 

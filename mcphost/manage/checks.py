@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from mcphost.config import Config, ConfigError
-from mcphost.config.model import PLUGIN_NAME
+from mcphost.config.plugin import PLUGIN_NAME
 from mcphost.config.secrets import references_in
 from mcphost.hosting.catalog.pins import Change
 from mcphost.hosting.discovery import config_of, name_for_file

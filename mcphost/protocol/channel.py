@@ -14,6 +14,7 @@ from msgspec import Struct, field
 
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.revisions import CAPABILITIES_KEY, LOG_LEVEL_KEY, VERSION_KEY
+from mcphost.protocol.upstream import Upstream
 
 PRIVATE_PREFIX = "mcphost/"
 ENTRY_POINT_GROUP = "mcphost.plugins"
@@ -55,11 +56,12 @@ class CallMeta(Struct, omit_defaults=True):
 
 
 class Launch(Struct, kw_only=True):
-    """How to start one plugin process. It runs `command`, else the file at `path`, else the entry point `name`."""
+    """How to start one plugin process. It serves `command`, `upstream` or `path`, or else the entry point `name`."""
 
     name: str
-    path: str | None
-    command: list[str] | None
+    path: str | None = None
+    command: list[str] | None = None
+    upstream: Upstream | None = None
     python: str | None  # that of its own environment, if it has one
     environment: dict[str, str]
     working_dir: str

@@ -92,7 +92,7 @@ def test_reload_returns_once_the_new_version_serves_and_reports_one_that_fails(s
 def test_reload_and_status_show_what_is_held_back_or_matches_nothing(serve):
     tables = {"alpha": {"exclude": ["absent"]}, "alpah": {"enabled": False}}
     server = serve({"alpha": version(1), "b": version(2)}, {"plugins": tables})
-    unprovided = "no installed package provides it, and it has no path or command (did you mean alpha?)"
+    unprovided = "no installed package provides it, and it has no path, command, url or openapi (did you mean alpha?)"
     server.wait_for_log("plugin_warning", plugin="alpah", message=unprovided)
     for command in ("reload", "status"):
         shown = server.cli(command).stdout

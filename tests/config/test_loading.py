@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from mcphost.access.secrets import new_secret
 from mcphost.config import Config, ConfigError, config_from_mapping, find_config_file, load_config
-from mcphost.config.model import PluginConfig
+from mcphost.config.plugin import PluginConfig
 from mcphost.config.secrets import SecretReference
 from tests.support.server import MCPHOST
 
@@ -175,7 +175,7 @@ def test_an_unknown_key_of_a_plugin_points_to_its_settings(load):
     ("key", "advice", "wrong"),
     [
         ("args", 'command = ["program", "argument"]', "did you mean"),
-        ("url", "remote servers are not supported yet", "store.url"),
+        ("serverUrl", "did you mean url?", "store.url"),
         ("include", "not supported yet", "exclude"),
         ("includeTools", "not supported yet", "exclude"),
         ("disabled", "enabled = false", "did you mean"),

@@ -198,7 +198,7 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
     arguments = output = None
     if kind is ItemKind.TOOL:  # first, since only a valid schema can be translated
         arguments, output = (_tool_schema(listing, name, checkers) for name in ("inputSchema", "outputSchema"))
-    scopes, entries = tuple(meta.get(SCOPES_KEY) or [spec.name]), _entries(kind, listing)
+    scopes, entries = tuple(meta.get(SCOPES_KEY) or spec.kind.scopes_of(spec.name, listing)), _entries(kind, listing)
     plain_key = uris.plain_spelling(own_key) if kind.group == "resources" else key
     item = Item(
         kind,

@@ -15,6 +15,7 @@ from mcphost.config import ConfigError, PluginConfig
 from mcphost.config.secrets import SecretReference
 from mcphost.hosting.errors import PluginFailure
 from mcphost.protocol.subschemas import Schema, subschemas
+from mcphost.protocol.upstream import Upstream
 from mcphost.redaction import SHORTEST_SECRET
 
 # These two match a name's words, in lower case and with a space between each.
@@ -90,6 +91,18 @@ def secrets_of_program(config: PluginConfig, environment: Mapping[str, str]) -> 
         yield from _secrets_in({before if is_option_value else "": argument})
         if before in ("-u", "--user"):
             yield argument.partition(":")[2]
+
+
+def secrets_of_upstream(config: PluginConfig, upstream: Upstream) -> Iterator[str]:
+    """The secrets in what a remote server or a REST API is sent, and in its URLs."""
+    for name, value in upstream.headers.items():
+        is_named = isinstance(config.headers[name], SecretReference)
+        yield from _whole_and_parts(value) if is_named else _secrets_in({name: value})
+    yield from _secrets_in([upstream.url, upstream.openapi])
+    if upstream.url and isinstance(config.url, SecretReference):
+        yield upstream.url
+    if upstream.oauth:
+        yield upstream.oauth.client_secret
 
 
 def _secrets_in(value: Any, marked: Collection[str] = (), *, is_secret: bool = False) -> Iterator[str]:

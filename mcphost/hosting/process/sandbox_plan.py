@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from mcphost.config import Config, ConfigError, PluginConfig
 from mcphost.config.environment import read_environment
@@ -15,6 +14,7 @@ from mcphost.hosting.environments.installations import Environments
 from mcphost.hosting.environments.sdk_supply import OWN_PACKAGE, link_sdk
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.process.personal_files import INDEX_SETTINGS, agent_sockets, personal_paths, real_paths, tool_paths
+from mcphost.hosting.process.upstream_plan import plan_upstream
 from mcphost.protocol.channel import Launch, Sandbox, filterable_machine
 
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -80,11 +80,11 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
         passed = read_environment(spec.config.env)
     except ConfigError as error:
         raise PluginFailure(f"env: {error}") from None
-    program: dict[str, Any] = {"path": None, "command": None} | spec.kind.program()
     inherited = base_environment() if spec.environment else base_environment("PYTHONPATH")
     return Launch(
         name=spec.name,
-        **program,
+        **spec.kind.program(),
+        upstream=plan_upstream(spec.config, config.server.max_result_bytes) if spec.config.is_upstream else None,
         python=spec.python if spec.environment else None,
         environment=inherited | {"HOME": str(data_dir)} | passed,
         working_dir=str(config.base if os.access(config.base, os.X_OK) else data_dir),
@@ -109,7 +109,7 @@ def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str]) -> S
                 raise PluginFailure(f"{key}: {grant} does not exist")
     # Passing on a variable such as SSH_AUTH_SOCK grants what it names.
     needed: list[Path | str] = [value for value in passed.values() if value.startswith("/")]
-    needed += [file.parent for file in (config.file, table.path) if file]
+    needed += [file.parent for file in (config.file, table.path, table.openapi) if isinstance(file, Path)]
     program = table.command and (str(config.base / name) if "/" in (name := table.command[0]) else name)
     # A command such as uvx needs the machine's index settings.
     personal = _personal_paths() | real_paths(() if table.command else INDEX_SETTINGS)

@@ -20,7 +20,12 @@ from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure, TimedOu
 from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.process.personal_files import homes
 from mcphost.hosting.process.plugin_process import PluginProcess
-from mcphost.hosting.process.plugin_secrets import read_settings, secrets_by_schema, secrets_of_program
+from mcphost.hosting.process.plugin_secrets import (
+    read_settings,
+    secrets_by_schema,
+    secrets_of_program,
+    secrets_of_upstream,
+)
 from mcphost.hosting.process.sandbox_plan import plan_launch
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
 from mcphost.workers.pool import NeedsWorker, TooCostly, Workers
@@ -36,10 +41,11 @@ class Fingerprint:
 
     digest: bytes
     hidden: frozenset[Path] = field(compare=False)  # what its sandbox hides
+    homes: frozenset[Path] = field(compare=False)
 
     def hides_more_than(self, earlier: "Fingerprint") -> bool:
         # Beside a hidden path, only what was there at the launch is granted. A home's dot-file would have been hidden.
-        closed_homes = homes() & {folder for path in earlier.hidden for folder in path.parents}
+        closed_homes = self.homes & {folder for path in earlier.hidden for folder in path.parents}
         return any(
             earlier.hidden.isdisjoint([path, *path.parents])
             for path in self.hidden
@@ -74,13 +80,16 @@ class Startup:
                 parts.append(msgspec.json.encode(read_settings(spec.config)[0], order="sorted"))
         except (PluginFailure, OSError) as error:
             parts.append(str(error))
-        return Fingerprint(hashlib.sha256(repr(parts).encode()).digest(), hidden)
+        return Fingerprint(hashlib.sha256(repr(parts).encode()).digest(), hidden, frozenset(homes()))
 
     def launch(self, process: PluginProcess) -> dict[str, Any]:
         """Returns the settings, which are read first so that their secrets are known before anything is printed."""
         settings, secrets = read_settings(self.spec.config)
         launch = plan_launch(self.spec, self.config)
-        for secret in (*secrets, *secrets_of_program(self.spec.config, launch.environment)):
+        secrets += secrets_of_program(self.spec.config, launch.environment)
+        if launch.upstream:
+            secrets += secrets_of_upstream(self.spec.config, launch.upstream)
+        for secret in secrets:
             process.secrets.add(secret, self.spec.name)
         process.launch(self._launcher, launch)
         return settings
@@ -137,8 +146,8 @@ class Startup:
 
 def _code_of(spec: PluginSpec) -> bytes | str | None:
     """A file's text, or a package's list of files and their digests. An environment of its own is never changed."""
-    if spec.config.path:
-        return spec.config.path.read_bytes()
+    if isinstance(file := spec.config.path or spec.config.openapi, Path):
+        return file.read_bytes()
     beside_the_host = (
         () if spec.environment or not spec.distribution else importlib.metadata.distributions(name=spec.distribution)
     )

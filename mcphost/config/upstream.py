@@ -1,0 +1,33 @@
+"""The settings that say where a remote server or a REST API is, and how to prove who is calling it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, PlainValidator, ValidationInfo
+
+from mcphost.config.fields import KeyUrl, Section, Text, TextOrSecret, base_of
+from mcphost.config.secrets import SecretReference, resolve_path
+
+
+def _url(value: str | SecretReference) -> str | SecretReference:
+    if isinstance(value, str) and not ((url := urlsplit(value)).scheme in ("http", "https") and url.hostname):
+        raise ValueError("must be an http or https URL")
+    return value
+
+
+def _description(value: Any, info: ValidationInfo) -> str | Path:
+    return value if isinstance(value, str) and re.match("https?://", value) else resolve_path(value, base_of(info))
+
+
+Url = Annotated[TextOrSecret, AfterValidator(_url)]
+Description = Annotated[str | Path, PlainValidator(_description)]  # a URL, or a file
+Headers = dict[str, TextOrSecret]
+
+
+class UpstreamOAuthConfig(Section):
+    client_id: Text
+    client_secret: TextOrSecret
+    token_url: KeyUrl | None = None
+    scopes: list[Text] = []

@@ -1,0 +1,21 @@
+"""What a plugin process is told of the remote server or REST API that it stands for."""
+
+from msgspec import Struct
+
+
+class OAuthClient(Struct):
+    client_id: str
+    client_secret: str
+    token_url: str | None
+    scopes: list[str]
+
+
+class Upstream(Struct, kw_only=True):
+    url: str | None
+    openapi: str | None  # an http(s) URL or an absolute path; without it, `url` is an MCP server
+    variables: dict[str, str]
+    headers: dict[str, str]
+    oauth: OAuthClient | None
+    max_reply_bytes: int
+    timeout_seconds: float
+    start_seconds: float
