@@ -1,0 +1,1 @@
+"""Calling somebody else's HTTP service from a plugin process."""
