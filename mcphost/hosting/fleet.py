@@ -211,7 +211,7 @@ class Fleet:
         if moved := {label: self._holders.get(label) for label, _ in before.items() ^ self._holders.items()}:
             self._in_background(lambda: self._store.record_holders(moved))
         if changes := self.catalog.changes_since(earlier):
-            self._announce(ListsChanged(changes))
+            self._announce(ListsChanged.of(changes))
 
     def _listed(self) -> dict[str, Manifest]:
         return {
@@ -227,7 +227,7 @@ class Fleet:
 
     def _resource_updated(self, plugin: str, uri: str, principal_id: str | None) -> None:
         if len(principal_id or "") <= MAX_PRINCIPAL_ID and (item := self.catalog.find_updated(plugin, uri)):
-            self._announce(ResourceUpdated(canonical(uri), item.scopes, principal_id))
+            self._announce(ResourceUpdated(canonical(uri), item.scopes, principal_id, item.facts))
 
     def _announce(self, notice: Notice) -> None:
         self._in_background(lambda: self._store.publish(notice))

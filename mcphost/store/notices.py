@@ -1,8 +1,10 @@
 """What one host tells all hosts on its store, itself included. On Redis each is JSON, told apart by its `kind`."""
 
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
+
+from mcphost.protocol.item_facts import ItemFacts
 
 
 class _Notice(Struct, frozen=True, tag_field="kind"):
@@ -11,12 +13,18 @@ class _Notice(Struct, frozen=True, tag_field="kind"):
 
 class ListsChanged(_Notice, frozen=True, tag="lists_changed"):
     changes: dict[str, list[tuple[str, ...]]]  # for each list, the scopes of the items that differ
+    items: dict[str, list[ItemFacts]] = {}  # During an upgrade, the older hosts send and read only the scopes.
+
+    @classmethod
+    def of(cls, items: dict[str, list[ItemFacts]]) -> Self:
+        return cls({group: sorted({each.scopes for each in changed}) for group, changed in items.items()}, items)
 
 
 class ResourceUpdated(_Notice, frozen=True, tag="resource_updated"):
     uri: str
     scopes: tuple[str, ...]
     principal: str | None  # the one caller who may hear of it, if not all may
+    item: ItemFacts | None = None  # as in ListsChanged
 
 
 class SessionNotice(_Notice, frozen=True):

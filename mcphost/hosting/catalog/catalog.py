@@ -7,6 +7,7 @@ from itertools import islice
 from mcphost.hosting.catalog.items import Instructions, Item, Manifest
 from mcphost.hosting.catalog.pins import Change
 from mcphost.protocol import uris
+from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.item_kinds import ItemKind
 
 _MOST_UNPINNED_CHARACTERS = 8192
@@ -121,16 +122,16 @@ class Catalog:
     def _named(self) -> dict[str, Item]:
         return {uri: tool for tool in reversed(self.tools.values()) for uri in tool.named_resources}
 
-    def changes_since(self, earlier: "Catalog") -> dict[str, list[tuple[str, ...]]]:
-        """For each list that differs, the scopes of the items that do."""
-        changes: dict[str, set[tuple[str, ...]]] = {}
+    def changes_since(self, earlier: "Catalog") -> dict[str, list[ItemFacts]]:
+        """For each list that differs, the items that do."""
+        changes: dict[str, set[ItemFacts]] = {}
         for kind in ItemKind:
             before, now = earlier.items[kind], self.items[kind]
             for key in before.keys() | now.keys():
                 old, new = before.get(key), now.get(key)
                 if old is not new and not (old and new and old.fingerprint == new.fingerprint):
-                    changes.setdefault(kind.group, set()).update(item.scopes for item in (old, new) if item)
-        return {group: sorted(scopes) for group, scopes in changes.items()}
+                    changes.setdefault(kind.group, set()).update(item.facts for item in (old, new) if item)
+        return {group: list(items) for group, items in changes.items()}
 
 
 def _conflict_note(item: Item, rival: str) -> str:

@@ -7,6 +7,7 @@ import msgspec
 
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.protocol.headers import ParamHeader
+from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.uris import LooseTemplate, UriSet, UriTemplate, plain_spelling
 
@@ -23,6 +24,7 @@ class Item:
     plain_entries: dict[str, bytes]  # the same for plain clients, which get a URI as its plugin spells it
     fingerprint: bytes  # of all that a pin records
     scopes: tuple[str, ...]
+    facts: ItemFacts
     timeout: float
     calls_per_minute: int | None = None
     masks_errors: bool = False

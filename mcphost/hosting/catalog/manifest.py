@@ -20,6 +20,7 @@ from mcphost.protocol import uris
 from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
 from mcphost.protocol.errors import shorten
 from mcphost.protocol.headers import declared_param_headers
+from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
 from mcphost.protocol.revisions import REVISIONS, STATELESS_REVISION
@@ -200,6 +201,7 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
         arguments, output = (_tool_schema(listing, name, checkers) for name in ("inputSchema", "outputSchema"))
     scopes, entries = tuple(meta.get(SCOPES_KEY) or spec.kind.scopes_of(spec.name, listing)), _entries(kind, listing)
     plain_key = uris.plain_spelling(own_key) if kind.group == "resources" else key
+    is_read_only = kind is not ItemKind.TOOL or listing.get("annotations", {}).get("readOnlyHint") is True
     item = Item(
         kind,
         spec.name,
@@ -210,6 +212,7 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
         _entries(kind, listing | {kind.identified_by: plain_key}) if plain_key != key else entries,
         fingerprint(listing | {"scopes": sorted(scopes)}),
         scopes=scopes,
+        facts=ItemFacts(scopes, f"{spec.name}/{key}", is_read_only),
         timeout=meta.get(TIMEOUT_KEY, spec.config.timeout_seconds),
         calls_per_minute=meta.get(LIMIT_KEY),
         masks_errors=spec.kind.masks_errors(),
