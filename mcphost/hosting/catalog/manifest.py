@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jsonschema
+import jsonschema_rs
 import msgspec
 import pydantic
 
@@ -149,7 +150,9 @@ class _Checkers:
     def for_schema(self, schema: dict[str, Any]) -> Checker:
         key = msgspec.json.encode(schema)
         if key not in self._known:
-            _require_valid_schema(schema)
+            # A server may list thousands of schemas, so the slow library only words what the fast one has refused.
+            if not self._is_foreign or "$schema" in schema or not jsonschema_rs.meta.is_valid(schema):
+                _require_valid_schema(schema)
             checker = Checker(with_strict_patterns(schema) if self._is_foreign else schema)
             if self._in_host:
                 checker.require_quick(0)
