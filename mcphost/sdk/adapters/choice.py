@@ -1,5 +1,6 @@
-"""The one place that decides which adapter serves a plugin."""
+"""The one place that decides which adapter or bridge serves a plugin."""
 
+import pkgutil
 from pathlib import Path
 
 from mcphost.protocol.channel import Launch
@@ -10,10 +11,17 @@ from mcphost.sdk.errors import DeclarationError
 from mcphost.sdk.handlers.breakpoints import skip_breakpoints
 from mcphost.sdk.plugin import Plugin
 from mcphost.sdk.runtime.adapter import Adapter
+from mcphost.sdk.runtime.bridge import Bridge
 
 
-def choose_adapter(launch: Launch, notify: Notify) -> Adapter:
+def choose_adapter(launch: Launch, notify: Notify) -> Adapter | Bridge:
     """It runs before the event loop does. The adapter may use `notify`, from any thread, from `describe` on."""
+    if launch.upstream:
+        # These are imported only here, so that other plugins do not pay for their HTTP library.
+        is_remote = launch.upstream.openapi is None
+        name = "remote.bridge:RemoteBridge" if is_remote else "openapi.adapter:OpenApiAdapter"
+        served: Adapter | Bridge = pkgutil.resolve_name(f"mcphost.sdk.adapters.{name}")(launch)
+        return served
     skip_breakpoints()
     exported = load_export(launch.name, launch.path)
     if isinstance(exported, Plugin):

@@ -17,6 +17,7 @@ from mcphost.sdk.context import Notify
 from mcphost.sdk.errors import ArgumentError, DeclarationError, NotFound, ToolError, printable
 from mcphost.sdk.runtime.adapter import AcceptedCall, Adapter, HostRequest
 from mcphost.sdk.runtime.background_errors import BackgroundErrors
+from mcphost.sdk.runtime.bridge import Bridge
 
 _FAULTS = {
     ToolError: Fault.DECLINED,
@@ -27,12 +28,14 @@ _FAULTS = {
 
 
 class Runner(channel.LineChannel):
-    def __init__(self, load: Callable[[Notify], Adapter]) -> None:
+    def __init__(self, load: Callable[[Notify], Adapter | Bridge]) -> None:
         super().__init__()
         self._background_errors = BackgroundErrors()
         self._adapter: Adapter | None = None
+        self._bridge: Bridge | None = None
         try:
-            self._adapter = load(self._notify)  # No loop runs yet, so a plugin's module may call asyncio.run.
+            loaded = load(self._notify)  # No loop runs yet, so a plugin's module may call asyncio.run.
+            self._adapter, self._bridge = (None, loaded) if isinstance(loaded, Bridge) else (loaded, None)
         except BaseException as error:
             self._load_error = error  # It is the answer to every request.
         self._loop = uvloop.new_event_loop()
@@ -45,7 +48,10 @@ class Runner(channel.LineChannel):
         self._calls: dict[int, AcceptedCall] = {}
 
     def serve(self, connection: socket.socket) -> None:
-        """Answer the host until it closes the channel."""
+        """Answer the host until it closes the channel, or leave that to the bridge that was loaded."""
+        if self._bridge:
+            self._bridge.serve(connection)
+            return
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)  # A large result then goes in one write.
         self._stages = StageWriter(connection)
         self._loop.run_until_complete(self._loop.connect_accepted_socket(lambda: self, connection))
