@@ -7,8 +7,10 @@ import pytest
 
 from mcphost.cli import main
 from mcphost.config import Config, IssuerConfig, PluginConfig
+from mcphost.config.roles import RoleConfig, ToolSetConfig
 from tests.support.programs import ROOT
 
+NAMED = {"plugins": PluginConfig, "roles": RoleConfig, "toolsets": ToolSetConfig}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
 
 
@@ -22,8 +24,8 @@ def commands(command, words):
 
 
 def test_every_setting_is_documented():
-    sections = [field.annotation for name, field in Config.model_fields.items() if name != "plugins"]
-    keys = {key for section in (*sections, PluginConfig, IssuerConfig) for key in section.model_fields}
+    sections = [field.annotation for name, field in Config.model_fields.items() if name not in NAMED]
+    keys = {key for section in (*sections, *NAMED.values(), IssuerConfig) for key in section.model_fields}
     assert keys <= set(re.findall(r"`(\w+)`", (ROOT / "docs/configuration.md").read_text()))
 
 

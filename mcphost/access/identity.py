@@ -5,6 +5,7 @@ import time
 
 from msgspec import Struct
 
+from mcphost.access.policy import NO_RIGHTS, Rights
 from mcphost.protocol.principal import ALL_SCOPES, Principal
 from mcphost.store import Credential, Secret
 from mcphost.store.records import deadline
@@ -21,8 +22,21 @@ class Identity(Struct, frozen=True):
     tools_per_minute: int | None = None
     credential_id: str | None = None  # if it is stored
 
+    # What decides its roles. They are not kept in a token, so that a change to them counts at once.
+    groups: tuple[str, ...] = ()
+    email: str | None = None  # only if its provider has verified it
+    given_roles: tuple[str, ...] = ()  # with `--role`
+    asked_scopes: tuple[str, ...] | None = None  # An access token that was asked for these gets no more from a role.
+
+    # Set by `Roles.apply`, without which it may use nothing.
+    rights: Rights = NO_RIGHTS
+    without_roles: "Identity | None" = None
+
     def is_good_for(self, resource: str) -> bool:
-        return self.expires > time.time() and self.audience in (None, resource)
+        """A tool set only narrows, so a token for the whole endpoint is good for each of its sets too."""
+        return self.expires > time.time() and (
+            self.audience in (None, resource) or str(self.audience).rstrip("/") == resource.rpartition("/")[0]
+        )
 
     @classmethod
     def stored(cls, secret: Secret, credential: Credential) -> "Identity":
@@ -34,4 +48,6 @@ class Identity(Struct, frozen=True):
             credential.requests_per_minute,
             credential.tools_per_minute,
             credential.id,
+            given_roles=credential.roles,
+            asked_scopes=secret.asked_scopes or (None if scopes == credential.scopes else scopes),
         )

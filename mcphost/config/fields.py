@@ -52,7 +52,7 @@ def _listen_address(value: str) -> str:
     return value
 
 
-def _endpoint(value: str) -> str:
+def check_endpoint(value: str) -> str:
     if not re.fullmatch(r"/[A-Za-z0-9._~/-]*", value):
         raise ValueError("must start with / and hold only letters, digits and . _ ~ / -")
     if value.rstrip("/") in ("/healthz", "/readyz", "/metrics") or value.startswith(("/oauth/", "/.well-known/")):
@@ -123,7 +123,7 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 FilePath = Annotated[Path, BeforeValidator(_path)]
 ListenAddress = Annotated[Text, AfterValidator(_listen_address)]
 VariableName = Annotated[Text, AfterValidator(variable_name)]
-Endpoint = Annotated[str, AfterValidator(_endpoint)]
+Endpoint = Annotated[str, AfterValidator(check_endpoint)]
 Origin = Annotated[str, AfterValidator(_origin)]
 HostName = Annotated[str, AfterValidator(_host_name)]
 KeyUrl = Annotated[str, AfterValidator(_key_url)]

@@ -13,10 +13,14 @@ from pydantic_core import ErrorDetails
 from mcphost.config.fields import Section
 from mcphost.config.model import SYSTEM_FILE, Config, IssuerConfig
 from mcphost.config.plugin import PluginConfig
+from mcphost.config.roles import RoleConfig, ToolSetConfig
 from mcphost.config.secrets import ConfigError
+from mcphost.config.sign_in import SignInConfig
 
 Overrides = Mapping[str, Mapping[str, Any]]
 _LOCAL_FILE = Path("mcphost.toml")
+_NAMED_TABLES = {"plugins": PluginConfig, "roles": RoleConfig, "toolsets": ToolSetConfig}
+_INNER_TABLES: dict[str, type[Section]] = {"oauth.issuers": IssuerConfig, "oauth.sign_in": SignInConfig}
 
 # Keys that people bring from other MCP hosts. The key that is spelt most like one of these means something else.
 _FOREIGN_PLUGIN_KEYS = {
@@ -96,9 +100,9 @@ def _explain(problem: ErrorDetails) -> str:
 def _suggestion(location: tuple[int | str, ...]) -> str:
     *parents, key = map(str, location)
     sections: dict[str, Any] = {name: field.annotation for name, field in Config.model_fields.items()}
-    sections["plugins"] = PluginConfig
-    is_issuer = parents[:2] == ["oauth", "issuers"]
-    section: type[Section] = IssuerConfig if is_issuer else sections[parents[0]] if parents else Config
+    sections |= _NAMED_TABLES
+    inner = _INNER_TABLES.get(".".join(parents[:2]))
+    section: type[Section] = inner or (sections[parents[0]] if parents else Config)
     advice = {name: f"did you mean {name}?" for name in section.model_fields}
     if "enabled" in advice:
         advice["disabled"] = "to turn it off, write enabled = false"
@@ -108,6 +112,6 @@ def _suggestion(location: tuple[int | str, ...]) -> str:
     if section is PluginConfig:
         hint = f" ({hints[0]})" if hints else ""
         return f"{hint}; a Python plugin's own settings go in [plugins.{parents[1]}.settings]"
-    del sections["plugins"]
+    sections = {name: other for name, other in sections.items() if name not in _NAMED_TABLES}
     hints += [f"did you mean {name}.{key}?" for name, other in sections.items() if key in other.model_fields]
     return f" ({hints[0]})" if hints else ""

@@ -1,5 +1,6 @@
 """Every setting, with its default. docs/configuration.md describes each."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -8,7 +9,10 @@ from pydantic import Field, PrivateAttr, StringConstraints, model_validator
 from mcphost.config import fields
 from mcphost.config.fields import Count, FilePath, Seconds, Section, Text
 from mcphost.config.plugin import PLUGIN_NAME, PluginConfig
-from mcphost.config.secrets import references_in
+from mcphost.config.roles import Name, RoleConfig, Scope, ToolSetConfig
+from mcphost.config.secrets import SecretReference, references_in
+from mcphost.config.sign_in import SignInConfig
+from mcphost.protocol.principal import SCOPE_PATTERN
 
 SYSTEM_FILE = Path("/etc/mcphost/mcphost.toml")
 SYSTEM_STATE = Path("/var/lib/mcphost")
@@ -68,17 +72,29 @@ class IssuerConfig(Section):
     audience: Text
     jwks_url: fields.KeyUrl
     algorithms: Annotated[list[Algorithm], Field(min_length=1)] = ["RS256", "ES256"]
+    groups_claim: Text = "groups"
+    scope_prefix: Annotated[str, StringConstraints(pattern=f"^({SCOPE_PATTERN})?$")] = ""
+    scopes_supported: list[Scope] | None = None
+
+    def scopes_to_ask_for(self, needed: Iterable[str]) -> list[str]:
+        """What a client should ask this issuer for, to get the host's scopes `needed`."""
+        if self.scopes_supported is not None:
+            return self.scopes_supported
+        return [self.scope_prefix + scope for scope in needed]
 
 
 class OAuthConfig(Section):
     enabled: bool = False
     token_seconds: Count = 3600
     issuers: list[IssuerConfig] = []
+    sign_in: SignInConfig | None = None
 
     @model_validator(mode="after")
     def _issuers_are_usable(self) -> Self:
         if self.issuers and not self.enabled:
             raise ValueError("issuers need enabled = true")
+        if self.sign_in and not self.enabled:
+            raise ValueError("sign_in needs enabled = true")
         if len({entry.issuer for entry in self.issuers}) < len(self.issuers):
             raise ValueError("an issuer is listed twice")
         return self
@@ -108,6 +124,8 @@ class Config(Section):
     sessions: SessionsConfig = Field(default_factory=SessionsConfig.model_construct)
     store: StoreConfig = Field(default_factory=StoreConfig.model_construct)
     plugins: dict[Annotated[str, StringConstraints(pattern=PLUGIN_NAME)], PluginConfig] = {}
+    roles: dict[Name, RoleConfig] = {}
+    toolsets: dict[Name, ToolSetConfig] = {}
     _file: Path | None = PrivateAttr(default=None)
     _base: Path = PrivateAttr(default_factory=Path.cwd)
 
@@ -136,9 +154,13 @@ class Config(Section):
         return self.server.pin_file or (self._base if self._file else self.state_dir) / "mcphost.pins.json"
 
     @property
+    def _own_secrets(self) -> list[SecretReference]:
+        return list(references_in([self.store.url, self.oauth.sign_in and self.oauth.sign_in.client_secret]))
+
+    @property
     def private_paths(self) -> list[Path]:
         """What no plugin may read or be granted: state, configuration and secret files."""
-        secrets = references_in([self.store.url, *(each.secret_references() for each in self.plugins.values())])
+        secrets = references_in([self._own_secrets, *(each.secret_references() for each in self.plugins.values())])
         linked = self.state_dir.glob("hidden/*")  # the files of a Redis on this machine
         paths = [self.state_dir, self._file, self.pin_file, self.server.tls_key, *linked]
         return [path for path in (*paths, *(secret.file for secret in secrets)) if path]
@@ -149,12 +171,17 @@ class Config(Section):
             raise ValueError("server.share_port needs store.url: hosts that share a port must share a store")
         if self.server.share_port and not self.server.port:
             raise ValueError("server.share_port needs a server.port other than 0")
-        own = {*self.auth.token_env, *(secret.env for secret in references_in(self.store.url))}
+        own = {*self.auth.token_env, *(secret.env for secret in self._own_secrets)}
         for name, plugin in self.plugins.items():
             inherited = [variable for variable, source in plugin.env.items() if source is None]
             named = [secret.env for secret in references_in(plugin.env) if secret.env]
             if shared := own.intersection([*inherited, *named]):
                 raise ValueError(f"plugins.{name}.env: {shared.pop()} is a secret of the host's own")
+        for name in self.toolsets:
+            try:
+                fields.check_endpoint(f"{self.server.endpoint.rstrip('/')}/{name}")
+            except ValueError as error:
+                raise ValueError(f"toolsets.{name}: its URL {error}") from None
         if self.auth.allow_unauthenticated:
             conflicts = {
                 "a server.host that is not loopback": not fields.is_loopback(self.server.host),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcphost.access.policy import may_use, rights_of
+from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.messages import notification
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.uris import canonical, parents
@@ -33,10 +34,10 @@ class Listener:
         match notice:
             case notices.ListsChanged(changes):
                 for group in sorted(self.lists.intersection(changes)):
-                    if any(may_use(rights, scopes) for scopes in changes[group]):
+                    if any(may_use(rights, ItemFacts(scopes)) for scopes in changes[group]):
                         self.tell(f"notifications/{group}/list_changed")
             case notices.ResourceUpdated(uri) if uri in self.uris or not self.uris.keys().isdisjoint(parents(uri)):
-                if notice.principal in (None, self.principal.id) and may_use(rights, notice.scopes):
+                if notice.principal in (None, self.principal.id) and may_use(rights, ItemFacts(notice.scopes)):
                     self.tell("notifications/resources/updated", uri=self.uris.get(uri, uri))
             case notices.SubscriptionChanged(uri=uri, subscribed=True):
                 self.uris[canonical(uri)] = uri

@@ -8,6 +8,7 @@ import msgspec
 from mcphost.access.policy import Rights, may_use, rights_of
 from mcphost.hosting.catalog.catalog import Catalog
 from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.params import Page
 from mcphost.protocol.revisions import Dialect
@@ -33,13 +34,14 @@ class Listings:
                 self._pages, self._kept_bytes = {}, 0
             self._pages[key] = page
             # The key counts too: an OAuth client chooses its own scopes, and may choose many.
-            self._kept_bytes += len(page) + 1024 + sum(map(sys.getsizeof, rights.scopes))
+            chosen = (scope for rule in (*rights.grants, rights.ceiling) if rule for scope in rule.scopes)
+            self._kept_bytes += len(page) + 1024 + sum(map(sys.getsizeof, chosen))
         return page
 
     def _make_page(
         self, kind: ItemKind, rights: Rights, revision: str, is_plain: bool, cursor: str | None
     ) -> dict[str, Any]:
-        usable = (item for item in self.catalog.items[kind].values() if may_use(rights, item.scopes))
+        usable = (item for item in self.catalog.items[kind].values() if may_use(rights, ItemFacts(item.scopes)))
         entries = (item.plain_entries if is_plain else item.entries for item in usable)
         visible = [each[revision] for each in entries if revision in each]
         starts = {f"from-{start}": start for start in range(PAGE_SIZE, len(visible), PAGE_SIZE)}

@@ -17,8 +17,11 @@ class StrictStruct(Struct, frozen=True, forbid_unknown_fields=True):
     """Unknown fields are errors, so that a misspelt `revoked` or `expires` in an imported file cannot vanish."""
 
 
-class Credential(StrictStruct, frozen=True, kw_only=True):
-    """A token or an OAuth client. It outlives its secrets, so its principal survives rotation."""
+class Credential(StrictStruct, frozen=True, kw_only=True, omit_defaults=True):
+    """A token or an OAuth client. It outlives its secrets, so its principal survives rotation.
+
+    Defaults are not written, so a host that knows no roles reads every credential that has none, and refuses the rest.
+    """
 
     id: str
     kind: CredentialKind
@@ -29,12 +32,13 @@ class Credential(StrictStruct, frozen=True, kw_only=True):
     revoked: float | None = None
     requests_per_minute: int | None = None
     tools_per_minute: int | None = None
+    roles: tuple[str, ...] = ()
 
     def is_live(self, now: float) -> bool:
         return self.revoked is None and deadline(self.expires) > now
 
 
-class Secret(StrictStruct, frozen=True, kw_only=True):
+class Secret(StrictStruct, frozen=True, kw_only=True, omit_defaults=True):
     """The digest of something that proves a credential. `scopes` and `audience` are for access tokens."""
 
     digest: str
@@ -43,6 +47,7 @@ class Secret(StrictStruct, frozen=True, kw_only=True):
     expires: float | None = None
     scopes: tuple[str, ...] | None = None
     audience: str | None = None
+    asked_scopes: tuple[str, ...] | None = None  # what a client with roles asked for, which bounds what they give
 
 
 class Revocation(StrictStruct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from mcphost.access.secrets import new_secret
 from mcphost.config import Config, ConfigError, config_from_mapping, find_config_file, load_config
 from mcphost.config.plugin import PluginConfig
+from mcphost.config.roles import RoleConfig, ToolSetConfig
 from mcphost.config.secrets import SecretReference
 from tests.support.server import MCPHOST
 
@@ -124,10 +125,11 @@ def test_a_bad_file_stops_a_command_with_one_line(tmp_path, command):
     assert (done.returncode, done.stderr) == (2, f"Error: {file}: unknown key server.prot (did you mean port?)\n")
 
 
+NAMED = {"plugins": PluginConfig, "roles": RoleConfig, "toolsets": ToolSetConfig}
 SETTINGS = [
     (section, key)
     for section, field in Config.model_fields.items()
-    for key in (PluginConfig if section == "plugins" else field.annotation).model_fields
+    for key in NAMED.get(section, field.annotation).model_fields
 ]
 ODD_TEXT = st.text("~/:[]@.\n\0aé1", max_size=8)
 VALUES = st.recursive(
@@ -142,7 +144,7 @@ def test_any_value_is_taken_or_refused_on_one_line(values):
     data = {}
     for (section, key), value in values.items():
         table = data.setdefault(section, {})
-        (table.setdefault("a", {}) if section == "plugins" else table)[key] = value
+        (table.setdefault("a", {}) if section in NAMED else table)[key] = value
     with contextlib.suppress(ConfigError):
         assert config_from_mapping(data).state_dir.is_absolute()
         return

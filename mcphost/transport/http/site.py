@@ -51,8 +51,19 @@ class Site:
         forwarded_for = headers.get("x-forwarded-for")
         return self.host.gate.proxies.client_address(address, forwarded_for) if forwarded_for else address
 
-    def metadata_url(self, origin: str) -> str:
-        return origin + RESOURCE_METADATA_PATH + self.endpoint.rstrip("/")
+    def path_of(self, tool_set: str | None) -> str:
+        return f"{self.endpoint.rstrip('/')}/{tool_set}" if tool_set else self.endpoint
+
+    def resource_paths(self) -> list[str]:
+        """The endpoint's path, and then each tool set's. A reload can change them."""
+        return [self.endpoint, *map(self.path_of, self.host.config.toolsets)]
+
+    def tool_set_at(self, path: str) -> str | None:
+        parent, _, name = path.removesuffix("/").rpartition("/")
+        return name if parent == self.endpoint.rstrip("/") and name in self.host.config.toolsets else None
+
+    def metadata_url(self, origin: str, tool_set: str | None = None) -> str:
+        return origin + RESOURCE_METADATA_PATH + self.path_of(tool_set).rstrip("/")
 
     def refusal_headers(self, refusal: Refusal, headers: Mapping[str, str], origin: str) -> dict[str, str]:
         """The response's headers that go with `refusal`. `headers` are the request's."""
