@@ -3,10 +3,9 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from mcphost.protocol.errors import Fault, Refusal, shorten
-from mcphost.protocol.messages import Incoming
 from mcphost.protocol.revisions import REVISIONS, STATELESS_REVISION, VERSION_KEY
 from mcphost.protocol.subschemas import Schema, subschemas
 
@@ -18,7 +17,43 @@ _ANNOTATION = "x-mcp-header"
 ParamHeader = tuple[str, tuple[str, ...]]
 
 
-def check_version(message: Incoming, headers: Mapping[str, str] | None) -> None:
+class _ParsedRequest(Protocol):
+    """An `Incoming`, which is not imported because plugin processes use this module and lack its schema library."""
+
+    method: str | None
+    params: dict[str, Any]
+    has_version_meta: bool
+
+
+def mirrored_headers(method: str, params: dict[str, Any], declared: list[ParamHeader]) -> dict[str, str]:
+    """What a client sends with a request. `declared` are those of the tool that it calls."""
+    headers = {"MCP-Protocol-Version": STATELESS_REVISION, "Mcp-Method": method}
+    if isinstance(name := params.get(_NAMED_BY.get(method, "")), str):
+        headers["Mcp-Name"] = _encoded(name)
+    for header, path in declared:
+        if (value := _argument_at(path, params.get("arguments"))) is not None:
+            is_whole = isinstance(value, float) and value.is_integer()
+            text = value if isinstance(value, str) else str(int(value) if is_whole else value).lower()
+            headers[header] = _encoded(text)
+    return headers
+
+
+def _encoded(text: str) -> str:
+    is_plain = text.isascii() and text.isprintable() and text == text.strip() and not _is_wrapped(text)
+    return text if is_plain else f"=?base64?{base64.b64encode(text.encode()).decode()}?="
+
+
+def _is_wrapped(text: str) -> bool:
+    return text.startswith("=?base64?") and text.endswith("?=")
+
+
+def _argument_at(path: tuple[str, ...], value: Any) -> Any:
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def check_version(message: _ParsedRequest, headers: Mapping[str, str] | None) -> None:
     """Require the stateless revision, and `headers` (by lower-case name) that agree with the message."""
     if message.has_version_meta:
         version = message.params["_meta"][VERSION_KEY]
@@ -46,9 +81,7 @@ def check_version(message: Incoming, headers: Mapping[str, str] | None) -> None:
 
 def check_param_headers(headers: Mapping[str, str], declared: list[ParamHeader], arguments: dict[str, Any]) -> None:
     for header, path in declared:
-        value: Any = arguments
-        for step in path:
-            value = value.get(step) if isinstance(value, dict) else None
+        value = _argument_at(path, arguments)
         agrees = header not in headers if value is None else _repeats(_decoded(headers.get(header)), value)
         if not agrees:
             raise _mismatch(header.title(), headers)
@@ -65,7 +98,7 @@ def _repeats(text: str | None, value: Any) -> bool:
 def _decoded(text: str | None) -> str | None:
     if text is None or not text.isascii():
         return None
-    if not (text.startswith("=?base64?") and text.endswith("?=")):
+    if not _is_wrapped(text):
         return text
     try:
         return base64.b64decode(text[9:-2], validate=True).decode()

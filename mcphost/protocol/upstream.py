@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+# A bridge's notice that its server is no longer the one that the host greeted, so that a new process must take over.
+SERVER_CHANGED = "mcphost/serverChanged"
+
 
 class OAuthClient(Struct):
     client_id: str

@@ -2,7 +2,9 @@
 
 import functools
 import os
+import socket
 import ssl
+import sys
 import urllib.request
 from collections.abc import Mapping
 from typing import Protocol
@@ -14,7 +16,7 @@ from yarl import URL
 from mcphost.sdk.upstream.errors import ReplyTooLarge, UpstreamError, explain, place_of
 from mcphost.version import VERSION
 
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 7  # so that both greetings of a server fail with their cause within the default `start_seconds`
 MAX_REDIRECTS = 5
 # A request that crosses the server's closing of an idle connection is lost, and uvicorn and Node close at 5 s.
 IDLE_SECONDS = 4
@@ -48,7 +50,7 @@ class UpstreamClient:
         self._proxies = urllib.request.getproxies_environment()
         self._session = aiohttp.ClientSession(
             # With a limit on connections, slow calls would hold up quick ones. The host limits the calls in flight.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, socket_factory=_probed_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
             headers={"User-Agent": f"mcphost/{VERSION}"},
@@ -133,6 +135,16 @@ async def _without_resending(request: aiohttp.ClientRequest, send: aiohttp.Clien
         return await send(request)
     except aiohttp.ClientError as error:
         raise explain(error, request.url) from None
+
+
+def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A stream may be silent for hours. Probes keep it open through a NAT, and show when the other end has gone."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":
+        for option, value in ((socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 10), (socket.TCP_KEEPCNT, 3)):
+            made.setsockopt(socket.IPPROTO_TCP, option, value)
+    return made
 
 
 @functools.cache
