@@ -1,6 +1,6 @@
 """A plugin's reply: checked against MCP and the tool's output schema, then translated for the client.
 
-These functions need nothing of the host, so they also run in a worker process.
+These functions need nothing of the host, so reading can also run in a worker process.
 """
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct
 from mcphost.hosting.catalog.check_cost import MAX_LOOP_BYTES
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.hosting.errors import PluginFailure, ToolRefused
+from mcphost.loop_turns import loop_turns
 from mcphost.protocol import uris
 from mcphost.protocol.broken_text import with_valid_utf8
 from mcphost.protocol.json_size import count_marks, count_values, has_few_brackets, may_hold_long_numbers
@@ -29,6 +30,7 @@ from mcphost.workers.pool import NeedsWorker
 _LOOP_VALUES = 50_000
 _MOST_LINKS, _MOST_LINKED_CHARACTERS = 1000, 256_000
 _FLAT_LOOP_BYTES = 1536 * 2**10  # numbers and strings decode far faster than lists and objects
+_WRITING_SECONDS_PER_BYTE = 1e-9  # about what the transport goes on to spend on a result
 
 _DECODERS: dict[str, msgspec.json.Decoder[Result]] = {
     "tools/call": msgspec.json.Decoder(ToolResult),
@@ -52,6 +54,10 @@ class _UnreadToolResult(ToolResult):
 _UNREAD_DATA: msgspec.json.Decoder[Result] = msgspec.json.Decoder(_UnreadToolResult)
 
 
+class NeedsTurns(Exception):
+    """A reply is too long to read in one go."""
+
+
 class ResultRules(Struct):
     method: str
     revision: str
@@ -62,13 +68,23 @@ class ResultRules(Struct):
 
 
 def read_on_loop(reply: msgspec.Raw, rules: ResultRules) -> Result:
-    """A result that asks for input is returned as it came. Raises PluginFailure or NeedsWorker."""
+    """A result that asks for input is returned as it came. Raises PluginFailure, NeedsTurns or NeedsWorker."""
     size = len(reply)
     if rules.output is not None:
         rules.output.require_quick(size)
     if size > MAX_LOOP_BYTES and not _is_mostly_strings(reply):
         raise NeedsWorker
     return _read(reply, rules, size, _DECODERS[rules.method])
+
+
+async def read_in_turns(reply: msgspec.Raw, rules: ResultRules, caller: str) -> Result:
+    """The same after NeedsTurns, with room for other callers between the steps."""
+    turns = loop_turns()
+    if not await turns.run(caller, _is_mostly_strings, reply):
+        raise NeedsWorker
+    result = await turns.run(caller, _read, reply, rules, len(reply), _DECODERS[rules.method])
+    await turns.run(caller, turns.charge, len(reply) * _WRITING_SECONDS_PER_BYTE)
+    return result
 
 
 def _is_mostly_strings(reply: msgspec.Raw) -> bool:

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Mapping
 
+from mcphost.loop_turns import loop_turns
 from mcphost.protocol.errors import Fault, Refusal, too_large
 from mcphost.protocol.messages import SHORT_BYTES, Incoming, parse_message
 from mcphost.transport.http.site import Site
 
 STRANGER_BYTES = 64 * 2**10  # enough for any public method; a longer body with no valid token is not kept
+_PROMPT_BYTES = 256 * 2**10  # a longer body is parsed in its caller's turn
 _STRANGERS = ""  # together they get one caller's share
 
 
@@ -55,6 +57,11 @@ class RequestBody:
         if not await self._site.request_memory.take(self._owner, size, seconds):
             raise _no_room()
         self._held = size
+
+    async def parse_in_turn(self) -> Incoming:
+        if self._owner is None or len(self._data) <= _PROMPT_BYTES:
+            return self.parse()
+        return await loop_turns().run(self._owner, self.parse)
 
     def parse(self) -> Incoming:
         message = parse_message(self._data, self._site.host.config.server.validation)

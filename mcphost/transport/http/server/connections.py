@@ -1,5 +1,6 @@
 """Deadlines and caps on connections. One sweep replaces Tornado's timers, which cost two for each request."""
 
+import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from tornado.http1connection import HTTP1Connection
 from mcphost.transport.http.server.socket_stream import SocketStream
 
 MAX_HELD_BYTES = 112 * 2**20
+_DROPPED_AT_ONCE = 32
 _EMPTY_COMMENT = b":\n\n"
 
 
@@ -85,6 +87,7 @@ class Connections:
         self._on_drop = on_drop
         self._open: set[Connection] = set()
         self._awaited: OrderedDict[Connection, None] = OrderedDict()  # The one that has been awaited longest is first.
+        self._overdue: list[Connection] = []
         self._holdings: dict[str, _Holdings] = {}
         self._held_bytes = 0
 
@@ -132,8 +135,17 @@ class Connections:
 
     def drop_overdue(self) -> None:
         now = time.monotonic()
-        for connection in [each for each in self._awaited if each.deadline <= now]:
-            self._drop(connection, "slow" if connection.is_mid_request else "idle")
+        if not self._overdue:
+            self._overdue = [each for each in reversed(self._awaited) if each.deadline <= now]
+            self._drop_some()
+
+    def _drop_some(self) -> None:
+        """Thousands that were opened together fall due together, and are closed over many turns of the loop."""
+        for _ in range(min(len(self._overdue), _DROPPED_AT_ONCE)):
+            if (connection := self._overdue.pop()) in self._awaited and connection.deadline <= time.monotonic():
+                self._drop(connection, "slow" if connection.is_mid_request else "idle")
+        if self._overdue:
+            asyncio.get_running_loop().call_soon(self._drop_some)
 
     def shorten_waits(self, seconds: dict[ConnectionPhase, float]) -> None:
         now = time.monotonic()

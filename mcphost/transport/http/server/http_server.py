@@ -15,6 +15,7 @@ from tornado.web import Application
 
 from mcphost.access.addresses import limit_group
 from mcphost.allowance import Allowance
+from mcphost.loop_turns import loop_turns
 from mcphost.protocol.messages import SHORT_BYTES
 from mcphost.transport.http.endpoint import EndpointRequest
 from mcphost.transport.http.routes import NotFoundHandler, routes
@@ -22,7 +23,8 @@ from mcphost.transport.http.server.connections import Connection, ConnectionPhas
 from mcphost.transport.http.server.socket_stream import READ_BYTES, SocketStream
 from mcphost.transport.http.site import Site
 
-_ACCEPTED_AT_ONCE = 128
+_ACCEPTED_AT_ONCE = 16
+MAX_WAITING_CONNECTIONS = 2048  # of one address, for their turn to be read
 _CHUNKS_PER_SECOND = 10_000  # of all request bodies, past the first few hundred of each
 _OTHER_BODY_BYTES = 64 * 2**10
 # At shutdown, the time left for a request that may be on its way.
@@ -74,8 +76,12 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
                 self._serve(*listener.accept(), most)
 
     def _serve(self, accepted: socket.socket, address: Any, most: int) -> None:
-        stream = SocketStream(accepted, self._scratch, self._chunks, self.tls)
         owner = limit_group(address[0]) if isinstance(address, tuple) else "local"
+        if loop_turns().waiting(owner) >= MAX_WAITING_CONNECTIONS:
+            self._count_drop("flood")
+            accepted.close()
+            return
+        stream = SocketStream(accepted, self._scratch, self._chunks, self.tls)
         connection = Connection(stream, address, "https" if self.tls else "http", self.connections, owner)
         if self.connections.admit(connection, most, self.site.host.config.server.read_seconds):
             stream.connect(connection)
@@ -145,6 +151,7 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
             self._is_endpoint = True
             self._handler = EndpointRequest(server.site, self._request_conn, self)
         else:
+            self.pace_next_request()  # No rate limit covers all of these paths.
             self._handler = server.application.start_request(self._server_conn, self._request_conn)
         return self._handler.headers_received(start_line, headers)
 
@@ -178,6 +185,9 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
 
     def discard_input(self, allowance: Allowance) -> None:
         self._connection.stream.discard_input(allowance)
+
+    def pace_next_request(self) -> None:
+        self._connection.stream.pace_next_request()
 
     def await_reader(self) -> None:
         self._server.connections.enter(

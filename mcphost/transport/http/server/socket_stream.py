@@ -8,14 +8,15 @@ import asyncio
 import re
 import socket
 import ssl
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
 from typing import Protocol, cast
 
 from tornado.ioloop import IOLoop
 from tornado.iostream import StreamClosedError, UnsatisfiableReadError
 
 from mcphost.allowance import Allowance
+from mcphost.loop_turns import loop_turns
 from mcphost.transport.http.server.tls import TlsSession
 
 READ_BYTES = 64 * 2**10
@@ -24,6 +25,7 @@ _READ_AHEAD_BYTES = 4 * 2**10  # Up to this much input may wait for a reader, un
 _ORDINARY_HEAD_COST = 12 * 2**10
 _OBJECT_COST = 300  # Python spends about this much on a parsed header or a waiting write, besides its bytes.
 _CHUNKS_AT_ONCE = 256
+_REQUEST_SECONDS, _CLOSE_SECONDS = 0.0003, 0.0001  # About what Tornado's task goes on to spend on each.
 _FLUSH_SECONDS = 2
 _FIRST_CHECK_SECONDS, _LONGEST_CHECK_SECONDS = 0.01, 1
 _REPLY_START = b"HTTP/1.1 "
@@ -40,6 +42,8 @@ def _compile(regex: bytes) -> re.Pattern[bytes]:
 
 
 class StreamWatcher(Protocol):
+    owner: str
+
     def count_held(self, size: int) -> None:
         """The stream now holds `size` bytes. This may close it."""
 
@@ -57,7 +61,7 @@ class SocketStream(asyncio.BufferedProtocol):
         self.socket = connection
         self.io_loop = IOLoop.current()
         self._loop = asyncio.get_running_loop()
-        self._scratch = scratch
+        self._scratch = self._whole_scratch = scratch
         self._chunk_allowance, self._chunks_read = chunks, 0
         self._tls_context = tls
         self._tls: TlsSession | None = None  # It is made when the first bytes come.
@@ -72,6 +76,7 @@ class SocketStream(asyncio.BufferedProtocol):
         self._least = self._most = 0  # The read ends between these two positions in the buffer.
         self._is_paused = self._has_input_ended = False
         self._discarding: Allowance | None = None
+        self._divert: Callable[[int], None] | None = None  # It gets input that is to be discarded, or to wait its turn.
 
         self._unsent: list[memoryview] = []
         self._is_behind = False  # The transport has bytes that the kernel has not taken.
@@ -87,6 +92,7 @@ class SocketStream(asyncio.BufferedProtocol):
 
     def connect(self, watcher: StreamWatcher) -> None:
         self._watcher = watcher
+        self.pace_next_request()
         self._connecting = self._loop.create_task(self._loop.connect_accepted_socket(lambda: self, self.socket))
         self._connecting.add_done_callback(self._connected)
 
@@ -105,8 +111,8 @@ class SocketStream(asyncio.BufferedProtocol):
         return self._scratch
 
     def buffer_updated(self, nbytes: int) -> None:
-        if self._discarding is not None:
-            self._pay_for_discarded(self._discarding, nbytes)
+        if self._divert is not None:
+            self._divert(nbytes)
             return
         if self._tls_context is None:
             self._buffer += self._scratch[:nbytes]
@@ -118,6 +124,28 @@ class SocketStream(asyncio.BufferedProtocol):
             if self._reader is None:
                 self._pause_reading()
             self._count_held()
+
+    def pace_next_request(self) -> None:
+        """Read it, and any handshake before it, in the owner's turn. Rate limits do not bound what those cost."""
+        if self._discarding is None and self._watcher is not None:
+            self._divert, self._scratch = self._queue_input, self._whole_scratch[:_READ_AHEAD_BYTES]
+
+    def _queue_input(self, nbytes: int) -> None:
+        assert self._transport is not None and self._watcher is not None
+        self._transport.pause_reading()
+        loop_turns().call(self._watcher.owner, partial(self._take_input, bytes(self._scratch[:nbytes])))
+
+    def _take_input(self, data: bytes) -> None:
+        if self._transport is None or self._is_closed or self._discarding is not None:
+            return
+        reader, self._divert, self._scratch = self._reader, None, self._whole_scratch
+        self._transport.resume_reading()
+        self._scratch[: len(data)] = data
+        self.buffer_updated(len(data))
+        if reader is not None and reader.done():
+            loop_turns().charge(_REQUEST_SECONDS)
+        else:
+            self.pace_next_request()
 
     def _decrypt(self, context: ssl.SSLContext, data: memoryview) -> None:
         assert self._transport is not None
@@ -148,7 +176,8 @@ class SocketStream(asyncio.BufferedProtocol):
 
     def discard_input(self, allowance: Allowance) -> None:
         """Drop all further input as it comes, no faster than `allowance` has bytes, and close when the client does."""
-        self._discarding = allowance
+        self._discarding, self._scratch = allowance, self._whole_scratch
+        self._divert = partial(self._pay_for_discarded, allowance)
         size = len(self._buffer)
         self._buffer.clear()
         self._resume_reading()
@@ -164,6 +193,9 @@ class SocketStream(asyncio.BufferedProtocol):
         """Tornado begins each request with this."""
         self._has_reply_begun = False
         self._request_cost = self._chunks_read = 0
+        if self._buffer and self._divert and self._watcher:  # It was sent ahead, behind a request that was refused.
+            turn = loop_turns().run(self._watcher.owner, loop_turns().charge, _REQUEST_SECONDS)
+            return self._loop.create_task(self._read_after(turn, regex, max_bytes))
         return self._read(_compile(regex), 0, max_bytes)
 
     def read_until(self, delimiter: bytes, max_bytes: int) -> asyncio.Future[bytes]:
@@ -171,12 +203,12 @@ class SocketStream(asyncio.BufferedProtocol):
         self._chunks_read += 1
         seconds = 0 if self._chunks_read % _CHUNKS_AT_ONCE else self._chunk_allowance.spend(_CHUNKS_AT_ONCE)
         if seconds > 0:
-            return self._loop.create_task(self._read_after(seconds, delimiter, max_bytes))
+            return self._loop.create_task(self._read_after(asyncio.sleep(seconds), re.escape(delimiter), max_bytes))
         return self._read(_compile(re.escape(delimiter)), 0, max_bytes)
 
-    async def _read_after(self, seconds: float, delimiter: bytes, max_bytes: int) -> bytes:
-        await asyncio.sleep(seconds)
-        return await self._read(_compile(re.escape(delimiter)), 0, max_bytes)
+    async def _read_after(self, wait: Awaitable[None], regex: bytes, max_bytes: int) -> bytes:
+        await wait
+        return await self._read(_compile(regex), 0, max_bytes)
 
     def read_bytes(self, num_bytes: int, partial: bool = False) -> asyncio.Future[bytes]:
         return self._read(None, 1 if partial else num_bytes, num_bytes)
@@ -300,10 +332,14 @@ class SocketStream(asyncio.BufferedProtocol):
         """The client has either gone, or only finished sending. Nothing but a write can tell which."""
         self._has_input_ended = self._is_probe_due = True
         if self._reader is not None or self._discarding is not None:
-            self.close()
+            loop_turns().call(self._watcher.owner if self._watcher else "", self._close_in_turn)
         else:
             self._check_client(_FIRST_CHECK_SECONDS)
         return True
+
+    def _close_in_turn(self) -> None:
+        loop_turns().charge(_CLOSE_SECONDS)
+        self.close()
 
     def _check_client(self, seconds: float) -> None:
         """A client that has gone answers a probe with a reset. Nothing reads the socket any more, so it is polled."""
@@ -361,4 +397,4 @@ class SocketStream(asyncio.BufferedProtocol):
             self._loop.call_soon(self._on_close)
         if self._watcher:
             self._watcher.stream_closed()
-        self._reader = self._on_close = self._watcher = self._tls = None
+        self._reader = self._on_close = self._watcher = self._tls = self._divert = None

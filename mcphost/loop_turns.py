@@ -1,0 +1,95 @@
+"""Work that must be done on the event loop but can wait, such as a handshake or decoding a large message.
+
+No one step of it takes long, but a caller with many connections can have thousands due at once.
+"""
+
+import asyncio
+import time
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+SLICE_SECONDS = 0.006  # Steps follow one another until they have taken this much processor time.
+REST_FACTOR = 3  # A busy loop then has this many times as long for its other work.
+_LEAST_LOOK_SECONDS = 0.003  # A loop can be idle for less than this while a plugin works on its calls.
+_IDLE_SHARE = 0.1
+
+
+class LoopTurns:
+    """Owners take turns, a step each. After a slice of steps comes a rest, which ends early if the loop is idle."""
+
+    def __init__(self) -> None:
+        self._queues: OrderedDict[str, deque[Callable[[], None]]] = OrderedDict()
+        self._spent = self._spent_at = 0.0
+        self._is_stepping = self._is_resting = False
+
+    def waiting(self, owner: str) -> int:
+        return len(self._queues.get(owner, ()))
+
+    def call(self, owner: str, step: Callable[[], None]) -> None:
+        """Run `step` in its owner's turn, which is at once unless the loop is resting."""
+        self._queues.setdefault(owner, deque()).append(step)
+        self._run_slice()
+
+    def run(self, owner: str, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        """The same, with the outcome. If that is cancelled first, the function is not called."""
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        def step() -> None:
+            if not outcome.done():
+                try:
+                    outcome.set_result(function(*arguments))
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        self.call(owner, step)
+        return outcome
+
+    def charge(self, seconds: float) -> None:
+        """A step calls this for the work that it leaves to a task, which cannot be timed here."""
+        self._spent += seconds
+
+    def _run_slice(self) -> None:
+        if self._is_stepping or self._is_resting:
+            return
+        loop = asyncio.get_running_loop()
+        self._is_stepping = True
+        self._spent = max(0, self._spent - (time.monotonic() - self._spent_at) / REST_FACTOR)
+        while self._queues and self._spent < SLICE_SECONDS:
+            owner, queue = self._queues.popitem(last=False)
+            step = queue.popleft()
+            if queue:
+                self._queues[owner] = queue
+            began = time.thread_time()
+            try:
+                step()
+            except Exception as error:  # It may be running on another owner's stack.
+                loop.call_exception_handler({"message": "A step failed in its turn", "exception": error})
+            self._spent += time.thread_time() - began
+        self._is_stepping, self._spent_at = False, time.monotonic()
+        if self._spent >= SLICE_SECONDS:
+            self._is_resting = True
+            self._rest(self._spent_at + REST_FACTOR * self._spent)
+
+    def _rest(self, until: float) -> None:
+        seconds = max(_LEAST_LOOK_SECONDS, self._spent / 3)
+        asyncio.get_running_loop().call_later(seconds, self._look, until, time.thread_time() + _IDLE_SHARE * seconds)
+
+    def _look(self, until: float, busy_from: float) -> None:
+        if time.monotonic() < until and time.thread_time() >= busy_from:
+            self._rest(until)
+        else:
+            self._is_resting, self._spent = False, 0
+            self._run_slice()
+
+
+_OF_LOOP: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, LoopTurns] = weakref.WeakKeyDictionary()
+
+
+def loop_turns() -> LoopTurns:
+    """Those of the running loop, which all hosts on it share."""
+    loop = asyncio.get_running_loop()
+    return _OF_LOOP.get(loop) or _OF_LOOP.setdefault(loop, LoopTurns())
