@@ -87,7 +87,7 @@ class RemoteKind(PluginKind):
         return not self.config.pass_errors
 
     def client(self, link: PluginLink, memory: ServerMemory) -> LinkClient:
-        return McpClient(link, self.config, memory)
+        return McpClient(link, self.config, memory, is_bridged=True)
 
 
 class OpenApiKind(PluginKind):
