@@ -60,6 +60,8 @@ class Launch(Struct, kw_only=True):
 
     name: str
     path: str | None = None
+    entry_point: str | None = None  # that of the installed plugin that it mounts, if not `name`
+    object: str | None = None  # as `module:attribute`, in place of the entry point
     command: list[str] | None = None
     upstream: Upstream | None = None
     python: str | None  # that of its own environment, if it has one
