@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from mcphost.access.identity import Identity
+from mcphost.access.roles import Roles
 from mcphost.access.secrets import digest_of
 from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
@@ -38,6 +39,8 @@ def configured_tokens(config: Config, log: Log) -> dict[str, Identity]:
 
 
 class Authenticator:
+    roles: Roles
+
     def __init__(self, store: Store, log: Log) -> None:
         self.store_is_up = True
         self.admits_anyone = False
@@ -55,7 +58,8 @@ class Authenticator:
         has_stored = await self._store.has_credentials()
         if config.auth.allow_unauthenticated and has_stored:
             raise ConfigError("auth.allow_unauthenticated cannot be combined with stored tokens or clients")
-        self._configured, self._cache = tokens, {}
+        self.roles = Roles(config)
+        self._configured, self._cache = {digest: self.roles.apply(each) for digest, each in tokens.items()}, {}
         self._accepts_access_tokens = config.oauth.enabled
         if config.oauth.issuers and self._issuers is None:
             from mcphost.access.oauth.issuers import Issuers
@@ -90,7 +94,7 @@ class Authenticator:
         identity = self._issuers.verify(token)
         if identity is None or identity.expires <= time.time():
             return None
-        return _keep(self._verified, digest_of(token), identity)
+        return _keep(self._verified, digest_of(token), self.roles.apply(identity))
 
     async def _look_up(self, digest: str) -> Identity | None:
         cache = self._cache  # if a revocation replaces it meanwhile, this answer is not kept
@@ -99,7 +103,7 @@ class Authenticator:
             found[0].kind == "token" or (found[0].kind == "access_token" and self._accepts_access_tokens)
         ):
             return None
-        return _keep(cache, digest, Identity.stored(*found))
+        return _keep(cache, digest, self.roles.apply(Identity.stored(*found)))
 
     def forget(self) -> None:
         self._cache = {}

@@ -3,15 +3,17 @@
 import math
 import re
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from mcphost.access.identity import Identity
 from mcphost.access.oauth.requests import OAuthError, OAuthRequest, invalid_client
+from mcphost.access.roles import Roles
 from mcphost.access.secrets import digest_of, new_secret
 from mcphost.config import Config
-from mcphost.protocol.principal import SCOPE_PATTERN, Principal
+from mcphost.protocol.principal import SCOPE_PATTERN, Principal, common_scopes
 from mcphost.store import RefusedError, Secret, Store
 
 GRANT_TYPE = "client_credentials"
@@ -25,36 +27,39 @@ class Client(Struct, frozen=True):
     identity: Identity
 
 
-async def find_client(store: Store, request: OAuthRequest) -> Client | None:
+async def find_client(store: Store, request: OAuthRequest, roles: Roles) -> Client | None:
     found = await store.find_secret(digest_of(request.client_secret)) if request.client_secret else None
     if not found or found[0].kind != "client_secret" or found[1].id != request.client_id:
         return None
-    return Client(request.client_id, Identity.stored(*found))
+    return Client(request.client_id, roles.apply(Identity.stored(*found)))
 
 
-def granted_scopes(client: Principal, asked: str) -> tuple[str, ...]:
-    """What is both asked for and held, where `a` on either side covers `a:b` on the other."""
-    wanted = Principal("", "", tuple(word for word in asked.split(" ") if word))
-    if not wanted.scopes:
+def granted_scopes(client: Principal, asked: str, *, has_roles: bool = False) -> tuple[str, ...]:
+    """What is both asked for and the client's own. What roles give is never put in a token, since they change."""
+    if not (wanted := _words_of(asked)):
         return client.scopes
-    if not all(re.fullmatch(SCOPE_PATTERN, scope) for scope in wanted.scopes):
+    if not all(re.fullmatch(SCOPE_PATTERN, scope) for scope in wanted):
         raise OAuthError("invalid_scope", "scope must be names separated by spaces")
-    common = [*filter(client.has_scope, wanted.scopes), *filter(wanted.has_scope, client.scopes)]
-    if not common:
+    if not (common := common_scopes(client.scopes, wanted)) and not has_roles:
         raise OAuthError("invalid_scope", "this client has none of the scopes asked for")
-    return tuple(dict.fromkeys(common))
+    return common
+
+
+def _words_of(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(word for word in text.split(" ") if word))
 
 
 async def issue_token(
-    store: Store, config: Config, client: Client, request: OAuthRequest, resource: str
+    store: Store, config: Config, client: Client, request: OAuthRequest, resources: Sequence[str]
 ) -> dict[str, Any]:
-    """The token response. `resource` is the endpoint's URL. Raises OAuthError or StoreError."""
+    """The token response. `resources` is as for `choose_resource`. Raises OAuthError or StoreError."""
     if request.grant_type != GRANT_TYPE:
         code = "unsupported_grant_type" if request.grant_type else "invalid_request"
         raise OAuthError(code, f"grant_type must be {GRANT_TYPE}")
-    if any(_canonical(each) != _canonical(resource) for each in request.resources):
-        raise OAuthError("invalid_target", f"resource must be {resource}")
-    scopes = granted_scopes(client.identity.principal, request.scope)
+    resource = choose_resource(request.resources, resources)
+    asked, has_roles = _words_of(request.scope), bool(client.identity.principal.roles)
+    own = (client.identity.without_roles or client.identity).principal
+    scopes = granted_scopes(own, request.scope, has_roles=has_roles)
     now, token = time.time(), new_secret("access_token")
     seconds = math.ceil(min(config.oauth.token_seconds, client.identity.expires - now))
     secret = Secret(
@@ -63,6 +68,7 @@ async def issue_token(
         credential_id=client.id,
         expires=min(now + seconds, client.identity.expires),
         scopes=scopes,
+        asked_scopes=asked if asked and has_roles else None,
         # With neither, the URL is only the name that this request happened to use, such as localhost.
         audience=resource if request.resources or config.server.public_url else None,
     )
@@ -70,7 +76,22 @@ async def issue_token(
         await store.add_access_token(secret, TOKENS_PER_CLIENT)
     except RefusedError:  # revoked since it was found
         raise invalid_client() from None
-    return {"access_token": token, "token_type": "Bearer", "expires_in": max(seconds, 1), "scope": " ".join(scopes)}
+    return token_response(token, seconds, secret.asked_scopes or scopes)
+
+
+def token_response(access_token: str, seconds: int, scopes: Sequence[str]) -> dict[str, Any]:
+    response = {"access_token": access_token, "token_type": "Bearer", "expires_in": max(seconds, 1)}
+    return response | {"scope": " ".join(scopes)} if scopes else response
+
+
+def choose_resource(asked: Sequence[str], offered: Sequence[str]) -> str:
+    """The one URL that a token will be good for (RFC 8707). The first that is offered is the default."""
+    for resource in offered:
+        if all(_canonical(each) == _canonical(resource) for each in asked):
+            return resource
+    raise OAuthError(
+        "invalid_target", f"resource must be {offered[0]}" + " or one of its tool sets" * (len(offered) > 1)
+    )
 
 
 async def revoke_token(store: Store, client: Client, request: OAuthRequest) -> bool:

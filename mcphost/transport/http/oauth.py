@@ -1,5 +1,6 @@
 """OAuth over HTTP: discovery, and the token, revocation and authorization endpoints. All are 404 while it is off."""
 
+import re
 from typing import Any
 
 from tornado.web import HTTPError
@@ -33,7 +34,7 @@ class _OAuthHandler(GuardedHandler):
         if not self.site.host.config.oauth.enabled:
             raise HTTPError(404)
 
-    def options(self) -> None:
+    def options(self, tool_set: str = "") -> None:
         self.set_status(204)
         self._set_headers(preflight_headers(self.headers.get("access-control-request-headers", "")))
         self.set_header("Access-Control-Allow-Methods", self.allowed)
@@ -58,8 +59,8 @@ class _OAuthHandler(GuardedHandler):
         return self.origin + self.site.prefix
 
     @property
-    def resource(self) -> str:
-        return self.origin + self.site.endpoint
+    def resources(self) -> list[str]:
+        return [self.origin + path for path in self.site.resource_paths()]
 
     def offered_scopes(self) -> list[str]:
         kinds = self.site.host.fleet.catalog.items.values()
@@ -71,15 +72,20 @@ class _OAuthHandler(GuardedHandler):
 
 
 class ResourceMetadataHandler(_OAuthHandler):
-    """RFC 9728."""
+    """RFC 9728, for the endpoint and for each tool set."""
 
-    def get(self) -> None:
-        outside = [entry.issuer for entry in self.site.host.config.oauth.issuers]
+    def get(self, tool_set: str = "") -> None:
+        oauth, scopes = self.site.host.config.oauth, self.offered_scopes()
+        if tool_set and tool_set not in self.site.host.config.toolsets:
+            raise HTTPError(404)
+        # Clients that sign a person in take the first server, and ask it for all the scopes that are listed.
+        outside = [entry.issuer for entry in oauth.issuers]
+        is_ours_first = oauth.sign_in or not outside
         self.finish(
             {
-                "resource": self.resource,
-                "authorization_servers": [*outside, self.issuer],  # clients that sign a person in take the first
-                "scopes_supported": self.offered_scopes(),
+                "resource": self.origin + (self.site.path_of(tool_set) if tool_set else self.site.endpoint),
+                "authorization_servers": [self.issuer, *outside] if is_ours_first else [*outside, self.issuer],
+                "scopes_supported": scopes if is_ours_first else oauth.issuers[0].scopes_to_ask_for(scopes),
                 "bearer_methods_supported": ["header"],
             }
         )
@@ -128,7 +134,7 @@ class _ClientHandler(_OAuthHandler):
         host, client, outcome = self.site.host, None, "ok"
         try:
             request = await self._read_request()
-            client = await find_client(host.store, request)
+            client = await find_client(host.store, request, host.gate.authenticator.roles)
             await host.gate.limits.count(client.identity if client else None, self.address)
             if client is None:
                 raise invalid_client()
@@ -152,7 +158,7 @@ class _ClientHandler(_OAuthHandler):
 
 class TokenHandler(_ClientHandler):
     async def serve(self, client: Client, request: OAuthRequest) -> dict[str, Any]:
-        return await issue_token(self.site.host.store, self.site.host.config, client, request, self.resource)
+        return await issue_token(self.site.host.store, self.site.host.config, client, request, self.resources)
 
 
 class RevocationHandler(_ClientHandler):
@@ -163,10 +169,10 @@ class RevocationHandler(_ClientHandler):
 
 
 def oauth_handlers(site: Site) -> dict[str, type[GuardedHandler]]:
-    """By path. The RFCs put a prefix after the well-known name, and some clients put it before."""
+    """By the pattern of their path. The RFCs put a prefix after the well-known name, and some clients put it before."""
     prefix = site.prefix
     resource_paths = [prefix + RESOURCE_METADATA_PATH, *(RESOURCE_METADATA_PATH + path for path in site.endpoint_paths)]
-    return {
+    paths: dict[str, type[GuardedHandler]] = {
         **dict.fromkeys([site.metadata_url(""), *resource_paths], ResourceMetadataHandler),
         SERVER_METADATA_PATH + prefix: ServerMetadataHandler,
         prefix + SERVER_METADATA_PATH: ServerMetadataHandler,
@@ -174,3 +180,5 @@ def oauth_handlers(site: Site) -> dict[str, type[GuardedHandler]]:
         prefix + "/oauth/token": TokenHandler,
         prefix + "/oauth/revoke": RevocationHandler,
     }
+    tool_sets = re.escape(RESOURCE_METADATA_PATH + site.endpoint.rstrip("/")) + "/([A-Za-z0-9_.-]+)/?"
+    return {re.escape(path): handler for path, handler in paths.items()} | {tool_sets: ResourceMetadataHandler}

@@ -4,8 +4,9 @@ import re
 
 from tornado.routing import Rule, URLSpec
 
-from mcphost.access.policy import require_access
+from mcphost.access.policy import require_use
 from mcphost.protocol.errors import unauthorized
+from mcphost.protocol.item_facts import ItemFacts
 from mcphost.transport.http.handlers import GuardedHandler, JsonHandler
 from mcphost.transport.http.oauth import oauth_handlers
 from mcphost.transport.http.site import Site
@@ -40,12 +41,12 @@ class MetricsHandler(GuardedHandler):
         identity = await host.gate.admit(self.headers, self.address, None, self.origin + self.site.endpoint)
         if identity is None:
             raise unauthorized()
-        require_access(identity.principal, (METRICS_SCOPE,))
+        require_use(identity.rights, ItemFacts((METRICS_SCOPE,), is_read_only=True))
         self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
         self.finish(host.outcomes.metrics.render())
 
 
 def routes(site: Site) -> list[Rule]:
     handlers = {"/healthz": HealthHandler, "/readyz": ReadinessHandler, "/metrics": MetricsHandler}
-    paths = {site.prefix + path: handler for path, handler in handlers.items()} | oauth_handlers(site)
-    return [URLSpec(re.escape(path), handler, {"site": site}) for path, handler in paths.items()]
+    paths = {re.escape(site.prefix + path): handler for path, handler in handlers.items()} | oauth_handlers(site)
+    return [URLSpec(pattern, handler, {"site": site}) for pattern, handler in paths.items()]
