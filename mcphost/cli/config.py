@@ -47,8 +47,9 @@ async def check(config_file: Path | None, as_json: bool) -> None:
 
 def _secrets_in_arguments(checked: Config) -> Iterator[str]:
     for name, plugin in checked.plugins.items():
-        if plugin.command and _SECRET.search("\0".join(plugin.command)):
+        key, words = ("command", plugin.command) if plugin.command else ("args", plugin.args)
+        if _SECRET.search("\0".join(word if isinstance(word, str) else "$" for word in words)):
             yield (
-                f"plugins.{name}.command seems to hold a secret, and other processes can read a command's arguments; "
+                f"plugins.{name}.{key} seems to hold a secret, and other processes can read a command's arguments; "
                 "pass it in a variable, and name that in `env`"
             )

@@ -1,28 +1,52 @@
 """The settings of one plugin: [plugins.NAME]."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, PlainValidator, StringConstraints, ValidationInfo, model_validator
 
 from mcphost.config import fields, upstream
 from mcphost.config.fields import Count, FilePath, Seconds, Section, Text
-from mcphost.config.secrets import SecretReference, references_in
+from mcphost.config.secrets import SecretReference, mark_references, references_in
 
 PLUGIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+
+
+def _argument(value: Any, info: ValidationInfo) -> str | SecretReference:
+    marked = mark_references(value, fields.base_of(info))
+    if not isinstance(marked, str | SecretReference) or "\0" in str(marked):
+        raise ValueError('must be text in quotes with no NUL, { env = "NAME" } or { file = "PATH" }')
+    return marked
+
+
+def _flag_or_names(value: Any) -> bool | list[str]:
+    if isinstance(value, bool) or (isinstance(value, list) and all(isinstance(name, str) for name in value)):
+        return value
+    raise ValueError("must be true, false or a list of tools' names")
+
+
+Argument = Annotated[str | SecretReference, PlainValidator(_argument)]
+NewName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
 
 
 class PluginConfig(Section):
     enabled: bool = True
     path: FilePath | None = None
-    command: Annotated[list[str], Field(min_length=1)] | None = None
+    command: Annotated[list[Argument], Field(min_length=1)] | None = None
+    plugin: Annotated[str, StringConstraints(pattern=PLUGIN_NAME)] | None = None
+    script: Text | None = None
+    args: list[Argument] = []
+    object: Annotated[str, StringConstraints(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    cwd: FilePath | None = None
     url: upstream.Url | None = Field(default=None, repr=False)
     openapi: upstream.Description | None = None
     variables: dict[str, str] = {}
     headers: upstream.Headers = Field(default={}, repr=False)
     oauth: upstream.UpstreamOAuthConfig | None = Field(default=None, repr=False)
-    pass_errors: bool = False
+    pass_errors: Annotated[bool | list[str], PlainValidator(_flag_or_names)] = False
     prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,64}$")] = ""
+    include: list[Text] | None = None
     exclude: list[Text] = []
+    rename: dict[str, NewName] = {}
     processes: Annotated[int, Field(ge=1, le=256)] = 1
     timeout_seconds: Seconds = 60
     start_seconds: Seconds = 15
@@ -41,14 +65,24 @@ class PluginConfig(Section):
         return bool(self.url or self.openapi)
 
     def secret_references(self) -> list[SecretReference]:
-        return list(references_in([self.settings, self.env, self.url, self.headers, dict(self.oauth or {})]))
+        program = [self.settings, self.env, self.command, self.args]
+        return list(references_in([program, self.url, self.headers, dict(self.oauth or {})]))
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
         sources = {"path": self.path, "command": self.command, "openapi" if self.openapi else "url": self.is_upstream}
         if len(given := [key for key, value in sources.items() if value]) > 1:
             raise ValueError(f"give {given[0]} or {given[1]}, not both")
-        if self.pass_errors and not (self.command or (self.url and not self.openapi)):
+        if self.args and self.command:
+            raise ValueError('arguments go in command, as in command = ["program", "argument"]')
+        packaged = ["script", "args", "object", *([] if self.path else ["plugin"])]
+        if given and (misplaced := [key for key in packaged if getattr(self, key)]):
+            raise ValueError(f"{misplaced[0]} is for an installed package, so it does not go with {given[0]}")
+        if self.object and (self.script or self.args):
+            raise ValueError("object takes the place of a script, so it does not go with script or args")
+        if len(set(self.rename.values())) < len(self.rename):
+            raise ValueError("rename gives two items one name")
+        if self.pass_errors and (self.path or self.openapi or self.object):
             raise ValueError("pass_errors is for command plugins and remote servers only")
         if (self.headers or self.oauth) and not self.is_upstream:
             raise ValueError("headers and oauth go with url or openapi")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ class ConfigError(Exception):
 class SecretReference:
     env: str | None = None
     file: Path | None = None
+    template: str | None = None  # text around the secret, which takes the place of its `{}`
 
     def read(self) -> str:
         """The value, without surrounding white space. A systemd credential stands in for an unset variable."""
@@ -31,7 +32,7 @@ class SecretReference:
             raise ConfigError(f"{source} cannot be read: {getattr(error, 'strerror', 'not UTF-8 text')}") from None
         if not value.strip():
             raise ConfigError(f"{source} is blank")
-        return value.strip()
+        return (self.template or "{}").replace("{}", value.strip())
 
 
 def variable_name(name: str) -> str:
@@ -57,6 +58,10 @@ def mark_references(value: Any, base: Path) -> Any:
             return SecretReference(env=variable_name(name))
         case {"file": str(path), **rest} if not rest:
             return SecretReference(file=resolve_path(path, base))
+        case {"template": str(template), **rest} if "{}" in template and isinstance(
+            reference := mark_references(rest, base), SecretReference
+        ):
+            return replace(reference, template=template)
         case dict():
             return {key: mark_references(item, base) for key, item in value.items()}
         case list():

@@ -3,7 +3,8 @@
 import os
 from typing import Any
 
-from mcphost.config import PluginConfig
+from mcphost.config import ConfigError, PluginConfig
+from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.links.link import LinkClient, PluginLink
 from mcphost.hosting.links.mcp_client import McpClient
 from mcphost.hosting.links.sdk_client import SdkClient
@@ -29,7 +30,7 @@ class PluginKind:
         return [plugin]
 
     def masks_errors(self) -> bool:
-        """Whether the text of a tool's error result is kept from callers."""
+        """Whether the text of a tool's error result is kept from callers, unless `pass_errors` names it."""
         return False
 
     def program(self) -> dict[str, Any]:
@@ -42,6 +43,9 @@ class PluginKind:
 
 class EntryPointKind(PluginKind):
     is_packaged = True
+
+    def program(self) -> dict[str, Any]:
+        return {"entry_point": self.config.plugin, "object": self.config.object}
 
 
 class FileKind(PluginKind):
@@ -62,10 +66,13 @@ class CommandKind(PluginKind):
     is_foreign = True
 
     def masks_errors(self) -> bool:
-        return not self.config.pass_errors
+        return True
 
     def program(self) -> dict[str, Any]:
-        return {"command": self.config.command}
+        try:
+            return {"command": [word if isinstance(word, str) else word.read() for word in self.config.command or ()]}
+        except ConfigError as error:
+            raise PluginFailure(f"command: {error}") from None
 
     def client(self, link: PluginLink, memory: ServerMemory) -> LinkClient:
         return McpClient(link, self.config, memory)
@@ -84,7 +91,7 @@ class RemoteKind(PluginKind):
     is_foreign = True
 
     def masks_errors(self) -> bool:
-        return not self.config.pass_errors
+        return True
 
     def client(self, link: PluginLink, memory: ServerMemory) -> LinkClient:
         return McpClient(link, self.config, memory, is_bridged=True)

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import importlib.metadata
 import os
 import re
 import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from mcphost.config import Config
+from mcphost.hosting.discovery import mounts_of
 from mcphost.hosting.environments.installations import Installation, exclusively
 from mcphost.hosting.environments.sdk_supply import python_of, sdk_requirements, site_packages, supply_sdk
 from mcphost.hosting.errors import PluginFailure
@@ -41,24 +42,31 @@ async def build(source: str, folder: Path, config: Config, progress: Progress) -
     (temp_root := config.state_dir.resolve() / "tmp").mkdir(mode=0o700, exist_ok=True)
     with (
         ModeGuard(lambda: config, progress),
-        tempfile.TemporaryDirectory(prefix="", dir=temp_root) as name,
-        exclusively(scratch := Path(name)),
+        tempfile.TemporaryDirectory(prefix="", dir=temp_root) as temporary,
+        exclusively(scratch := Path(temporary)),
     ):
         uv = ConfinedUv(scratch, plan_build_sandbox(config, local_path(source)), progress)
         requirement = within_reach(source, scratch)
         if status := await _install(uv, requirement, folder.resolve(), show):
             raise PluginFailure(f"{shown} cannot be installed: uv exited with status {status}, as shown above")
+    everything = list(distributions(path=[str(site_packages(folder))]))
+    package = _plugin_package(everything, shown) or _package_asked_for(everything, source)
     for record in folder.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         record.unlink()  # The query of a URL may be a credential.
+    name, plugins = canonicalize_name(package.name), sorted(package.entry_points.select(group=ENTRY_POINT_GROUP).names)
+    scripts = None if plugins else _scripts_of(package)
+    if scripts == [] and not (name in config.plugins or mounts_of([name], config)):
+        raise PluginFailure(
+            f'{shown} provides no plugin: it has no entry point in the group "{ENTRY_POINT_GROUP}", and no console '
+            f'script; if it holds a server object, set object = "module:attribute" under [plugins.{name}]'
+        )
     await _compile(folder)
-    if trouble := supply_sdk(folder):
+    if (trouble := supply_sdk(folder)) and plugins:
         raise PluginFailure(f"{shown} cannot be installed: {trouble}")
-    package = _plugin_package(folder, shown)
     for needed in _requirements_of(package):
         if canonicalize_name(needed.name) == "mcphost" and not needed.specifier.contains(VERSION, prereleases=True):
             raise PluginFailure(f"{package.name} needs mcphost{needed.specifier}, and this is {VERSION}")
-    plugins = sorted(package.entry_points.select(group=ENTRY_POINT_GROUP).names)
-    return Installation(canonicalize_name(package.name), package.version, plugins, source, folder.name)
+    return Installation(name, package.version, plugins or [name], source, folder.name, scripts)
 
 
 async def _install(uv: ConfinedUv, requirement: str, folder: Path, progress: Progress) -> int:
@@ -82,7 +90,7 @@ async def _install(uv: ConfinedUv, requirement: str, folder: Path, progress: Pro
     (uv.working_folder / "overrides.txt").write_text("mcphost; python_version < '0'")
     # A URL may hold a password, and every process can read uv's arguments. The file would misread some paths.
     listed, arguments = ([], ["--", requirement]) if requirement.startswith("/") else ([requirement], [])
-    listed += map(str, sdk_requirements())
+    alone, listed = listed, [*listed, *map(str, sdk_requirements())]
     venv = ["venv", "--quiet", "--no-project", "--allow-existing", str(folder), "--python"]
     own = pinned = uv.offer_uv_build()
     status = await uv.run([*venv, uv.python], note) or await install(pinned, listed, *arguments)
@@ -94,7 +102,14 @@ async def _install(uv: ConfinedUv, requirement: str, folder: Path, progress: Pro
         progress(f"Trying again with uv_build {pinned}")
         await install(pinned, [package], "--no-deps")  # First alone, since another package may refuse this version.
         status = await install(pinned, listed, *arguments)
+    if status and _conflicts_with_sdk("\n".join(output)):
+        progress("Trying again without the SDK's libraries, which a package that runs as a command does not need")
+        status = await install(pinned, alone, *arguments)
     return status or await uv.run([*venv, sys.executable], note)
+
+
+def _conflicts_with_sdk(complaint: str) -> bool:
+    return "No solution found" in complaint and any(each.name in complaint for each in sdk_requirements())
 
 
 def _uv_build_refusal(complaint: str, pinned: str) -> tuple[str, Version] | None:
@@ -117,26 +132,40 @@ async def _compile(folder: Path) -> None:
             await process.wait()
 
 
-def _plugin_package(folder: Path, shown: str) -> importlib.metadata.Distribution:
+def _plugin_package(everything: list[Distribution], shown: str) -> Distribution | None:
     """A plugin package that another one merely depends on is not served."""
-    everything = list(importlib.metadata.distributions(path=[str(site_packages(folder))]))
     providers = [each for each in everything if each.entry_points.select(group=ENTRY_POINT_GROUP)]
-    if not providers:
-        raise PluginFailure(f'{shown} provides no plugin: it has no entry point in the group "{ENTRY_POINT_GROUP}"')
+    if len(providers) > 1 and len(_needed_by_none(providers, everything)) != 1:
+        names = ", ".join(sorted(each.name for each in providers))
+        raise PluginFailure(f"{shown} brings several plugin packages ({names}); install each by itself")
+    return next(iter(_needed_by_none(providers, everything) or providers), None)
+
+
+def _package_asked_for(everything: list[Distribution], source: str) -> Distribution:
+    """A requirement names it. A path or a URL does not, but uv notes which packages came from one."""
+    with contextlib.suppress(InvalidRequirement, KeyError):
+        return {canonicalize_name(each.name): each for each in everything}[canonicalize_name(Requirement(source).name)]
+    direct = [each for each in everything if each.read_text("direct_url.json")]
+    if not direct:
+        raise PluginFailure(f"{hide_credentials(source, source)} installs nothing on this machine")
+    return (_needed_by_none(direct, everything) or direct)[0]
+
+
+def _needed_by_none(packages: list[Distribution], everything: list[Distribution]) -> list[Distribution]:
     needed = {
         name
         for each in everything
         for requirement in _requirements_of(each)
         if (name := canonicalize_name(requirement.name)) != canonicalize_name(each.name)
     }
-    asked_for = [each for each in providers if len(providers) == 1 or canonicalize_name(each.name) not in needed]
-    if len(asked_for) != 1:
-        names = ", ".join(sorted(each.name for each in providers))
-        raise PluginFailure(f"{shown} brings several plugin packages ({names}); install each by itself")
-    return asked_for[0]
+    return [each for each in packages if canonicalize_name(each.name) not in needed]
 
 
-def _requirements_of(package: importlib.metadata.Distribution) -> Iterator[Requirement]:
+def _scripts_of(package: Distribution) -> list[str]:
+    return sorted(name for name in package.entry_points.select(group="console_scripts").names if "/" not in name)
+
+
+def _requirements_of(package: Distribution) -> Iterator[Requirement]:
     for text in package.requires or []:
         with contextlib.suppress(InvalidRequirement):  # uv accepts some that old packages wrote wrongly
             yield Requirement(text)

@@ -9,9 +9,8 @@ import msgspec
 
 from mcphost.config import Config, ConfigError
 from mcphost.config.plugin import PLUGIN_NAME
-from mcphost.config.secrets import references_in
 from mcphost.hosting.catalog.pins import Change
-from mcphost.hosting.discovery import config_of, name_for_file
+from mcphost.hosting.discovery import config_of, mounts_of, name_for_file, provided_name
 from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.fleet import Fleet
@@ -73,34 +72,48 @@ async def check_file(config: Config, file: Path) -> list[Finding]:
 
 
 async def check_candidate(config: Config, candidate: Installation) -> list[Finding]:
-    """Check a built package beside the other plugins, even if the configuration disables or replaces it."""
+    """Check a built package and its mounts beside the other plugins, even if the configuration disables or replaces it.
+
+    A command that is turned off in favour of its mounts is not tried, since only they may have the arguments it needs.
+    """
+    names = [name for name in mounts_of(candidate.plugins, config) if config.plugins[name].enabled]
+    has_only_mounts = bool(names) and candidate.scripts is not None
     for name in candidate.plugins:
         if not re.fullmatch(PLUGIN_NAME, name):
             raise PluginFailure(f"the entry point {name} must be 1 to 64 letters, digits, dots, dashes or underscores")
-        config = adjusted(config, name, enabled=True, **NO_KIND_KEYS)
-    return await _try_out(config, candidate.plugins, candidate)
+        table = config_of(name, config)
+        if not has_only_mounts or (table.enabled and provided_name(name, table) == name):
+            config = adjusted(config, name, enabled=True, plugin=None, **NO_KIND_KEYS)
+            names.append(name)
+    return await _try_out(config, sorted(names), candidate)
 
 
 async def _try_out(config: Config, names: Collection[str], candidate: Installation | None) -> list[Finding]:
     unread = {name: cause for name in names if (cause := _unreadable_secret(config, name))}
     for name in unread:
-        config = adjusted(config, name, settings={}, env={})
+        config = adjusted(config, name, settings={}, env={}, args=[])
     with contextlib.ExitStack() as afterwards:
         for name in names:
             if not (data_dir := config.state_dir / "data" / name).exists():
                 afterwards.callback(_remove_if_empty, data_dir)
         findings = await _inspect(config, names, only=None if candidate else names, candidate=candidate)
+    is_command = bool(candidate and candidate.scripts)  # It may well not start without its secrets.
     for report in (finding.report for finding in findings):
-        if report.name in unread and report.status != "failed":
+        if report.name in unread and (report.status != "failed" or is_command):
             report.status, report.error = "ok", None
             report.warnings.append(f"its settings were not checked here: {unread[report.name]}")
+        elif is_command and report.error and " while " in report.error:
+            report.error += (
+                f"; its script did not answer as an MCP server: if it needs arguments or variables, "
+                f"set args or env under [plugins.{report.name}] and install again"
+            )
     return findings
 
 
 def _unreadable_secret(config: Config, name: str) -> str | None:
     """A service is often given secrets that the operator's shell is not."""
     try:
-        for secret in references_in([config_of(name, config).settings, config_of(name, config).env]):
+        for secret in config_of(name, config).secret_references():
             secret.read()
     except ConfigError as error:
         return str(error)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from packaging.utils import canonicalize_name
 
 from mcphost.config import Config, ConfigError
-from mcphost.hosting.discovery import discover
+from mcphost.hosting.discovery import discover, mounts_of
 from mcphost.hosting.environments.installations import Environments, Installation, exclusively
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.reload_scope import ReloadScope
@@ -38,6 +38,8 @@ class Installer:
         return list((chosen or installed).values())
 
     def _why_not_installed(self, name: str) -> str:
+        if (table := self._config.plugins.get(name)) and table.plugin not in (None, name):
+            return f"{name} is a mount of {table.plugin}; name that, or change [plugins.{name}] in the configuration"
         spec = next((each for each in discover(self._config) if each.name == name), None)
         if spec and spec.distribution:
             return f"{name} comes from {spec.distribution}, which is installed beside the host; use pip for it"
@@ -63,13 +65,16 @@ class Installer:
                     if finding.traceback:
                         self._progress(finding.traceback.rstrip())
                     raise PluginFailure(f"{finding.report.name}: {finding.report.error}; nothing has changed")
-            await self._switch(installed, installed | {candidate.distribution: candidate}, candidate.plugins)
+            await self._switch(installed, installed | {candidate.distribution: candidate}, self._names(candidate))
         return candidate, findings
 
     async def uninstall(self, distribution: str) -> None:
         """Its plugins' data and pins stay."""
         async with self._turn() as installed:
             await self._switch(installed, {name: each for name, each in installed.items() if name != distribution}, [])
+
+    def _names(self, installation: Installation) -> list[str]:
+        return [*installation.plugins, *mounts_of(installation.plugins, self._config)]
 
     async def _prepare(self, source: str) -> tuple[Installation, list[Finding]]:
         candidate = await build(source, self._environments.create(), self._config, self._progress)
@@ -82,7 +87,7 @@ class Installer:
             for each in (*before.values(), *after.values())
             if before.get(each.distribution) != after.get(each.distribution)
         ]
-        scope = ReloadScope(tuple(name for each in switched for name in each.plugins), only_changed=True)
+        scope = ReloadScope(tuple(name for each in switched for name in self._names(each)), only_changed=True)
         try:
             self._environments.record(after.values())
             failures = await self._reload(scope)

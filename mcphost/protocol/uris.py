@@ -98,11 +98,11 @@ class UriSet:
         """Whether it names `uri`, or has a template for it that is more particular than `rival`."""
         templates = [each for each in self._templates if rival is None or each.fixed_length > rival.fixed_length]
         return bool(self._uris or templates) and any(
-            _flattened(text) in self._uris or any(each.matches(text) for each in templates) for text in _readings(uri)
+            _flattened(text) in self._uris or any(each.matches(text) for each in templates) for text in readings(uri)
         )
 
 
-def _readings(uri: str) -> set[str]:
+def readings(uri: str) -> set[str]:
     """What a server may take `uri` for: parsed as a URL or not, and with or without its query and spare slashes."""
     texts = {uri}
     with contextlib.suppress(ValueError):

@@ -8,10 +8,9 @@ from mcphost.cli.common import asynchronous, config_option, read_config
 from mcphost.cli.plugins.printing import print_notes, say, show_progress
 from mcphost.cli.plugins.running import interruptible, reload_if_running
 from mcphost.config import Config
-from mcphost.hosting.discovery import config_of
+from mcphost.hosting.discovery import config_of, mounts_of, provided_name
 from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import PluginFailure
-from mcphost.hosting.kinds import kind_of
 from mcphost.manage.checks import Finding
 from mcphost.manage.installer import Installer
 from mcphost.manage.sources import to_remember
@@ -64,6 +63,8 @@ async def uninstall(name: str, config_file: Path | None) -> None:
     with interruptible():
         await installer.uninstall(found.distribution)
     say(f"Uninstalled {_described(found)}. Data stays in {config.state_dir / 'data'}.")
+    for mount in mounts_of(found.plugins, config):
+        say(f"[plugins.{mount}] still names it; remove that table.")
 
 
 def _described(installation: Installation) -> str:
@@ -75,5 +76,5 @@ def _report(verb: str, config: Config, installation: Installation, findings: lis
     for finding in findings:
         print_notes(finding)
         table = config_of(name := finding.report.name, config)
-        if not (table.enabled and kind_of(table).is_packaged):
+        if not (table.enabled and provided_name(name, table) in installation.plugins):
             say(f"{name}: it is not served, since [plugins.{name}] disables or replaces it")

@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
+from mcphost.hosting.catalog.selection import ClosedUris
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.protocol.headers import ParamHeader
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.item_kinds import ItemKind
-from mcphost.protocol.uris import LooseTemplate, UriSet, UriTemplate, plain_spelling
+from mcphost.protocol.uris import LooseTemplate, UriTemplate, plain_spelling
 
 
 @dataclass(slots=True, eq=False)
@@ -27,7 +28,8 @@ class Item:
     facts: ItemFacts
     timeout: float
     calls_per_minute: int | None = None
-    masks_errors: bool = False
+    masks_errors: bool = False  # the text of an error result
+    passes_errors: bool = False  # the text of an existing server's JSON-RPC error
     arguments: Checker | None = None
     output: Checker | None = None
     param_headers: list[ParamHeader] = field(default_factory=list)
@@ -35,7 +37,7 @@ class Item:
     encoded_key: str | None = None  # a resource's URI as some clients send it, if that differs
     # An existing server also serves URIs that it does not list. Only its items have these.
     is_foreign: bool = False
-    excluded: UriSet | None = None
+    excluded: ClosedUris | None = None
     loose_template: LooseTemplate | None = None
     named_resources: list[str] = field(default_factory=list)
 

@@ -1,7 +1,7 @@
 """The checks at load. They run in a thread of the host, or in a worker if the manifest is large or costly."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jsonschema
@@ -13,6 +13,7 @@ from mcphost.hosting.catalog.items import Instructions, Item, Manifest
 from mcphost.hosting.catalog.js_patterns import with_strict_patterns
 from mcphost.hosting.catalog.manifest_schema import ITEM_SHAPES, MANIFEST_SHAPE, TOOL_ANNOTATIONS
 from mcphost.hosting.catalog.pins import fingerprint
+from mcphost.hosting.catalog.selection import Selection, served_key
 from mcphost.hosting.catalog.server_items import as_meant, read_server_manifest, resources_named_by, runs_only_as_task
 from mcphost.hosting.catalog.validation import Checker, SchemaMismatch
 from mcphost.hosting.discovery import PluginSpec
@@ -24,6 +25,7 @@ from mcphost.protocol.headers import declared_param_headers
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
+from mcphost.protocol.mounts import moved_scope
 from mcphost.protocol.revisions import REVISIONS, STATELESS_REVISION
 from mcphost.protocol.translate import public_meta, translate_item
 from mcphost.workers.pool import NeedsWorker
@@ -45,12 +47,13 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
     """
     if in_host and len(data) > _MOST_BYTES_IN_HOST:
         raise NeedsWorker
-    where, unmatched = "manifest", set(spec.config.exclude)
+    where = "manifest"
     checkers = _Checkers(in_host, spec.kind.is_foreign)
-    excluded = uris.UriSet(spec.config.exclude) if spec.kind.is_foreign else None
     try:
         document, warnings = read_server_manifest(data) if spec.kind.is_foreign else (_read_manifest(data), [])
         items: dict[str, Item] = {}
+        named = (*document[ItemKind.TOOL.member], *document[ItemKind.PROMPT.member])
+        selection = Selection(spec.config, {str(each.get("name")) for each in named})
         for kind in _KINDS_BY_NEED:
             for position, declared in enumerate(document[kind.member]):
                 if len(items) == MAX_ITEMS:
@@ -61,21 +64,24 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
                     break
                 where = f"{kind.noun} {shorten(str(declared.get(kind.identified_by)))}"
                 # Before the checks: excluding an item is how an operator gets past a fault in it.
-                if matched := _spellings(kind, declared, spec).intersection(spec.config.exclude):
-                    unmatched -= matched
+                if not selection.admits(kind, str(declared.get(kind.identified_by))):
                     continue
                 try:
                     item = (_check_server_item if spec.kind.is_foreign else _check_item)(kind, declared, spec, checkers)
-                    if items.setdefault(item.label, item) is not item:
-                        raise ValueError("it is declared twice")
+                    if (rival := items.setdefault(item.label, item)) is not item:
+                        items[item.label], loser = _settle(rival, item, spec.config.rename)
+                        warnings.append(f"{kind.noun} {loser.own_key} is held back: rename gives its name to another")
                 except (ValueError, RecursionError) as error:
                     if not spec.kind.is_foreign:
                         raise
                     warnings.append(f"{where} is held back: {_cause(error)}")
                     continue
-                item.excluded = excluded
-                unmatched.difference_update(item.named_resources)
+                selection.add_pages(item.named_resources)
                 warnings += (f"{item.label}: {warning}" for warning in _warnings(item))
+        closed = selection.closed_uris() if spec.kind.is_foreign else None
+        for item in items.values():
+            item.excluded, item.passes_errors = closed, selection.passes_errors(item.kind, item.own_key)
+            item.masks_errors = spec.kind.masks_errors() and not item.passes_errors
         where = "instructions"
         instructions = _instructions(document.get("instructions") or "", spec, warnings)
         where = "settings schema"
@@ -87,8 +93,17 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
         raise PluginFailure("it is exclusive, so processes must be 1")
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS - 1 : -1] = [f"and {len(warnings) - _MAX_WARNINGS} more warnings"]
-    warnings += [f"exclude: nothing is called {name}" for name in sorted(unmatched)]
+    warnings += selection.warnings()
+    if spec.config.pass_errors and not spec.kind.masks_errors():
+        warnings.append("pass_errors has no effect: it is for command plugins and remote servers only")
     return Manifest(list(items.values()), exclusive, settings, warnings, instructions)
+
+
+def _settle(first: Item, second: Item, renamed: Collection[str]) -> tuple[Item, Item]:
+    """Which of two items gets the name that both have, and which does not. The operator's choice wins."""
+    if first.own_key == second.own_key or first.kind.group == "resources":
+        raise ValueError("it is declared twice")
+    return (first, second) if first.own_key in renamed else (second, first)
 
 
 def _read_manifest(data: bytes) -> Any:
@@ -112,6 +127,8 @@ def _instructions(text: str, spec: PluginSpec, warnings: list[str]) -> Instructi
     if not text.strip():
         return None
     listing = {"text": text}
+    if renamed := ", ".join(f"`{old}` is called `{new}`" for old, new in spec.config.rename.items()):
+        text += f"\n\nHere {renamed}."
     if prefix := spec.config.prefix:
         text += f"\n\nHere the names of these tools and prompts begin with `{prefix}`."
     return Instructions(text, listing, msgspec.json.encode(listing), fingerprint({**listing, "scopes": []}))
@@ -196,13 +213,13 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
     _require_shape(listing, ITEM_SHAPES[kind.member])
     meta = listing.pop("_meta", {})
     own_key = listing[kind.identified_by]
-    listing[kind.identified_by] = key = _key(kind, own_key, spec)
+    listing[kind.identified_by] = key = served_key(kind, own_key, spec.config)
     if shown := public_meta(meta):
         listing["_meta"] = shown
     arguments = output = None
     if kind is ItemKind.TOOL:  # first, since only a valid schema can be translated
         arguments, output = (_tool_schema(listing, name, checkers) for name in ("inputSchema", "outputSchema"))
-    scopes, entries = tuple(meta.get(SCOPES_KEY) or spec.kind.scopes_of(spec.name, listing)), _entries(kind, listing)
+    scopes, entries = _scopes(meta.get(SCOPES_KEY), listing, spec), _entries(kind, listing)
     plain_key = uris.plain_spelling(own_key) if kind.group == "resources" else key
     is_read_only = kind is not ItemKind.TOOL or listing.get("annotations", {}).get("readOnlyHint") is True
     item = Item(
@@ -218,7 +235,6 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
         facts=ItemFacts(scopes, f"{spec.name}/{key}", is_read_only),
         timeout=meta.get(TIMEOUT_KEY, spec.config.timeout_seconds),
         calls_per_minute=meta.get(LIMIT_KEY),
-        masks_errors=spec.kind.masks_errors(),
         is_foreign=spec.kind.is_foreign,
     )
     if kind is ItemKind.TOOL:
@@ -280,14 +296,14 @@ def _tool_schema(listing: dict[str, Any], name: str, checkers: _Checkers) -> Che
         raise ValueError(f"{name}: {error}") from None
 
 
-def _key(kind: ItemKind, own_key: str, spec: PluginSpec) -> str:
-    spell = {ItemKind.RESOURCE: uris.canonical, ItemKind.TEMPLATE: uris.canonical_template}.get(kind)
-    return spell(own_key) if spell else spec.config.prefix + own_key
-
-
-def _spellings(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec) -> set[str]:
-    own_key = str(declared.get(kind.identified_by))
-    return {own_key, _key(kind, own_key, spec), uris.plain_spelling(own_key)}
+def _scopes(declared: list[str] | None, listing: dict[str, Any], spec: PluginSpec) -> tuple[str, ...]:
+    """No scope that opens an installed plugin opens a second mount of it."""
+    if not declared:
+        return tuple(spec.kind.scopes_of(spec.name, listing))
+    if spec.config.path or (original := spec.config.plugin) in (None, spec.name):
+        return tuple(declared)
+    moved = [moved_scope(scope, str(original), spec.name) for scope in declared]
+    return tuple(moved if moved != declared else [*declared, spec.name])
 
 
 def _warnings(item: Item) -> Iterator[str]:

@@ -29,6 +29,7 @@ class Installation(msgspec.Struct, frozen=True):
     plugins: list[str]
     source: str  # may hold credentials
     folder: Annotated[str, msgspec.Meta(pattern=f"^{_FOLDER_PATTERN}$")]
+    scripts: list[str] | None = None  # its console scripts, if it has no entry point and so runs as a command
 
 
 class Environments:

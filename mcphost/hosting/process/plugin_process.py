@@ -19,6 +19,7 @@ from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.links.link import PluginLink
 from mcphost.hosting.links.server_memory import ServerMemory
+from mcphost.hosting.process.downloaders import with_cache_advice
 from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.process.output import MAX_LINE_BYTES, PluginOutput
 from mcphost.hosting.process.sandbox_plan import denial_hint, fragile_system_files, inodes_of
@@ -110,7 +111,7 @@ class PluginProcess:
             await asyncio.wait([report], timeout=STOP_SECONDS)
             await asyncio.wait([self.link.closed, self._output.closed], timeout=_LAST_WORDS_SECONDS)
             cause = self._killed_because or (report.result() if report.done() else "closed its channel")
-        failure = PluginFailure(f"the process {cause}", self._output.last_words)
+        failure = PluginFailure(f"the process {cause}", with_cache_advice(self.spec, self._output.last_words))
         self.link.fail_all(failure)
         return failure
 

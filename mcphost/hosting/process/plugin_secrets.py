@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
@@ -54,7 +55,7 @@ def read_settings(config: PluginConfig) -> tuple[dict[str, Any], list[str]]:
         settings: dict[str, Any] = msgspec.to_builtins(resolve(config.settings), enc_hook=str)
     except ConfigError as error:
         raise PluginFailure(f"settings: {error}") from None
-    return settings, [*secrets, *_secrets_in(settings)]
+    return settings, [*secrets, *secrets_in(settings)]
 
 
 def secrets_by_schema(settings: dict[str, Any], schema: dict[str, Any]) -> Iterator[str]:
@@ -69,7 +70,7 @@ def secrets_by_schema(settings: dict[str, Any], schema: dict[str, Any]) -> Itera
 
     fields = [(steps, inner) for part in _all_within(schema) for inner, steps in subschemas(part)]
     marked = {str(steps[1]) for steps, field in fields if steps[0] == "properties" and is_secret(field)}
-    return _secrets_in(settings, marked)
+    return secrets_in(settings, marked)
 
 
 def _all_within(schema: Schema) -> list[Schema]:
@@ -84,11 +85,15 @@ def secrets_of_program(config: PluginConfig, environment: Mapping[str, str]) -> 
             yield from _whole_and_parts(value)
         else:
             # Keeping a value out of the configuration file is the usual way to give a secret, whatever its name.
-            yield from _secrets_in({name: value}, is_secret=source is None and not _ORDINARY_VALUE.fullmatch(value))
-    command = config.command or []
+            yield from secrets_in({name: value}, is_secret=source is None and not _ORDINARY_VALUE.fullmatch(value))
+    for reference in config.secret_references():
+        if reference.template or reference in (config.command or ()):
+            with contextlib.suppress(ConfigError):  # An unset variable in `env` is only a warning.
+                yield from _whole_and_parts(replace(reference, template=None).read())
+    command = [word if isinstance(word, str) else "" for word in config.command or ()]
     for before, argument in itertools.pairwise(command):
         is_option_value = before.startswith("-") and "=" not in before and not argument.startswith("--")
-        yield from _secrets_in({before if is_option_value else "": argument})
+        yield from secrets_in({before if is_option_value else "": argument})
         if before in ("-u", "--user"):
             yield argument.partition(":")[2]
 
@@ -97,31 +102,38 @@ def secrets_of_upstream(config: PluginConfig, upstream: Upstream) -> Iterator[st
     """The secrets in what a remote server or a REST API is sent, and in its URLs."""
     for name, value in upstream.headers.items():
         is_named = isinstance(config.headers[name], SecretReference)
-        yield from _whole_and_parts(value) if is_named else _secrets_in({name: value})
-    yield from _secrets_in([upstream.url, upstream.openapi])
+        yield from _whole_and_parts(value) if is_named else secrets_in({name: value})
+    yield from secrets_in([upstream.url, upstream.openapi])
     if upstream.url and isinstance(config.url, SecretReference):
         yield upstream.url
     if upstream.oauth:
         yield upstream.oauth.client_secret
 
 
-def _secrets_in(value: Any, marked: Collection[str] = (), *, is_secret: bool = False) -> Iterator[str]:
+def secrets_in(value: Any, marked: Collection[str] = (), *, is_secret: bool = False) -> Iterator[str]:
     """`marked` names the members that are secret whatever they are called."""
     if isinstance(value, dict):
         for name, each in value.items():
-            yield from _secrets_in(each, marked, is_secret=name in marked or _is_secret_name(name, is_secret))
+            yield from secrets_in(each, marked, is_secret=name in marked or _is_secret_name(name, is_secret))
     elif isinstance(value, list):
         for each in value:
-            yield from _secrets_in(each, marked, is_secret=is_secret)
+            yield from secrets_in(each, marked, is_secret=is_secret)
     elif isinstance(value, str) and not (value.startswith("/") and os.path.exists(value)):  # noqa: PTH110 (it never raises)
         yield from _whole_and_parts(value) if is_secret else _secret_parts(value)
     elif is_secret and type(value) is int:
         yield str(value)
 
 
+def _words_of(name: str) -> str:
+    return " ".join(re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+
+
+def is_ordinary_name(name: str) -> bool:
+    return bool(_ORDINARY_NAME.search(_words_of(name)))
+
+
 def _is_secret_name(name: str, is_within_secret: bool = False) -> bool:
-    words = " ".join(re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
-    return not _ORDINARY_NAME.search(words) and (is_within_secret or bool(_SECRET_NAME.search(words)))
+    return not is_ordinary_name(name) and (is_within_secret or bool(_SECRET_NAME.search(_words_of(name))))
 
 
 def _whole_and_parts(secret: str) -> Iterator[str]:
@@ -133,7 +145,7 @@ def _secret_parts(text: str) -> Iterator[str]:
     """The secrets within a URL, a connection string, a header or a JSON document."""
     if text.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
-            yield from _secrets_in(msgspec.json.decode(text))
+            yield from secrets_in(msgspec.json.decode(text))
             return
     for proof in _PROOF.findall(text):
         yield proof

@@ -13,6 +13,7 @@ from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.environments.installations import Environments
 from mcphost.hosting.environments.sdk_supply import OWN_PACKAGE, link_sdk
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.process.downloaders import offline_variables
 from mcphost.hosting.process.personal_files import INDEX_SETTINGS, agent_sockets, personal_paths, real_paths, tool_paths
 from mcphost.hosting.process.upstream_plan import plan_upstream
 from mcphost.protocol.channel import Launch, Sandbox, filterable_machine
@@ -81,21 +82,37 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
     except ConfigError as error:
         raise PluginFailure(f"env: {error}") from None
     inherited = base_environment() if spec.environment else base_environment("PYTHONPATH")
+    if spec.environment and spec.config.command:  # A server may run the scripts of its dependencies.
+        inherited["PATH"] = os.pathsep.join([str(Path(spec.python).parent), inherited.get("PATH", os.defpath)])
+    program, working_dir = spec.kind.program(), _working_dir(spec.config, config, data_dir)
+    executable = program["command"][0] if spec.config.command else None
+    executable = str(working_dir / executable) if executable and "/" in executable else executable
     return Launch(
         name=spec.name,
-        **spec.kind.program(),
+        **program,
         upstream=plan_upstream(spec.config, config.server.max_result_bytes) if spec.config.is_upstream else None,
-        python=spec.python if spec.environment else None,
-        environment=inherited | {"HOME": str(data_dir)} | passed,
-        working_dir=str(config.base if os.access(config.base, os.X_OK) else data_dir),
+        python=spec.python if spec.environment and not executable else None,
+        environment=inherited | {"HOME": str(data_dir)} | offline_variables(spec) | passed,
+        working_dir=str(working_dir),
         data_dir=str(data_dir),
         temp_root=str(temp_root),
         memory_mb=spec.config.memory_mb,
-        sandbox=_plan_sandbox(spec, config, passed) if spec.config.sandbox else None,
+        sandbox=_plan_sandbox(spec, config, passed, executable) if spec.config.sandbox else None,
     )
 
 
-def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str]) -> Sandbox | None:
+def _working_dir(table: PluginConfig, config: Config, data_dir: Path) -> Path:
+    if table.cwd is None:
+        return config.base if os.access(config.base, os.X_OK) else data_dir
+    folder = Path(os.path.realpath(table.cwd))
+    if not (os.access(folder, os.X_OK) and folder.is_dir()):
+        raise PluginFailure(f"cwd: {table.cwd} is not a folder that the host can enter")
+    if _is_within(folder, real_paths(_private_paths(config))) and not folder.is_relative_to(data_dir):
+        raise PluginFailure(f"cwd: {table.cwd} belongs to the host")
+    return table.cwd
+
+
+def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str], program: str | None) -> Sandbox | None:
     table, private = spec.config, _private_paths(config)
     # Whoever can replace a link decides what the host reads through it.
     guarded = {step.parent.resolve() / step.name for path in private for step in _steps_to(path)}
@@ -110,10 +127,10 @@ def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str]) -> S
     # Passing on a variable such as SSH_AUTH_SOCK grants what it names.
     needed: list[Path | str] = [value for value in passed.values() if value.startswith("/")]
     needed += [file.parent for file in (config.file, table.path, table.openapi) if isinstance(file, Path)]
-    program = table.command and (str(config.base / name) if "/" in (name := table.command[0]) else name)
+    needed += [table.cwd] if table.cwd else []
     # A command such as uvx needs the machine's index settings.
-    personal = _personal_paths() | real_paths(() if table.command else INDEX_SETTINGS)
-    tools = tool_paths([*needed, *_host_code()], program or None)
+    personal = _personal_paths() | real_paths(() if table.command and not spec.environment else INDEX_SETTINGS)
+    tools = tool_paths([*needed, *_host_code()], program)
     if sandbox := _sandbox(config, personal, [*readable, *writable], tools):
         sandbox.writable, sandbox.network = list(map(str, writable)), table.network
         if spec.environment:
