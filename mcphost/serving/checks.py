@@ -1,5 +1,6 @@
 """The checks on a call, and where each runs: on the event loop if it is sure to be quick, else in a worker."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.results import Result
 from mcphost.serving.arguments import ArgumentRules, check_arguments, with_sorted_keys
 from mcphost.serving.item_call import ItemCall
-from mcphost.serving.results import ResultRules, read_in_worker, read_on_loop
+from mcphost.serving.results import NeedsTurns, ResultRules, read_in_turns, read_in_worker, read_on_loop
 from mcphost.workers.pool import NeedsWorker, TooCostly, Workers
 
 T = TypeVar("T")
@@ -66,8 +67,15 @@ class CallChecks:
         )
         try:
             return read_on_loop(reply, rules)
+        except NeedsTurns:
+            return self._read_in_turns(call, reply, rules)
         except NeedsWorker:
             return self._read_in_worker(call, reply, rules)
+
+    async def _read_in_turns(self, call: ItemCall, reply: msgspec.Raw, rules: ResultRules) -> Result | msgspec.Raw:
+        with contextlib.suppress(NeedsWorker):
+            return await read_in_turns(reply, rules, call.origin.principal.id)
+        return await self._read_in_worker(call, reply, rules)
 
     async def _read_in_worker(self, call: ItemCall, reply: msgspec.Raw, rules: ResultRules) -> Result | msgspec.Raw:
         if not self._waiting_results.try_take(call.origin.principal.id, len(reply)):

@@ -31,6 +31,7 @@ class ServerHooks(Protocol):
     def begin_answer(self) -> None: ...
     def count_against(self, principal_id: str) -> None: ...
     def discard_input(self, allowance: Allowance) -> None: ...
+    def pace_next_request(self) -> None: ...
     def await_reader(self) -> None: ...
 
 
@@ -154,7 +155,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
     async def _serve_and_finish(self) -> None:
         message = None
         if self._verb == "POST":
-            message = self._body.parse() if self._body else parse_message(b"")
+            message = await self._body.parse_in_turn() if self._body else parse_message(b"")
         self._connection.set_close_callback(self._client_left)
         await self._serve(message)
         self._connection.finish()
@@ -300,6 +301,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         headers["Content-Length"] = str(len(body))
         if refusal and status != 200:
             headers |= self._site.refusal_headers(refusal, self._headers, self._origin)
+            if self._hooks:
+                self._hooks.pace_next_request()
         if self._hooks and self._record.principal and len(body) > SHORT_BYTES:
             self._hooks.count_against(self._record.principal.id)
         responses.write_head(self._connection, status, headers, b"" if self._verb == "HEAD" else body)
