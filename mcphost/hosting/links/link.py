@@ -23,7 +23,6 @@ from mcphost.hosting.links.replies import (
     PluginError,
     PluginMessage,
     decode_if_small,
-    reply_id,
     unchecked_result,
 )
 from mcphost.protocol.call_stages import AWAITING_THREAD, CELLS, FINISHED, RUNNING, StageReader, request_ids
@@ -31,6 +30,7 @@ from mcphost.protocol.channel import EDGE_BYTES, OPERATOR_LOG, CallMeta, LineCha
 from mcphost.protocol.errors import Refusal
 from mcphost.protocol.json_size import is_too_deep
 from mcphost.protocol.messages import notification
+from mcphost.protocol.reply_edges import reply_id
 
 TICK_SECONDS = 0.1
 CANCEL_SECONDS = 1  # for a handler to stop once its time is up
@@ -149,6 +149,16 @@ class PluginLink(asyncio.Protocol):
     @property
     def is_closing(self) -> bool:
         return self._lines.transport.is_closing()
+
+    def change_client(self, client: LinkClient) -> None:
+        """The process has turned out to be a bridge, which marks no stages. This comes before any call."""
+        self.client = client
+        if self._stages:
+            self._stages.close()
+            self._stages = None
+
+    def ask_for_replacement(self, cause: str) -> None:
+        self._on_trouble(cause)
 
     def expect_heartbeats(self, is_wanted: bool) -> None:
         self._expects_heartbeats, self._quiet_ticks = is_wanted, 0

@@ -19,10 +19,12 @@ from mcphost.hosting.links.sdk_client import exception_by_fault
 from mcphost.hosting.links.server_listens import OpenListen, ServerListens
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.links.server_profile import PROFILE_METHODS, ServerError, ServerProfile
+from mcphost.protocol.bridging import CALL_KEY, CALLER_CAPABILITIES_KEY
 from mcphost.protocol.channel import FAULT_KEY, REQUEST_KEY, CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.revisions import CLIENT_KEY, SERVER_INFO
 from mcphost.protocol.translate import without_private_meta
+from mcphost.protocol.upstream import SERVER_CHANGED
 
 EXIT_SECONDS = 2
 _LISTS = ("tools", "resources", "prompts")
@@ -114,7 +116,8 @@ class McpClient(LinkClient):
             params.pop("arguments", None)
         passed = dict((meta.call and meta.call.server_meta) or {})
         if self._is_bridged and meta.call:
-            passed["mcphost/call"] = msgspec.structs.replace(meta.call, server_meta=None)
+            passed[CALL_KEY] = msgspec.structs.replace(meta.call, server_meta=None)
+            passed[CALLER_CAPABILITIES_KEY] = meta.capabilities
         if not self._server.is_stateless:
             passed.pop(CLIENT_KEY, None)  # It had the host's at `initialize`.
             if meta.progress_token is not None:
@@ -142,7 +145,7 @@ class McpClient(LinkClient):
             return Refusal(Fault.UNKNOWN_RESOURCE, "Resource not found")
         if method in PROFILE_METHODS:
             return ServerError(method, error)
-        if error.code == _MISSING_CAPABILITY and self._server.is_stateless:
+        if error.code == _MISSING_CAPABILITY and (self._server.is_stateless or self._is_bridged):
             return _missing_capability(error.data)
         return Refusal(Fault.DECLINED, error.message) if self._passes_errors else ServerError(method, error)
 
@@ -169,6 +172,8 @@ class McpClient(LinkClient):
             self._listens.ended(params["requestId"])
         elif method == "notifications/message":
             self._link.tell_operator(params.get("level"), params.get("data"))
+        elif method == SERVER_CHANGED and self._is_bridged:
+            self._link.ask_for_replacement("is replaced, since its server has changed its protocol or capabilities")
         elif method == "notifications/resources/updated":
             self._link.on_notice(method, {"uri": params.get("uri")})
         elif method in (f"notifications/{group}/list_changed" for group in _LISTS):

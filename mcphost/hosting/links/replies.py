@@ -1,17 +1,15 @@
 """What a plugin sends on its channel, and how to tell which request a line answers without decoding it."""
 
-import re
 from typing import Any
 
 import msgspec
 
 from mcphost.protocol.channel import EDGE_BYTES
 from mcphost.protocol.json_size import count_values
+from mcphost.protocol.reply_edges import ID_FIRST
 
 MAX_VALUES, MAX_MIB = 50_000, 2  # of a notification's params or an error's data, which are decoded on the event loop
 
-_ID_FIRST = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,(?!\s*"method")')
-_ID_LAST = re.compile(rb'[,{]\s*"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z')
 _RESULT_KEY = b'"result":'
 
 
@@ -42,15 +40,9 @@ def decode_if_small(member: msgspec.Raw) -> Any:
     return msgspec.json.decode(member) if member else None
 
 
-def reply_id(start: bytes, end: bytes) -> int | None:
-    """The id of the reply that starts and ends so, if the id is its first or last member."""
-    found = _ID_FIRST.match(start, 0, EDGE_BYTES) or _ID_LAST.search(end)
-    return int(found[1]) if found else None
-
-
 def unchecked_result(line: bytes) -> PluginMessage | None:
     """The reply in `line`, if a result follows its id. All the rest of the line is taken to be that result."""
-    found = _ID_FIRST.match(line, 0, EDGE_BYTES)
+    found = ID_FIRST.match(line, 0, EDGE_BYTES)
     if found and line.startswith(_RESULT_KEY, found.end()) and line.endswith(b"}"):
         return PluginMessage(int(found[1]), result=msgspec.Raw(memoryview(line)[found.end() + len(_RESULT_KEY) : -1]))
     return None

@@ -9,7 +9,14 @@ from mcphost.hosting.errors import NeverStarted, PluginFailure
 from mcphost.hosting.links.link import LinkClient, Observer, PluginLink
 from mcphost.hosting.links.replies import PluginError
 from mcphost.protocol import channel
+from mcphost.protocol.bridging import SERVER_OBJECT
 from mcphost.protocol.errors import Fault, Refusal, shorten
+
+_SERVER_OBJECT = msgspec.json.encode(SERVER_OBJECT)
+
+
+class IsServerObject(PluginFailure):
+    """The package or file exports another library's server, so the process needs another client."""
 
 
 class SdkClient(LinkClient):
@@ -20,7 +27,9 @@ class SdkClient(LinkClient):
         self._link = link
 
     async def describe(self, timeout: float) -> bytes:
-        return await self._manage(channel.DESCRIBE, {}, timeout)
+        if (manifest := await self._manage(channel.DESCRIBE, {}, timeout)) == _SERVER_OBJECT:
+            raise IsServerObject("it has become a server object")
+        return manifest
 
     async def configure(self, settings: dict[str, Any], timeout: float) -> None:
         await self._manage(channel.CONFIGURE, {"settings": settings}, timeout)

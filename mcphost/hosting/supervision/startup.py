@@ -6,7 +6,7 @@ import hashlib
 import importlib.metadata
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,8 @@ from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.catalog.manifest import check_manifest, check_settings
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure, TimedOut
+from mcphost.hosting.kinds import ObjectKind
+from mcphost.hosting.links.object_client import ObjectClient
 from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.process.personal_files import homes
 from mcphost.hosting.process.plugin_process import PluginProcess
@@ -51,6 +53,14 @@ class Fingerprint:
             for path in self.hidden
             if not (path.parent in closed_homes and path.name.startswith("."))
         )
+
+
+class _ObjectSpec(PluginSpec):
+    """The spec of a package or file whose process has said that it exports a server object."""
+
+    @property
+    def kind(self) -> ObjectKind:
+        return ObjectKind(self.config)
 
 
 class Startup:
@@ -99,7 +109,10 @@ class Startup:
         try:
             data = await process.link.client.describe(self.spec.config.start_seconds)
             if self._last_checked is None or self._last_checked[0] != data:
-                self._last_checked = data, await self._check(len(data), check_manifest, data, self.spec)
+                spec = self.spec
+                if isinstance(process.link.client, ObjectClient):
+                    spec = _ObjectSpec(**{each.name: getattr(spec, each.name) for each in fields(spec)})
+                self._last_checked = data, await self._check(len(data), check_manifest, data, spec)
         except asyncio.CancelledError:
             process.has_new_manifest = True
             raise

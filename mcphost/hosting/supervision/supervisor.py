@@ -18,7 +18,9 @@ from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import LaunchAgain, NeedsSettings, PluginFailure, overloaded
 from mcphost.hosting.links.link import Observer
+from mcphost.hosting.links.object_client import ObjectClient
 from mcphost.hosting.links.parked_calls import is_parked
+from mcphost.hosting.links.sdk_client import IsServerObject
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.process.sandbox_plan import denial_hint
@@ -294,7 +296,11 @@ class Supervisor:
             self._alive.add(process)
             process.ended.add_done_callback(lambda _: self._alive.discard(process))
             await process.wait_until_connected()
-            manifest = await startup.read_manifest(process)
+            try:
+                manifest = await startup.read_manifest(process)
+            except IsServerObject:
+                process.link.change_client(ObjectClient(process.link, release.spec.config, self._memory))
+                manifest = await startup.read_manifest(process)
             release.declared = release.declared or manifest
             if not release.is_listed:  # A listed manifest keeps what lifespans have added, until this one starts.
                 release.manifest = manifest

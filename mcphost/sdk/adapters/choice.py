@@ -6,6 +6,7 @@ from pathlib import Path
 from mcphost.protocol.channel import Launch
 from mcphost.sdk.adapters.loading import load_export
 from mcphost.sdk.adapters.native import NativeAdapter
+from mcphost.sdk.adapters.objects.recognition import is_server_object
 from mcphost.sdk.context import Notify
 from mcphost.sdk.errors import DeclarationError
 from mcphost.sdk.handlers.breakpoints import skip_breakpoints
@@ -26,6 +27,10 @@ def choose_adapter(launch: Launch, notify: Notify) -> Adapter | Bridge:
     exported = load_export(launch.name, launch.path)
     if isinstance(exported, Plugin):
         return NativeAdapter(exported, Path(launch.data_dir), notify)
+    if is_server_object(exported):
+        from mcphost.sdk.adapters.objects.bridge import ObjectBridge  # It imports the object's own library.
+
+        return ObjectBridge(exported)
     source = f"`plugin` in {launch.path}" if launch.path else "the entry point"
     found = "missing" if exported is None else f"not a mcphost.Plugin: its type is {type(exported).__name__}"
-    raise DeclarationError(f"{source} is {found}")
+    raise DeclarationError(f"{source} is {found}; nor is there a FastMCP, or a server of the official SDK")

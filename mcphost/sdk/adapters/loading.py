@@ -8,6 +8,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
+from mcphost.sdk.adapters.objects.recognition import is_server_object
 from mcphost.sdk.conversion.pydantic_internals import accept_standard_typed_dicts
 from mcphost.sdk.errors import DeclarationError
 from mcphost.sdk.plugin import Plugin
@@ -21,10 +22,13 @@ from stevedore import DriverManager  # noqa: E402
 os.environ.clear()
 os.environ.update(_environment)
 
+_SERVER_NAMES = ("mcp", "server", "app")
+
 
 def load_export(name: str, path: str | None) -> object:
-    """The `plugin` of the file at `path`, else what the entry point `name` refers to."""
+    """The `plugin` or server object of the file at `path`, else what the entry point `name` refers to."""
     accept_standard_typed_dicts()
+    del sys.argv[1:]  # A module may parse its command line as it is imported.
     try:
         return _from_file(Path(path)) if path else DriverManager[object](ENTRY_POINT_GROUP, name).driver
     except KeyError as error:
@@ -51,7 +55,13 @@ def _from_file(path: Path) -> object:
     plugins = [key for key, value in vars(module).items() if type(value) is Plugin]
     if plugins and not hasattr(module, "plugin"):
         raise DeclarationError(f"the Plugin in {path} is called `{plugins[0]}`: name it `plugin`")
-    return getattr(module, "plugin", None)
+    plugin = getattr(module, "plugin", None)
+    servers = {key: value for key, value in vars(module).items() if is_server_object(value)}
+    if isinstance(plugin, Plugin) or not servers:
+        return plugin
+    if len(set(map(id, servers.values()))) > 1 and servers.keys().isdisjoint(_SERVER_NAMES):
+        raise DeclarationError(f"{path} has the servers {', '.join(servers)}: name the one to serve `mcp`")
+    return next(servers[key] for key in (*_SERVER_NAMES, *servers) if key in servers)
 
 
 def _is_another_module(name: str, path: Path) -> bool:

@@ -60,6 +60,8 @@ class Bridge(LineChannel):
 
     def pass_to_host(self, message: JsonObject, call_id: int | None = None) -> None:
         """Send what the server sent. `call_id` is the host's request that a log message or a question belongs to."""
+        if str(message.get("method")).startswith(PRIVATE_PREFIX):
+            return
         _take_private(params := message.get("params"), "_meta")
         _take_private(message.get("result"), "_meta")
         _take_private(message.get("error"), "data")

@@ -5,8 +5,8 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcphost.hosting.links.replies import reply_id
 from mcphost.protocol.channel import EDGE_BYTES
+from mcphost.protocol.reply_edges import reply_id
 
 ORDERS = [("jsonrpc", "id", "result"), ("id", "result"), ("result", "jsonrpc", "id"), ("result", "id", "jsonrpc")]
 
