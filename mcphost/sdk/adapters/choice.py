@@ -24,13 +24,13 @@ def choose_adapter(launch: Launch, notify: Notify) -> Adapter | Bridge:
         served: Adapter | Bridge = pkgutil.resolve_name(f"mcphost.sdk.adapters.{name}")(launch)
         return served
     skip_breakpoints()
-    exported = load_export(launch.name, launch.path)
+    exported = load_export(launch.name, launch.path, launch.object, launch.entry_point)
     if isinstance(exported, Plugin):
         return NativeAdapter(exported, Path(launch.data_dir), notify)
     if is_server_object(exported):
         from mcphost.sdk.adapters.objects.bridge import ObjectBridge  # It imports the object's own library.
 
         return ObjectBridge(exported)
-    source = f"`plugin` in {launch.path}" if launch.path else "the entry point"
+    source = f"`plugin` in {launch.path}" if launch.path else launch.object or "the entry point"
     found = "missing" if exported is None else f"not a mcphost.Plugin: its type is {type(exported).__name__}"
     raise DeclarationError(f"{source} is {found}; nor is there a FastMCP, or a server of the official SDK")

@@ -1,7 +1,9 @@
 """Importing what a plugin's package or file exports."""
 
 import importlib.util
+import inspect
 import os
+import pkgutil
 import sys
 import traceback
 from importlib.machinery import SourceFileLoader
@@ -25,12 +27,17 @@ os.environ.update(_environment)
 _SERVER_NAMES = ("mcp", "server", "app")
 
 
-def load_export(name: str, path: str | None) -> object:
-    """The `plugin` or server object of the file at `path`, else what the entry point `name` refers to."""
+def load_export(name: str, path: str | None, reference: str | None = None, entry_point: str | None = None) -> object:
+    """The `plugin` or server object of the file at `path`, else what `reference` or the entry point refers to."""
     accept_standard_typed_dicts()
     del sys.argv[1:]  # A module may parse its command line as it is imported.
     try:
-        return _from_file(Path(path)) if path else DriverManager[object](ENTRY_POINT_GROUP, name).driver
+        if path:
+            return _from_file(Path(path))
+        if reference:
+            named = pkgutil.resolve_name(reference)
+            return named() if inspect.isfunction(named) else named  # A package may build its server in a function.
+        return DriverManager[object](ENTRY_POINT_GROUP, entry_point or name).driver
     except KeyError as error:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         if frame.f_locals.get("self") is not os.environ:

@@ -62,7 +62,7 @@ def _is_deliberate(error: Exception) -> bool:
 
 
 def _is_about_arguments(error: ValidationError) -> bool:
-    """The libraries name their model of a handler's arguments so. No code of the handler has run."""
+    """The libraries name their model of a handler's arguments so. A model that the handler checks is its own affair."""
     is_named_so = error.title.endswith("Arguments") or error.title.startswith("call[")
-    own_modules = (*_LIBRARY_MODULES, "pydantic.", "anyio.", "contextlib", "mcphost.sdk.")
-    return is_named_so and all(module.startswith(own_modules) for module in _modules_passed(error))
+    checkers = [module for module in _modules_passed(error) if not module.startswith(("pydantic.", "anyio."))]
+    return is_named_so and "".join(checkers[-1:]).startswith(_LIBRARY_MODULES)
