@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -95,12 +96,35 @@ class _Backlog:
 
 
 def _render(_: Any, level: str, record: EventDict) -> bytes:
-    """One processor in place of structlog's three for the level, time and JSON, since every request pays for it."""
+    """The level, the time and the JSON. A lone surrogate must not cost the line."""
     record["level"], record["timestamp"] = level, datetime.now(UTC)
     try:
         return _ENCODER.encode(record)
     except UnicodeError:
         return msgspec.json.encode({key: str(value).encode(errors="replace").decode() for key, value in record.items()})
+
+
+class RequestLine(msgspec.Struct):
+    """The line that every request gets. As one object it goes through structlog in half the time of its fields."""
+
+    request_id: str
+    caller: str | None
+    address: str
+    outcome: str
+    duration_ms: float
+    method: str | None = None
+    plugin: str | None = None
+    item: str | None = None
+    event: str = "request"
+    level: str = "info"
+    timestamp: datetime = msgspec.field(default_factory=partial(datetime.now, UTC))
+
+
+def _render_request(_: Any, level: str, record: EventDict) -> bytes:
+    try:
+        return _ENCODER.encode(record["event"])
+    except UnicodeError:
+        return _render(_, level, msgspec.structs.asdict(record["event"]))
 
 
 class Log:
@@ -112,7 +136,7 @@ class Log:
         self._backlog = _Backlog(write)
         logger = self._logger_with(self._hide_secrets, _render)
         # A request's own line holds no text of a plugin's, so no time is spent searching it for secrets.
-        self.request_line = self._logger_with(_render).info
+        self.request_line: Callable[[Any], Any] = self._logger_with(_render_request).info
         self.debug, self.info, self.warning, self.error = logger.debug, logger.info, logger.warning, logger.error
         self.bind = logger.bind
 

@@ -1,7 +1,8 @@
 """Rate limits: which windows a request counts in. The windows themselves are in the store, and outlive a reload."""
 
 import asyncio
-from enum import Enum, auto
+from enum import IntEnum, auto
+from functools import lru_cache, partial
 
 from mcphost.access.addresses import limit_group
 from mcphost.access.identity import Identity
@@ -9,15 +10,17 @@ from mcphost.allowance import Allowance
 from mcphost.config.model import LimitsConfig
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.store import Store
+from mcphost.store.records import Window
 
 HOUSEKEEPING_FACTOR = 10
+_REMEMBERED_CALLERS = 4096
 # A flood of refusals is answered slowly, since the client waits for each answer before it sends again.
 _REFUSALS_PER_SECOND, _REFUSALS_AT_ONCE = 500, 500
 _BYTES_OF_ONE_REFUSAL = 16 * 2**10  # a longer request counts as several
 _LONGEST_DELAY_SECONDS, _MOST_DELAYED = 2, 1000  # each keeps a connection busy meanwhile
 
 
-class Traffic(Enum):
+class Traffic(IntEnum):
     """What a request counts as."""
 
     REQUEST = auto()
@@ -33,44 +36,61 @@ class RateLimited(Refusal):
         self.principal = identity.principal if identity else None  # for the log
 
 
+def _windows_of(
+    config: LimitsConfig,
+    caller: str | None,
+    own_requests: int | None,
+    own_tools: int | None,
+    address: str,
+    traffic: Traffic,
+) -> tuple[list[Window], str]:
+    """The windows that a request counts in, and how to name their limits in a refusal.
+
+    Strangers share their address's windows. A credential has its own at each address, or with limits of its own, one
+    set for all addresses.
+    """
+    requests, tools = own_requests or config.requests_per_minute, own_tools or config.tools_per_minute
+    if caller is None:
+        key, counted = limit_group(address), "address"
+    elif own_requests or own_tools:
+        key, counted = caller, "credential"
+    else:
+        key, counted = f"{limit_group(address)} {caller}", "credential at this address"
+    windows, limits = [("requests " + key, requests)], f"requests_per_minute = {requests}"
+    if traffic in (Traffic.TOOL_CALL, Traffic.CLIENT_TOOL_CALL):
+        windows.append(("tools " + key, tools))
+        # The store does not say which window is full. Tool calls fill both, so a higher limit is never hit alone.
+        limits += f" or tools_per_minute = {tools}" if tools < requests else ""
+    elif traffic is Traffic.HOUSEKEEPING and caller is not None:
+        windows = [("housekeeping " + key, HOUSEKEEPING_FACTOR * requests)]
+        limits = f"{HOUSEKEEPING_FACTOR} times {limits}"
+    return windows, f"{limits}, for this {counted}"
+
+
 class RateLimits:
     def __init__(self, config: LimitsConfig, store: Store) -> None:
         self._config = config
         self._store = store
         self._refusals = Allowance(_REFUSALS_PER_SECOND, _REFUSALS_AT_ONCE)
         self._delayed = 0
+        self._windows_of = lru_cache(_REMEMBERED_CALLERS)(partial(_windows_of, config))
 
     async def count(
         self, identity: Identity | None, address: str, traffic: Traffic = Traffic.REQUEST, size: int = 0
     ) -> None:
-        """Strangers share their address's windows. A credential has its own at each address, or with limits of
-        its own, one set for all addresses. Raises RateLimited."""
-        limits = self._config
-        if not limits.enabled:
+        """Raises RateLimited."""
+        if not self._config.enabled:
             return
-        requests, tools, counted = limits.requests_per_minute, limits.tools_per_minute, "address"
         if identity is None:
-            key = limit_group(address)
-        elif identity.requests_per_minute or identity.tools_per_minute:
-            key, counted = identity.principal.id, "credential"
-            requests, tools = identity.requests_per_minute or requests, identity.tools_per_minute or tools
+            windows, limits = self._windows_of(None, None, None, address, traffic)
         else:
-            key, counted = f"{limit_group(address)} {identity.principal.id}", "credential at this address"
-        is_tool_call = traffic is Traffic.CLIENT_TOOL_CALL or traffic is Traffic.TOOL_CALL
-        is_housekeeping = traffic is Traffic.HOUSEKEEPING and identity is not None
-        if is_tool_call:
-            windows = [("requests " + key, requests), ("tools " + key, tools)]
-        elif is_housekeeping:
-            windows = [("housekeeping " + key, HOUSEKEEPING_FACTOR * requests)]
-        else:
-            windows = [("requests " + key, requests)]
+            windows, limits = self._windows_of(
+                identity.principal.id, identity.requests_per_minute, identity.tools_per_minute, address, traffic
+            )
         if wait := await self._store.admit(windows):
-            full = f"{HOUSEKEEPING_FACTOR} times " * is_housekeeping + f"requests_per_minute = {requests}"
-            # The store does not say which window is full. Tool calls fill both, so a higher limit is never hit alone.
-            full += f" or tools_per_minute = {tools}" if is_tool_call and tools < requests else ""
             fault = Fault.TOOL_LIMITED if identity and traffic is Traffic.CLIENT_TOOL_CALL else Fault.RATE_LIMITED
             await self._slow_a_flood(size)
-            raise RateLimited(fault, f"{full}, for this {counted}", wait, identity)
+            raise RateLimited(fault, limits, wait, identity)
 
     async def _slow_a_flood(self, size: int) -> None:
         is_at_longest = self._refusals.spend(0) >= _LONGEST_DELAY_SECONDS

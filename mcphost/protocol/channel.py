@@ -33,6 +33,7 @@ REQUEST_KEY = "mcphost/request"
 FAULT_KEY = "mcphost/fault"
 
 EDGE_BYTES = 200  # kept from each end of a line that is too long, which is enough to find its id
+_GATHERING_TURNS = 4
 _GATHERED_LINE_BYTES = 16 * 2**10  # a longer line is worth a system call of its own
 
 
@@ -171,10 +172,17 @@ class LineChannel(asyncio.Protocol):
     def send(self, message: Any) -> None:
         line = self._encoder.encode_lines((message,))
         if not self._unsent:
-            asyncio.get_running_loop().call_soon(self.flush)
+            asyncio.get_running_loop().call_soon(self._flush_when_quiet, 1, _GATHERING_TURNS)
         self._unsent.append(line)
         self.sent_bytes += len(line)
         if len(line) > _GATHERED_LINE_BYTES:
+            self.flush()
+
+    def _flush_when_quiet(self, lines_before: int, turns_left: int) -> None:
+        """While each turn of the loop adds lines, a few more turns share the write. A lone line does not wait."""
+        if len(self._unsent) > lines_before and turns_left:
+            asyncio.get_running_loop().call_soon(self._flush_when_quiet, len(self._unsent), turns_left - 1)
+        else:
             self.flush()
 
     def flush(self) -> None:

@@ -55,28 +55,32 @@ def _argument_at(path: tuple[str, ...], value: Any) -> Any:
 
 def check_version(message: _ParsedRequest, headers: Mapping[str, str] | None) -> None:
     """Require the stateless revision, and `headers` (by lower-case name) that agree with the message."""
-    if message.has_version_meta:
-        version = message.params["_meta"][VERSION_KEY]
-        if not isinstance(version, str):
-            raise Refusal(Fault.INVALID_PARAMS, f"Invalid params: {VERSION_KEY} must be a string")
-    else:
-        version = (headers or {}).get("mcp-protocol-version", STATELESS_REVISION)
-        if version == STATELESS_REVISION:
-            raise Refusal(Fault.INVALID_PARAMS, f"Invalid params: _meta lacks {VERSION_KEY}")
-    # Another revision may have other headers, so only its version header is compared with the body.
-    if version != STATELESS_REVISION and (headers is None or headers.get("mcp-protocol-version") == version):
-        versions = {"supported": REVISIONS, "requested": shorten(version)}
-        raise Refusal(Fault.UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
+    version = message.params["_meta"][VERSION_KEY] if message.has_version_meta else None
+    if version != STATELESS_REVISION:
+        raise _other_version(message, headers)
     if headers is None:
         return
-    method = str(message.method)
     if headers.get("mcp-protocol-version") != version:
         raise _mismatch("MCP-Protocol-Version", headers)
-    if headers.get("mcp-method") != method:
+    if (method := headers.get("mcp-method")) is None or method != message.method:
         raise _mismatch("Mcp-Method", headers)
-    name = message.params.get(_NAMED_BY.get(method, ""))
-    if method in _NAMED_BY and isinstance(name, str) and _decoded(headers.get("mcp-name")) != name:
+    is_named = method in _NAMED_BY and isinstance(name := message.params.get(_NAMED_BY[method]), str)
+    if is_named and _decoded(headers.get("mcp-name")) != name:
         raise _mismatch("Mcp-Name", headers)
+
+
+def _other_version(message: _ParsedRequest, headers: Mapping[str, str] | None) -> Refusal:
+    in_header = (headers or {}).get("mcp-protocol-version")
+    version = message.params["_meta"][VERSION_KEY] if message.has_version_meta else in_header
+    if not message.has_version_meta and version in (None, STATELESS_REVISION):
+        return Refusal(Fault.INVALID_PARAMS, f"Invalid params: _meta lacks {VERSION_KEY}")
+    if not isinstance(version, str):
+        return Refusal(Fault.INVALID_PARAMS, f"Invalid params: {VERSION_KEY} must be a string")
+    # Another revision may have other headers, so only its version header is compared with the body.
+    if headers is not None and in_header != version:
+        return _mismatch("MCP-Protocol-Version", headers)
+    versions = {"supported": REVISIONS, "requested": shorten(version)}
+    return Refusal(Fault.UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
 
 
 def check_param_headers(headers: Mapping[str, str], declared: list[ParamHeader], arguments: dict[str, Any]) -> None:
@@ -98,7 +102,7 @@ def _repeats(text: str | None, value: Any) -> bool:
 def _decoded(text: str | None) -> str | None:
     if text is None or not text.isascii():
         return None
-    if not _is_wrapped(text):
+    if "=?" not in text or not _is_wrapped(text):
         return text
     try:
         return base64.b64decode(text[9:-2], validate=True).decode()

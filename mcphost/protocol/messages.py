@@ -1,7 +1,7 @@
 """JSON-RPC envelopes from and to clients."""
 
 import codecs
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import jsonschema_rs
 import msgspec
@@ -13,6 +13,8 @@ from mcphost.protocol.revisions import VERSION_KEY
 
 SHORT_BYTES = 2048  # a message up to this size is decoded whole
 _NOT_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+_NO_META: dict[str, Any] = {}
 
 RequestId = str | int
 
@@ -50,7 +52,32 @@ class Incoming(msgspec.Struct):
     memory_bytes: int = 0  # about what a long one takes
 
 
+class _Request(msgspec.Struct, forbid_unknown_fields=True):
+    """A request with nothing wrong or unusual in its envelope."""
+
+    jsonrpc: Literal["2.0"]
+    id: RequestId
+    method: Annotated[str, msgspec.Meta(min_length=1)]
+    params: dict[str, Any] = {}
+
+
+_decode_request = msgspec.json.Decoder(_Request).decode
+
+
 def parse_message(body: bytes | bytearray, check_envelope: bool = True) -> Incoming:
+    """Most messages are short requests, which one typed decoding checks. Any other is looked at piece by piece."""
+    if (size := len(body)) <= SHORT_BYTES and body.count(b"{") + body.count(b"[") < MAX_DEPTH:
+        try:
+            request = _decode_request(body)
+        except _NOT_JSON:
+            pass
+        else:
+            if type(meta := request.params.get("_meta", _NO_META)) is dict:
+                return Incoming(request.id, request.method, request.params, None, VERSION_KEY in meta, None, size)
+    return _parse_any(body, check_envelope)
+
+
+def _parse_any(body: bytes | bytearray, check_envelope: bool) -> Incoming:
     text = body.removeprefix(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else body
     try:
         message = _parse_long(text, check_envelope) if len(text) > SHORT_BYTES else None
@@ -64,10 +91,7 @@ def parse_message(body: bytes | bytearray, check_envelope: bool = True) -> Incom
 def decode_json(text: bytes | bytearray | msgspec.Raw) -> Any:
     """Raises Refusal."""
     try:
-        value = msgspec.json.decode(text)
-        # In a short text it is quicker to count the brackets than to walk the value.
-        is_short = not isinstance(text, msgspec.Raw) and len(text) <= SHORT_BYTES
-        if not (is_short and text.count(b"{") + text.count(b"[") < MAX_DEPTH) and is_too_deep(value):
+        if is_too_deep(value := msgspec.json.decode(text)):
             raise RecursionError
     except _NOT_JSON as error:
         raise _parse_error(error) from None

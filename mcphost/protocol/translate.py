@@ -139,7 +139,10 @@ def translate_result(result: Result, revision: str, declares_object: bool | None
         result.meta = result.meta | SERVER_META if result.meta else SERVER_META
 
     if isinstance(result, ToolResult):
-        result.content = [_translate_block(block, revision) for block in result.content or ()]
+        result.content = content = result.content or []
+        for position, block in enumerate(content):
+            if type(block) is not TextBlock or block.meta is not None or block.annotations:
+                content[position] = _translate_block(block, revision)
         structured = result.structured_content
         if revision < _STRUCTURE:
             result.structured_content = UNSET

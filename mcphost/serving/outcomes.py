@@ -9,7 +9,7 @@ import structlog
 from mcphost.access.limits import RateLimited
 from mcphost.hosting.errors import PluginFailure, TimedOut, ToolRefused
 from mcphost.hosting.fleet import Fleet
-from mcphost.logs import Log
+from mcphost.logs import Log, RequestLine
 from mcphost.protocol.errors import Fault, Refusal, masked, shorten, unavailable
 from mcphost.serving.exchange import RequestRecord
 from mcphost.serving.metrics import Metrics
@@ -63,17 +63,12 @@ class Outcomes:
 
     def _record(self, request: RequestRecord, outcome: str) -> None:
         item, principal, seconds = request.item, request.principal, time.perf_counter() - request.started
+        line = RequestLine(
+            request.request_id, principal and principal.id, request.address, outcome, int(seconds * 1e6) / 1000
+        )
         if item:
             self.metrics.count_call(item, outcome, seconds)
-        method = request.method or ""
-        self._log.request_line(
-            "call" if item else "request",
-            request_id=request.request_id,
-            caller=principal and principal.id,
-            address=request.address,
-            method=self._log.secrets.hide_from_operator(shorten(method)) if not item else method,
-            plugin=item and item.plugin,
-            item=item and item.key,
-            outcome=outcome,
-            duration_ms=int(seconds * 1e6) / 1000,
-        )
+            line.event, line.method, line.plugin, line.item = "call", request.method, item.plugin, item.key
+        else:
+            line.method = self._log.secrets.hide_from_operator(shorten(request.method or ""))
+        self._log.request_line(line)

@@ -9,12 +9,15 @@ MOST_KEYS = 100_000
 
 
 class _Hits:
-    __slots__ = ("entries", "pressure", "total")
+    """Hits that have left are dropped only when that matters, so `total` may be too high until `expire`."""
+
+    __slots__ = ("entries", "pressure", "tick_ends", "total")
 
     def __init__(self) -> None:
         self.entries = array("d")  # pairs of (when hits leave, how many); a sixth of a deque's size
         self.total = 0.0
         self.pressure = 0.0  # the share of its limit in use; above 1 if it was last refused
+        self.tick_ends = 0.0  # Hits that leave before this join the last entry.
 
     def expire(self, now: float) -> None:
         entries, end = self.entries, 0
@@ -24,6 +27,11 @@ class _Hits:
         del entries[:end]
 
     def wait(self, limit: int, now: float) -> float:
+        """The seconds until there is room for a hit."""
+        self.expire(now)
+        if self.total < limit:
+            return 0
+        self.pressure = 2
         index, left = 0, self.total - self.entries[1]
         while left >= limit:
             index += 2
@@ -32,13 +40,17 @@ class _Hits:
 
     def add(self, leaves: float, limit: int) -> None:
         entries = self.entries
-        if len(entries) > 2 * EXACT_ENTRIES and leaves - entries[-4] < TICK_SECONDS:
+        self.total += 1
+        if leaves < self.tick_ends:
             entries[-2] = leaves
             entries[-1] += 1
-        else:
-            entries.append(leaves)
-            entries.append(1)
-        self.total += 1
+            return
+        if entries and entries[0] <= leaves - WINDOW_SECONDS:
+            self.expire(leaves - WINDOW_SECONDS)
+        if len(entries) >= 2 * EXACT_ENTRIES:
+            self.tick_ends = entries[-2] + TICK_SECONDS
+        entries.append(leaves)
+        entries.append(1)
         self.pressure = self.total / limit
 
 
@@ -51,19 +63,15 @@ class RateWindows:
         return len(self._hits)
 
     def admit(self, windows: Sequence[Window], now: float) -> float:
-        wait = 0.0
+        wait, known = 0.0, self._hits
         for key, limit in windows:
-            if (hits := self._hits.get(key)) and hits.total:
-                if hits.entries[0] <= now:
-                    hits.expire(now)
-                if hits.total >= limit:
-                    hits.pressure = 2
-                    wait = max(wait, hits.wait(limit, now))
-        if wait:
-            return wait
-        for key, limit in windows:
-            (self._hits.get(key) or self._open(key, now)).add(now + WINDOW_SECONDS, limit)
-        return 0
+            if key in known and known[key].total >= limit:
+                wait = max(wait, known[key].wait(limit, now))
+        if not wait:
+            leaves = now + WINDOW_SECONDS
+            for key, limit in windows:
+                (self._hits.get(key) or self._open(key, now)).add(leaves, limit)
+        return wait
 
     def drop_idle(self, now: float) -> None:
         self._hits = {key: hits for key, hits in self._hits.items() if hits.total and hits.entries[-2] > now}

@@ -43,36 +43,36 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     _record: RequestRecord
     _exchange: Exchange
+    _origin = ""  # set once Host and Origin have passed
+    _http10_headers: httputil.HTTPHeaders | None = None
+    _task: asyncio.Task[Any] | None = None  # while it is being answered
+    _is_answered = False
+    _replies_in_json = True
 
     def __init__(self, site: Site, connection: HTTP1Connection, hooks: ServerHooks | None = None) -> None:
         self._site = site
         self._connection = connection
         self._hooks = hooks
-        self._origin = ""  # set once Host and Origin have passed
         self._body: RequestBody | None = None  # unless it is short and comes in one piece
-        self._task: asyncio.Task[Any] | None = None  # while it is being answered
-        self._is_answered = False
         self._linger: asyncio.TimerHandle | None = None  # set if it was refused before its body was read
-        self._http10_headers: httputil.HTTPHeaders | None = None
         self._stream: EventStream | None = None
         self._stream_slot_owner: str | None = None  # the caller that a lasting stream is counted against
-        self._replies_in_json = True
 
     # Reading.
 
     def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> None:
         site, connection = self._site, self._connection
         self._verb: str = start_line.method
-        self._headers = lower_case(headers)
+        self._headers = named = lower_case(headers)
         connection.set_max_body_size(2**63)  # Tornado would answer 400, with no body
-        self._address = site.client_address(self._headers, connection)
-        length = self._headers.get("content-length", "")
-        self._length = int(length.lstrip("0")[:18] or 0) if length.isdecimal() else None
+        self._address = site.client_address(named, connection)
+        text = named.get("content-length", "")
+        self._length = length = int(text.lstrip("0")[:18] or 0) if text.isdecimal() else None
         if start_line.version == "HTTP/1.0":
             self._http10_headers = headers
         try:
-            self._origin = site.own_origin(self._headers, connection)
-            if self._length and self._length > (limit := site.host.config.server.max_body_bytes):
+            self._origin = site.own_origin(named, connection)
+            if length and length > (limit := site.host.config.server.max_body_bytes):
                 raise too_large(limit)
         except Refusal as refusal:
             if "Expect" in headers:
@@ -84,9 +84,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             if self._hooks and len(chunk) > SHORT_BYTES:
                 self._hooks.discard_input(self._site.discarded_input)
             return None
-        is_whole_short_body = self._length == len(chunk) <= SHORT_BYTES and self._verb == "POST"
-        if self._hooks and is_whole_short_body:
-            # Answered in the connection's own task, a short request needs no task or buffer of its own.
+        if self._hooks and self._length == len(chunk) <= SHORT_BYTES and self._verb == "POST":
+            # Answered in the connection's own task, a short body that came whole needs no task or buffer of its own.
             self._connection.stream.set_close_callback(self._client_left)
             return self._serve(parse_message(chunk, self._site.host.config.server.validation))
         self._body = self._body or RequestBody(self._site, self._headers, self._address, self._origin, self._length)
@@ -176,10 +175,10 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
                 written = connection.write(event(reply) if reply and self._verb == "POST" else b"")
                 if self._http10_headers is not None:  # with no chunks, only a close can end the stream
                     written.add_done_callback(lambda _: connection.close())
-            elif exchange.session and exchange.method == "initialize":
+            elif exchange.method == "initialize" and exchange.session:
                 self._write(status, reply, {"Mcp-Session-Id": exchange.session.id})
             else:
-                self._write(200 if self._verb == "DELETE" and reply is None else status, reply)
+                self._write(200 if reply is None and self._verb == "DELETE" else status, reply)
             if hooks and connection.stream.writing():
                 hooks.await_reader()
         except asyncio.CancelledError:
@@ -201,14 +200,13 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     def _read_post(self, message: Incoming) -> Exchange:
         """A defect is noted here but reported by the dispatcher, since the rate limit and the token come first."""
-        headers, server = self._headers, self._site.host.config.server
+        headers = self._headers
         version = headers.get("mcp-protocol-version")
         dialect = choose_dialect(message.method, message.has_version_meta, version, "mcp-session-id" in headers)
         exchange = Exchange(message, dialect, address=self._address, method=message.method)
         takes_json, takes_stream, names_stream = responses.accepted_forms(headers.get("accept", ""))
-        can_stream = takes_stream and server.streaming
-        content_type = headers.get("content-type", "")
-        if content_type != JSON and responses.media_type(content_type) != JSON:
+        can_stream = takes_stream and self._site.host.config.server.streaming
+        if (content_type := headers.get("content-type", "")) != JSON and responses.media_type(content_type) != JSON:
             message.defect = Refusal(Fault.INVALID_REQUEST, f"Invalid request: Content-Type must be {JSON}")
         elif not (takes_json or can_stream or message.defect) and message.id is not None and message.method is not None:
             message.defect = Refusal(Fault.NOT_ACCEPTABLE, f"Not acceptable: Accept must allow {JSON}")
@@ -293,16 +291,20 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         return headers
 
     def _write(self, status: int, reply: dict[str, Any] | None, extra: dict[str, str] | None = None) -> None:
-        refusal, headers, body = self._record.refusal, self._head(extra or {}), b""
-        if reply is not None:
-            in_json = self._replies_in_json or status != 200
-            headers["Content-Type"] = JSON if in_json else responses.EVENT_STREAM
-            body = msgspec.json.encode(reply) if in_json else event(reply)
-        headers["Content-Length"] = str(len(body))
-        if refusal and status != 200:
-            headers |= self._site.refusal_headers(refusal, self._headers, self._origin)
+        if reply is None:
+            body, fields = b"", {"Content-Length": "0"}
+        elif self._replies_in_json or status != 200:
+            body = msgspec.json.encode(reply)
+            fields = {"Content-Type": JSON, "Content-Length": str(len(body))}
+        else:
+            body = event(reply)
+            fields = {"Content-Type": responses.EVENT_STREAM, "Content-Length": str(len(body))}
+        if extra:
+            fields |= extra
+        if status != 200 and (refusal := self._record.refusal):
+            fields |= self._site.refusal_headers(refusal, self._headers, self._origin)
             if self._hooks:
                 self._hooks.pace_next_request()
-        if self._hooks and self._record.principal and len(body) > SHORT_BYTES:
+        if len(body) > SHORT_BYTES and self._hooks and self._record.principal:
             self._hooks.count_against(self._record.principal.id)
-        responses.write_head(self._connection, status, headers, b"" if self._verb == "HEAD" else body)
+        responses.write_head(self._connection, status, self._head(fields), b"" if self._verb == "HEAD" else body)

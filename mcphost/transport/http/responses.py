@@ -1,9 +1,8 @@
 """The headers of the endpoint's responses, and which form of reply a client accepts."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 from http import HTTPStatus
-from typing import cast
+from typing import Any
 
 from tornado import httputil
 
@@ -21,15 +20,15 @@ _START_LINES = {
 class ResponseHeaders(dict[str, str]):
     """All that Tornado needs of headers to write them. HTTPHeaders would cost a tenth of a call."""
 
-    def get_all(self) -> Iterable[tuple[str, str]]:
-        return self.items()
+    get_all = dict.items
 
 
-def write_head(connection: httputil.HTTPConnection, status: int, headers: ResponseHeaders, body: bytes) -> None:
+def write_head(connection: httputil.HTTPConnection, status: int, headers: Any, body: bytes) -> None:
+    """`headers` are ResponseHeaders."""
     if len(body) <= _JOINED_BODY_BYTES:
-        connection.write_headers(_START_LINES[status], cast(httputil.HTTPHeaders, headers), body)
+        connection.write_headers(_START_LINES[status], headers, body)
     else:
-        connection.write_headers(_START_LINES[status], cast(httputil.HTTPHeaders, headers))
+        connection.write_headers(_START_LINES[status], headers)
         connection.write(body)
 
 

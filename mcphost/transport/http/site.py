@@ -1,6 +1,7 @@
 """A host as HTTP sees it: where it is mounted, and what its requests share."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 from tornado import httputil
@@ -14,15 +15,17 @@ from mcphost.protocol.errors import Refusal
 from mcphost.transport.http.open_requests import OpenRequests
 from mcphost.transport.http.responses import RESOURCE_METADATA_PATH, refusal_headers
 
+_VALUE = itemgetter(1)
 _REQUEST_MEMORY_BYTES = 64 * 2**20
 _DISCARDED_BYTES_PER_SECOND = 32 * 2**20  # of bodies that were refused unread, so that a flood of them costs little
 
 
 def lower_case(headers: httputil.HTTPHeaders) -> dict[str, str]:
     """A repeated header's values are joined by commas."""
-    pairs = list(headers.get_all())
-    merged = {name.lower(): value for name, value in pairs}
-    return merged if len(merged) == len(pairs) else {name.lower(): value for name, value in headers.items()}
+    try:  # Names come once and values as often as they were sent, so the two differ in number only after a repeat.
+        return dict(zip(map(str.lower, headers), map(_VALUE, headers.get_all()), strict=True))
+    except ValueError:
+        return {name.lower(): value for name, value in headers.items()}
 
 
 class Site:

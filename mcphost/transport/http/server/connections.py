@@ -102,16 +102,19 @@ class Connections:
                 return False
             self._drop(next(iter(self._awaited)), "max_connections")
         self._open.add(connection)
-        self.enter(connection, ConnectionPhase.NEW, seconds)
+        self.await_client(connection, ConnectionPhase.NEW, seconds)
         return True
 
-    def enter(self, connection: Connection, phase: ConnectionPhase, seconds: float | None = None) -> None:
+    def await_client(self, connection: Connection, phase: ConnectionPhase, seconds: float) -> None:
         """Begin `phase`, which the client has `seconds` to end."""
         connection.phase, connection.answering = phase, None
+        connection.deadline = time.monotonic() + seconds
+        self._awaited[connection] = None
+        self._awaited.move_to_end(connection)
+
+    def begin_answer(self, connection: Connection, request: HTTP1Connection) -> None:
+        connection.phase, connection.answering = ConnectionPhase.BUSY, request
         self._awaited.pop(connection, None)
-        if seconds is not None:
-            connection.deadline = time.monotonic() + seconds
-            self._awaited[connection] = None
 
     def hold(self, connection: Connection, size: int) -> None:
         """Count what it now holds. Past the total, the owner who holds most loses connections."""
@@ -131,7 +134,8 @@ class Connections:
 
     def forget(self, connection: Connection) -> None:
         self._open.discard(connection)
-        self.enter(connection, connection.phase)
+        self._awaited.pop(connection, None)
+        connection.answering = None
 
     def drop_overdue(self) -> None:
         now = time.monotonic()

@@ -91,11 +91,11 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
 
     def start_request(self, server_conn: Any, request_conn: Any) -> httputil.HTTPMessageDelegate:
         limits, connection = self.site.host.config.server, server_conn.context
-        is_new = connection.phase is ConnectionPhase.NEW
-        phase, seconds = (
-            (ConnectionPhase.NEW, limits.read_seconds) if is_new else (ConnectionPhase.IDLE, limits.idle_seconds)
-        )
-        self.connections.enter(connection, phase, _LAST_WAITS[phase] if self._is_draining else seconds)
+        if connection.phase is ConnectionPhase.NEW:
+            phase, seconds = connection.phase, limits.read_seconds
+        else:
+            phase, seconds = ConnectionPhase.IDLE, limits.idle_seconds
+        self.connections.await_client(connection, phase, _LAST_WAITS[phase] if self._is_draining else seconds)
         return _RequestRouter(self, server_conn, request_conn)
 
     def _count_drop(self, reason: str) -> None:
@@ -131,20 +131,20 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
     """Routes a request, and moves its connection from phase to phase."""
 
     _handler: httputil.HTTPMessageDelegate
+    _is_endpoint = False
+    _piece_bytes = 0
 
     def __init__(self, server: HttpServer, server_conn: Any, request_conn: HTTP1Connection) -> None:
         self._server = server
         self._server_conn = server_conn
         self._request_conn = request_conn
         self._connection: Connection = server_conn.context
-        self._is_endpoint = False
-        self._piece_bytes = 0
 
     def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> Awaitable[None] | None:
         server, path = self._server, start_line.path.partition("?")[0]
         if not (server.started.is_set() or path in server.health_paths):
             return self._once_started(start_line, headers)
-        server.connections.enter(
+        server.connections.await_client(
             self._connection, ConnectionPhase.RECEIVING, server.site.host.config.server.read_seconds
         )
         if path in server.site.endpoint_paths:
@@ -175,8 +175,7 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
 
     def begin_answer(self) -> None:
         """Only the endpoint calls this. The other paths answer at once, so their deadline stands."""
-        self._server.connections.enter(self._connection, ConnectionPhase.BUSY)
-        self._connection.answering = self._request_conn
+        self._server.connections.begin_answer(self._connection, self._request_conn)
         if self._piece_bytes:
             self._connection.stream.count_for_request(-self._piece_bytes)
 
@@ -190,7 +189,7 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
         self._connection.stream.pace_next_request()
 
     def await_reader(self) -> None:
-        self._server.connections.enter(
+        self._server.connections.await_client(
             self._connection, ConnectionPhase.SENDING, self._server.site.host.config.server.idle_seconds
         )
 

@@ -211,6 +211,11 @@ class SocketStream(asyncio.BufferedProtocol):
         return await self._read(_compile(regex), 0, max_bytes)
 
     def read_bytes(self, num_bytes: int, partial: bool = False) -> asyncio.Future[bytes]:
+        if len(self._buffer) == num_bytes and not self._is_holding:  # A short body has usually come with its head.
+            whole = self._loop.create_future()
+            whole.set_result(bytes(self._buffer))
+            self._buffer.clear()
+            return whole
         return self._read(None, 1 if partial else num_bytes, num_bytes)
 
     def _read(self, pattern: re.Pattern[bytes] | None, least: int, most: int) -> asyncio.Future[bytes]:
