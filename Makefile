@@ -26,7 +26,7 @@ run: .venv/installed
 	$(BIN)/mcphost dev $(ARGS)
 
 test: .venv/developed .cache/mcp1/ready .cache/peers/ready .cache/servers1/ready .cache/servers2/ready \
-		node-packages releases
+		.cache/fastmcp2/ready .cache/fastmcp3/ready node-packages releases
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 test-lowest test-newest: test-%: .cache/%/ready
@@ -71,6 +71,8 @@ $(BIN)/uv:
 
 # Other servers and older clients get environments of their own, and so does the host under benchmark.
 .cache/mcp1/ready: PACKAGES = 'mcp==1.30.0'
+.cache/fastmcp2/ready: PACKAGES = 'fastmcp==2.14.7' 'mcp==1.30.0'
+.cache/fastmcp3/ready: PACKAGES = 'fastmcp==3.4.18' 'mcp==1.30.0'
 .cache/peers/ready: PACKAGES = -r benchmarks/peers/requirements.txt
 .cache/peers/ready: benchmarks/peers/requirements.txt
 .cache/servers1/ready .cache/servers2/ready: PACKAGES = -r tests/published/$(notdir $(@D)).txt

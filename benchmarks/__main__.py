@@ -6,7 +6,7 @@ import shutil
 import click
 
 from benchmarks import against_peers as peers
-from benchmarks import variations
+from benchmarks import server_objects, variations
 from benchmarks.profile import profile
 from benchmarks.servers import LOAD_CORE, PEERS, RELEASE, RELEASED_MCPHOST
 
@@ -19,6 +19,7 @@ TABLES = [
         ["Variation", "Calls", "Each", "Against the first of its group"],
         [variations.credentials, variations.kinds, variations.redis, variations.stdio],
     ),
+    (server_objects.HEADERS, [server_objects.objects]),
 ]
 
 

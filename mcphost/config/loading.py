@@ -24,11 +24,10 @@ _INNER_TABLES: dict[str, type[Section]] = {"oauth.issuers": IssuerConfig, "oauth
 
 # Keys that people bring from other MCP hosts. The key that is spelt most like one of these means something else.
 _FOREIGN_PLUGIN_KEYS = {
-    **dict.fromkeys(["args", "arguments"], 'arguments go in command, as in command = ["program", "argument"]'),
+    "arguments": 'they go in command, as in command = ["program", "argument"], or for an installed package in args',
     **dict.fromkeys(["type", "transport"], "leave it out: command runs a stdio server, and url reaches a remote one"),
-    **dict.fromkeys(["include", "include_tools"], "serving only the items that you list is not supported yet"),
+    "include_tools": "did you mean include?",
     "exclude_tools": "did you mean exclude?",
-    "cwd": "it is not supported yet: a plugin starts in this file's folder",
     "serverurl": "did you mean url?",
     "environment": "did you mean env?",
 }

@@ -176,10 +176,9 @@ def test_an_unknown_key_of_a_plugin_points_to_its_settings(load):
 @pytest.mark.parametrize(
     ("key", "advice", "wrong"),
     [
-        ("args", 'command = ["program", "argument"]', "did you mean"),
+        ("arguments", 'command = ["program", "argument"]', "did you mean"),
         ("serverUrl", "did you mean url?", "store.url"),
-        ("include", "not supported yet", "exclude"),
-        ("includeTools", "not supported yet", "exclude"),
+        ("includeTools", "did you mean include?", "exclude"),
         ("disabled", "enabled = false", "did you mean"),
         ("port", "[plugins.a.settings]", "server.port"),
     ],

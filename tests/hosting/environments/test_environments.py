@@ -25,6 +25,12 @@ def installed(idle, tmp_path):
 
 def test_an_environment_gets_exactly_the_libraries_that_the_sdk_imports():
     graph = grimp.build_graph("mcphost", include_external_packages=True, cache_dir=None)
+    # An object's own library brings what its adapter needs, and the HTTP adapters run on the host's Python.
+    on_demand = tuple(
+        f"mcphost.sdk.{each}" for each in ("adapters.objects", "adapters.remote", "adapters.openapi", "upstream")
+    )
+    for module in [each for each in graph.modules if each.startswith(on_demand)]:
+        graph.remove_module(module)
     imported = graph.find_upstream_modules("mcphost.sdk", as_package=True)
     libraries = {name.partition(".")[0] for name in imported} - {"mcphost", *sys.stdlib_module_names}
     owners = importlib.metadata.packages_distributions()
