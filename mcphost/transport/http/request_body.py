@@ -20,12 +20,20 @@ class RequestBody:
     _size = _held = 0
     _is_skipped = False
 
-    def __init__(self, site: Site, headers: Mapping[str, str], address: str, origin: str, expected: int | None) -> None:
+    def __init__(
+        self,
+        site: Site,
+        headers: Mapping[str, str],
+        address: str,
+        origin: str,
+        expected: int | None,
+        tool_set: str | None = None,
+    ) -> None:
         """`expected` is its length, unless it comes in chunks."""
         self._site = site
         self._headers = headers
         self._address = address
-        self._origin = origin
+        self._resource = origin + site.path_of(tool_set)
         self._data = bytearray()
         self._limit = site.host.config.server.max_body_bytes
         self._expected = expected
@@ -42,7 +50,7 @@ class RequestBody:
 
     async def _make_room(self) -> None:
         host, size = self._site.host, self._expected or self._limit
-        identity = await host.gate.identify(self._headers, self._address, self._origin + self._site.endpoint)
+        identity = await host.gate.identify(self._headers, self._address, self._resource)
         if identity is None:
             if self._expected and self._expected > STRANGER_BYTES:
                 await host.gate.turn_away(self._address)
