@@ -10,6 +10,7 @@ from mcphost.config.model import ServerConfig
 from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.links.parked_calls import is_parked
+from mcphost.hosting.links.server_profile import ServerError
 from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.questions import missing_capabilities, translate_input_request
@@ -90,6 +91,8 @@ class Relay:
         try:
             params = call.body | resumption
             reply = await supervisor.call(caller, call.method, params, meta, current.timeout, call.observer)
+        except ServerError as error:
+            raise (Refusal(Fault.DECLINED, error.message) if item.passes_errors else error) from None
         except NeverStarted:
             if resends == MAX_RESENDS:
                 raise

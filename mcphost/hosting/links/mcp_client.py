@@ -44,7 +44,6 @@ class McpClient(LinkClient):
         self.unresponsive_seconds = max(self.unresponsive_seconds, config.timeout_seconds)
         self._link = link
         self._is_bridged = is_bridged
-        self._passes_errors = config.pass_errors
         self._memory = memory
         self._server = ServerProfile(link, memory, None if is_bridged else config.command)
         self._listens = ServerListens(link)
@@ -147,7 +146,7 @@ class McpClient(LinkClient):
             return ServerError(method, error)
         if error.code == _MISSING_CAPABILITY and (self._server.is_stateless or self._is_bridged):
             return _missing_capability(error.data)
-        return Refusal(Fault.DECLINED, error.message) if self._passes_errors else ServerError(method, error)
+        return ServerError(method, error)
 
     def unawaited_answered(self, request_id: int | str) -> None:
         self._listens.ended(request_id)

@@ -1,6 +1,6 @@
 """What the host remembers about an existing server from one of its processes to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mcphost.hosting.links.parked_calls import ParkedCalls
 
@@ -12,7 +12,7 @@ SetSubscribed = Callable[[str, bool], None]
 
 class ServerMemory:
     def __init__(self) -> None:
-        self.unprobed_command: list[str] | None = None  # one that gave no answer when asked for its era
+        self.unprobed_command: Sequence[object] | None = None  # one that gave no answer when asked for its era
         self.parked = ParkedCalls()
         self._watched: dict[str, None] = {}  # least recently asked for first
         self._subscribers: set[SetSubscribed] = set()

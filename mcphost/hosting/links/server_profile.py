@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -44,7 +45,7 @@ PROFILE_METHODS = frozenset(["server/discover", "initialize", *_LIST_METHODS.val
 class ServerError(PluginFailure):
     def __init__(self, method: str, error: PluginError) -> None:
         super().__init__(f"{method}: error {error.code}: {error.message}")
-        self.code = error.code
+        self.code, self.message = error.code, error.message
 
 
 class _Answer(msgspec.Struct, rename="camel"):
@@ -66,7 +67,7 @@ class _Answer(msgspec.Struct, rename="camel"):
 
 
 class ServerProfile:
-    def __init__(self, link: PluginLink, memory: ServerMemory, command: list[str] | None) -> None:
+    def __init__(self, link: PluginLink, memory: ServerMemory, command: Sequence[object] | None) -> None:
         """With no `command`, the server is behind a bridge."""
         self.is_stateless = True
         self.capabilities: dict[str, Any] | None = None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mcphost.protocol.channel import Launch
 from mcphost.sdk.adapters.loading import load_export
+from mcphost.sdk.adapters.mounted import MountedAdapter
 from mcphost.sdk.adapters.native import NativeAdapter
 from mcphost.sdk.adapters.objects.recognition import is_server_object
 from mcphost.sdk.context import Notify
@@ -26,6 +27,8 @@ def choose_adapter(launch: Launch, notify: Notify) -> Adapter | Bridge:
     skip_breakpoints()
     exported = load_export(launch.name, launch.path, launch.object, launch.entry_point)
     if isinstance(exported, Plugin):
+        if launch.entry_point:
+            return MountedAdapter(exported, launch, notify)
         return NativeAdapter(exported, Path(launch.data_dir), notify)
     if is_server_object(exported):
         from mcphost.sdk.adapters.objects.bridge import ObjectBridge  # It imports the object's own library.
