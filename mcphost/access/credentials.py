@@ -1,12 +1,11 @@
 """Creating, rotating and revoking stored tokens and OAuth clients."""
 
-import re
 import secrets
 import time
 from collections.abc import Sequence
 
 from mcphost.access.secrets import digest_of, new_secret
-from mcphost.protocol.principal import ALL_SCOPES, SCOPE_PATTERN
+from mcphost.protocol.principal import ALL_SCOPES, check_scope
 from mcphost.store import Credential, CredentialKind, Secret, Store
 from mcphost.store.records import SecretKind
 
@@ -21,23 +20,27 @@ async def create_credential(
     name: str,
     scopes: Sequence[str] = (),
     *,
+    roles: Sequence[str] = (),
     expires: float | None = None,
     requests_per_minute: int | None = None,
     tools_per_minute: int | None = None,
 ) -> tuple[Credential, str]:
-    """The credential and its secret, which cannot be had again. No `scopes` means all."""
+    """The credential and its secret, which cannot be had again. No `scopes` and no `roles` means all scopes."""
     if not name.strip() or not name.isprintable() or len(name) > 200:
         raise CredentialError("the name must be 1 to 200 printable characters")
     for scope in scopes:
         if "," in scope:
             raise CredentialError(f"{scope!r} has a comma: repeat --scope for each scope")
-        if not re.fullmatch(SCOPE_PATTERN, scope) or (ALL_SCOPES in scope and scope != ALL_SCOPES):
-            raise CredentialError(f"{scope!r} is not a scope: give each by itself; `a` already covers `a:b`")
+        try:
+            check_scope(scope)
+        except ValueError as error:
+            raise CredentialError(str(error)) from None
     credential = Credential(
         id=secrets.token_hex(8),
         kind=kind,
         name=name.strip(),
-        scopes=tuple(dict.fromkeys(scopes)) or (ALL_SCOPES,),
+        scopes=tuple(dict.fromkeys(scopes)) if scopes or roles else (ALL_SCOPES,),
+        roles=tuple(dict.fromkeys(roles)),
         created=time.time(),
         expires=expires,
         requests_per_minute=requests_per_minute,

@@ -9,6 +9,7 @@ from mcphost.access.authenticator import Authenticator, is_jwt
 from mcphost.access.identity import LOCAL_PRINCIPAL, Identity
 from mcphost.access.limits import RateLimits, Traffic
 from mcphost.access.origins import OriginPolicy
+from mcphost.access.policy import ALL_RIGHTS
 from mcphost.allowance import Allowance
 from mcphost.config import Config
 from mcphost.config.fields import is_loopback
@@ -17,7 +18,7 @@ from mcphost.store import Store
 
 END_SESSION = object()  # given as the method of the HTTP DELETE that ends a session
 _FORGERIES_PER_SECOND = 100
-_LOCAL = Identity(LOCAL_PRINCIPAL)
+_LOCAL = Identity(LOCAL_PRINCIPAL, rights=ALL_RIGHTS)
 _OPENED_BY_INITIALIZE = frozenset({"notifications/initialized", "server/discover", END_SESSION})
 _FORWARDING_HEADERS = frozenset({"forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"})
 
@@ -74,7 +75,8 @@ class Gate:
             raise unavailable()
         if token := token_in(headers):
             identity = await authenticator.identify(token, resource)
-            return identity or (await self._verify_jwt(token, address) if is_jwt(token) else None)
+            identity = identity or (await self._verify_jwt(token, address) if is_jwt(token) else None)
+            return identity if identity and identity.is_good_for(resource) else None
         # An embedding application may listen more widely than server.host says.
         is_local = token is None and is_loopback(address) and _FORWARDING_HEADERS.isdisjoint(headers)
         return _LOCAL if is_local and authenticator.admits_anyone else None

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from mcphost.protocol.errors import insufficient_scope
 from mcphost.protocol.item_facts import ItemFacts
-from mcphost.protocol.principal import ALL_SCOPES, Principal, covers
+from mcphost.protocol.principal import ALL_SCOPES, covers
 
 
 class Rule(Struct, frozen=True):
@@ -48,6 +48,11 @@ def may_use(rights: Rights, item: ItemFacts) -> bool:
     return False
 
 
+def is_offered(rights: Rights, item: ItemFacts) -> bool:
+    """What is outside the request's tool set is treated as unknown, since no scope or role would open it there."""
+    return rights.tool_set is None or rights.tool_set.picks(item)
+
+
 def require_use(rights: Rights, item: ItemFacts) -> None:
     if not may_use(rights, item):
         raise insufficient_scope(item.scopes)
@@ -60,11 +65,3 @@ def rights_from_scopes(scopes: tuple[str, ...]) -> Rights:
 def any_of(patterns: Sequence[str]) -> re.Pattern[str] | None:
     """One expression for several shell patterns."""
     return re.compile("|".join(map(fnmatch.translate, patterns))) if patterns else None
-
-
-def rights_of(principal: Principal | None) -> Rights:
-    return rights_from_scopes(principal.scopes) if principal else ALL_RIGHTS
-
-
-def require_access(principal: Principal, needed: tuple[str, ...]) -> None:
-    require_use(rights_of(principal), ItemFacts(needed))

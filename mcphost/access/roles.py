@@ -69,6 +69,10 @@ class Roles:
         )
 
 
+def tool_set_rules(config: Config) -> dict[str, Rule]:
+    return {name: Rule(name, (), any_of(each.tools), each.read_only) for name, each in config.toolsets.items()}
+
+
 def groups_in(claims: Mapping[str, Any], path: str) -> tuple[str, ...]:
     """The groups at a dotted path. A claim's own name may hold dots, as a URL does."""
     if path in claims:
@@ -82,8 +86,8 @@ def groups_in(claims: Mapping[str, Any], path: str) -> tuple[str, ...]:
 
 
 def verified_email(claims: Mapping[str, Any]) -> str | None:
-    """Some providers let people type any address, and some send the flag as a string."""
-    email, flag = claims.get("email"), claims.get("email_verified")
+    """Some providers let people type any address, and some send the flag as a string. `xms_edov` is Entra's."""
+    email, flag = claims.get("email"), claims.get("email_verified", claims.get("xms_edov"))
     is_address = isinstance(email, str) and len(email) <= 320 and email.isprintable()
     return email if is_address and (flag is True or flag == "true") else None
 

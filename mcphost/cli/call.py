@@ -8,7 +8,7 @@ from typing import Any
 import click
 import msgspec
 
-from mcphost.cli.common import asynchronous, config_option, json_option, read_config
+from mcphost.cli.common import asynchronous, config_option, json_option, read_config, require_defined, tool_set_option
 from mcphost.cli.dev_hosts import DevCopy, dev_copies
 from mcphost.cli.output import print_json, printable
 from mcphost.config import Config
@@ -20,17 +20,21 @@ from mcphost.service.operations import RunTool, Status
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", default="{}")
 @click.option("--dev/--no-dev", default=None, help="Whether to call the copy that `mcphost dev PATH` serves.")
+@tool_set_option
 @config_option
 @json_option
 @asynchronous
-async def call(tool: str, arguments: str, dev: bool | None, config_file: Path | None, as_json: bool) -> None:
+async def call(
+    tool: str, arguments: str, dev: bool | None, tool_set: str | None, config_file: Path | None, as_json: bool
+) -> None:
     """Call TOOL with the arguments in JSON (- reads them from standard input), with every scope."""
     try:
         text = sys.stdin.buffer.read().decode("utf-8-sig") if arguments == "-" else arguments
-        operation = RunTool({"name": tool, "arguments": msgspec.json.decode(text, type=dict)})
+        operation = RunTool({"name": tool, "arguments": msgspec.json.decode(text, type=dict)}, tool_set)
     except (ValueError, RecursionError) as error:
         raise click.ClickException(f"the arguments must be a JSON object: {error}") from None
     config = read_config(config_file)
+    require_defined("tool set", tool_set, config.toolsets)
     if copy := await _chosen_copy(tool, config, dev):
         click.echo("Calling the copy that `mcphost dev` serves.", err=True)
         [reply] = await operation.ask(copy.state, every_host=False)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import pwd
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ config_option = click.option(
     "--config", "config_file", type=click.Path(path_type=Path), help="The configuration file.", metavar="FILE"
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+tool_set_option = click.option("--toolset", "tool_set", help="Keep to this tool set.", metavar="NAME")
 
 
 def asynchronous(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
@@ -41,6 +42,13 @@ def asynchronous(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[
             raise click.exceptions.Exit(2 if isinstance(error, ConfigError) else 1) from None
 
     return run
+
+
+def require_defined(noun: str, name: str | None, defined: Collection[str]) -> None:
+    """For an option that names a role or a tool set."""
+    if name is not None and name not in defined:
+        known = f"it has {', '.join(defined)}" if defined else "it has none"
+        raise click.ClickException(printable(f"the configuration has no {noun} called {name}; {known}"))
 
 
 def _named_file(given: Path | None) -> Path | None:

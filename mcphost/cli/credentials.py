@@ -14,7 +14,7 @@ import click
 
 from mcphost.access.credentials import CredentialError, create_credential, revoke_credential, rotate_credential
 from mcphost.access.secrets import digest_of
-from mcphost.cli.common import asynchronous, config_option, json_option, read_config
+from mcphost.cli.common import asynchronous, config_option, json_option, read_config, require_defined
 from mcphost.cli.output import print_json, print_table, printable, timestamp
 from mcphost.config import Config, ConfigError
 from mcphost.protocol.principal import ALL_SCOPES
@@ -58,6 +58,7 @@ def _describe(credential: Credential) -> dict[str, Any]:
         "name": credential.name,
         "principal": f"{credential.kind}:{credential.id}",
         "scopes": credential.scopes,
+        "roles": credential.roles,
         "status": "revoked" if credential.revoked else "expired" if has_expired else "active",
         "created": timestamp(credential.created),
         "expires": timestamp(credential.expires),
@@ -95,7 +96,8 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
 
     @group.command(help=f"Create a {kind}. Its secret is shown once.")
     @click.argument("name")
-    @click.option("--scope", "scopes", multiple=True, help="A scope to grant; repeat for more. None means all.")
+    @click.option("--scope", "scopes", multiple=True, help="A scope to grant; repeat for more.")
+    @click.option("--role", "roles", multiple=True, help="A role to give. With no scope or role, it has all scopes.")
     @click.option("--expires", type=moment, metavar="WHEN", help="A duration such as 30d, or a date (UTC).")
     @click.option("--requests-per-minute", type=_LIMIT, metavar="N", help="Its own limit, in its own window.")
     @click.option("--tools-per-minute", type=_LIMIT, metavar="N", help="Its own limit on tool calls.")
@@ -104,6 +106,8 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
     @asynchronous
     async def create(name: str, scopes: list[str], config_file: Path | None, as_json: bool, **terms: Any) -> None:
         config = read_config(config_file)
+        for role in terms["roles"]:
+            require_defined("role", role, config.roles)
         async with await open_store(config, serving=False) as store:
             credential, secret = await create_credential(store, kind, name, scopes, **terms)
         if kind == "client" and not config.oauth.enabled:
@@ -112,7 +116,8 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
             print_json(_describe(credential) | {_NAMES[kind][1]: secret})
         else:
             has_all = ALL_SCOPES in credential.scopes
-            click.echo(f"scopes: {'all (narrow them with --scope)' if has_all else ' '.join(credential.scopes)}")
+            shown = "all (narrow them with --scope)" if has_all else " ".join(credential.scopes) or "none of its own"
+            click.echo(f"scopes: {shown}" + (f"\nroles: {' '.join(credential.roles)}" if credential.roles else ""))
             click.echo(f"expires: {timestamp(credential.expires) or 'never'}")
             _show_secret(kind, credential.id, secret)
         await _warn_of_unused_scopes(config, credential.scopes)
@@ -128,8 +133,10 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
             print_json(found)
             return
         columns = ["id", "name", "scopes", "status", "created", "expires"]
-        columns += [name for name in ("requests_per_minute", "tools_per_minute") if any(each[name] for each in found)]
-        rows = ([" ".join(each[name]) if name == "scopes" else each[name] for name in columns] for each in found)
+        optional = ("roles", "requests_per_minute", "tools_per_minute")
+        columns += [name for name in optional if any(each[name] for each in found)]
+        shown = [each | {name: " ".join(each[name]) for name in ("scopes", "roles")} for each in found]
+        rows = ([each[name] for name in columns] for each in shown)
         print_table(columns, rows, f"No {kind}s. Make one with: mcphost {kind}s create NAME")
 
     @group.command(help=f"Give a {kind} a new secret. Its principal, and so its data, stays the same.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from mcphost.cli.common import asynchronous, config_option, read_config
+from mcphost.cli.common import asynchronous, config_option, read_config, require_defined, tool_set_option
 from mcphost.config import load_config
 from mcphost.host import Host
 from mcphost.logs import Log
@@ -37,14 +37,17 @@ async def serve(config_file: Path | None, host: str | None, port: int | None) ->
 
 
 @click.command()
+@tool_set_option
 @config_option
 @asynchronous
-async def stdio(config_file: Path | None) -> None:
+async def stdio(tool_set: str | None, config_file: Path | None) -> None:
     """Serve one desktop client on standard input and output. No port is opened and no token is needed."""
     from mcphost.transport.stdio import serve_stdio
 
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with Host(read_config(config_file), is_private=True) as running:
-        await serve_stdio(running, stop)
+    config = read_config(config_file)
+    require_defined("tool set", tool_set, config.toolsets)
+    async with Host(config, is_private=True) as running:
+        await serve_stdio(running, stop, tool_set)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import quote
 
 from pydantic import Field, PrivateAttr, StringConstraints, model_validator
 
@@ -75,6 +76,11 @@ class IssuerConfig(Section):
     groups_claim: Text = "groups"
     scope_prefix: Annotated[str, StringConstraints(pattern=f"^({SCOPE_PATTERN})?$")] = ""
     scopes_supported: list[Scope] | None = None
+
+    @property
+    def id_prefix(self) -> str:
+        """Of its subjects' principals. Quoting leaves no "#" in the issuer, so no two subjects get one id."""
+        return f"jwt:{quote(self.issuer, safe=':/')}#"
 
     def scopes_to_ask_for(self, needed: Iterable[str]) -> list[str]:
         """What a client should ask this issuer for, to get the host's scopes `needed`."""

@@ -96,6 +96,10 @@ def insufficient_scope(scopes: tuple[str, ...]) -> Refusal:
     return Refusal(Fault.INSUFFICIENT_SCOPE, message, {"error": "insufficient_scope", "scopes": scopes}, scopes=scopes)
 
 
+def unknown_item(noun: str, name: str) -> Refusal:
+    return Refusal(Fault.UNKNOWN_ITEM, f"Unknown {noun}: {shorten(name)}")
+
+
 def unknown_resource(uri: str) -> Refusal:
     return Refusal(Fault.UNKNOWN_RESOURCE, f"Resource not found: {shorten(uri)}", {"uri": uri})
 

@@ -170,6 +170,7 @@ class RunTool(Operation[dict[str, Any]], tag="call"):
 
     answer_type = dict[str, Any]
     params: dict[str, Any]
+    tool_set: str | None = None
 
     async def run(self, service: "Service") -> dict[str, Any]:
         return await self.run_on(service.host)
@@ -177,10 +178,10 @@ class RunTool(Operation[dict[str, Any]], tag="call"):
     async def run_on(self, host: "Host") -> dict[str, Any]:
         from mcphost.transport.local import ask
 
-        reply, exchange = await ask(host, "tools/call", self.params)
+        reply, exchange = await ask(host, "tools/call", self.params, tool_set=self.tool_set)
         if exchange.failure:
             return {"error": {"message": exchange.failure.cause}}
         failed = [] if exchange.item else [each.name for each in host.fleet.reports() if each.status == "failed"]
-        if failed:
+        if failed and "error" in reply:
             reply["error"]["message"] += f" (failed to load: {', '.join(failed)}; see `mcphost plugins list`)"
         return reply

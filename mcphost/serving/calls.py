@@ -9,7 +9,7 @@ from mcphost.hosting.fleet import Fleet
 from mcphost.protocol import params as shapes
 from mcphost.protocol import uris
 from mcphost.protocol.channel import CallOrigin
-from mcphost.protocol.errors import Fault, Refusal, shorten, unknown_resource
+from mcphost.protocol.errors import Fault, Refusal, unknown_item, unknown_resource
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.results import ToolResult
 from mcphost.protocol.revisions import Dialect
@@ -35,7 +35,7 @@ class Calls:
     async def call_tool(self, exchange: Exchange, params: shapes.CallTool) -> Any:
         tool = self._fleet.catalog.tools.get(params.name)
         if tool is None:
-            raise _unknown("tool", params.name)
+            raise unknown_item("tool", params.name)
         body = {"name": tool.own_key, "arguments": exchange.message.arguments or params.arguments or {}}
         exchange.message.arguments = None  # the checked copy will be the only one
         result = await self._relay.run(call := self._call_of(tool, body, exchange, params))
@@ -68,7 +68,7 @@ class Calls:
     async def get_prompt(self, exchange: Exchange, params: shapes.GetPrompt) -> Any:
         prompt = self._fleet.catalog.items[ItemKind.PROMPT].get(params.name)
         if prompt is None:
-            raise _unknown("prompt", params.name)
+            raise unknown_item("prompt", params.name)
         body = {"name": prompt.own_key, "arguments": params.arguments or {}}
         result = await self._relay.run(call := self._call_of(prompt, body, exchange, params))
         if call.links:
@@ -79,12 +79,12 @@ class Calls:
         items, ref = self._fleet.catalog.items, params.ref
         if isinstance(ref, shapes.PromptReference):
             if (item := items[ItemKind.PROMPT].get(ref.name)) is None:
-                raise _unknown("prompt", ref.name)
+                raise unknown_item("prompt", ref.name)
             ref.name = item.own_key
         else:
             key = uris.canonical_template(ref.uri)
             if (item := items[ItemKind.TEMPLATE].get(key) or items[ItemKind.RESOURCE].get(key)) is None:
-                raise _unknown("template", key)
+                raise unknown_item("template", key)
             ref.uri = item.own_key
         body = {"ref": ref, "argument": params.argument, "context": params.context}
         return await self._relay.run(self._call_of(item, body, exchange, params))
@@ -95,11 +95,11 @@ class Calls:
         if self._server.pass_headers and headers:
             origin.headers = {name: headers[name] for name in self._server.pass_headers if name in headers}
         method, size = str(exchange.method), exchange.message.size
-        call = ItemCall(method, item, body, origin, exchange.revision, exchange.capabilities, size)
+        call = ItemCall(method, item, body, origin, exchange.revision, exchange.capabilities, size, exchange.rights)
         if item.is_foreign:
             call.links, origin.server_meta = [], params.meta.for_server()
         if exchange.dialect is Dialect.STATELESS:
-            call.is_stateless, call.routing_headers = True, headers
+            call.is_stateless, call.routing_headers = True, None if exchange.is_indirect else headers
         elif exchange.outlet is not None:
             call.ask = partial(self._questions.ask, exchange)
         if isinstance(params, shapes.Resumable):
@@ -110,7 +110,3 @@ class Calls:
             call.log_level, call.wants_progress = exchange.log_level, progress_token is not None
             call.observer = CallReports(self._fleet.secrets, exchange, item.plugin, progress_token).pass_on
         return call
-
-
-def _unknown(noun: str, name: str) -> Refusal:
-    return Refusal(Fault.UNKNOWN_ITEM, f"Unknown {noun}: {shorten(name)}")

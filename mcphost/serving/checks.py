@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mcphost.access.policy import require_access
+from mcphost.access.policy import ALL_RIGHTS, is_offered, may_use
 from mcphost.budget import Budget
 from mcphost.config.model import ServerConfig
 from mcphost.hosting.catalog.check_cost import MAX_LOOP_BYTES
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.errors import PluginFailure
-from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.errors import Fault, Refusal, insufficient_scope, unknown_item, unknown_resource
 from mcphost.protocol.results import Result
 from mcphost.serving.arguments import ArgumentRules, check_arguments, with_sorted_keys
 from mcphost.serving.item_call import ItemCall
@@ -35,7 +35,8 @@ class CallChecks:
 
         Most checks end at once. One that needs a worker returns what is left to await.
         """
-        require_access(call.origin.principal, item.scopes)
+        if call.rights is not ALL_RIGHTS and not may_use(call.rights, item.facts):
+            raise _denial(call, item)
         call.item, call.origin.item = item, item.own_key
         if item.arguments is None or (given := call.body.get("arguments")) is None:
             return None
@@ -93,3 +94,9 @@ class CallChecks:
         return self._workers.run(
             call.origin.principal.id, size, function, *arguments, memory_bytes=self.server.worker_bytes
         )
+
+
+def _denial(call: ItemCall, item: Item) -> Refusal:
+    if is_offered(call.rights, item.facts):
+        return insufficient_scope(item.scopes)
+    return unknown_resource(item.key) if call.method == "resources/read" else unknown_item(item.kind.noun, item.key)

@@ -5,11 +5,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from mcphost.access.gate import END_SESSION, Gate
+from mcphost.access.policy import ALL_RIGHTS, Rights, Rule
+from mcphost.access.roles import tool_set_rules
 from mcphost.config import Config
 from mcphost.hosting.fleet import Fleet
 from mcphost.protocol import params as shapes
-from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten
+from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten, unknown_item
 from mcphost.protocol.headers import check_version
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.revisions import CAPABILITIES_KEY, DEFAULT_REVISION, REVISIONS, STATELESS_REVISION, Dialect
@@ -20,17 +24,20 @@ from mcphost.serving.checks import CallChecks
 from mcphost.serving.exchange import Exchange, Purpose
 from mcphost.serving.instructions import instructions_for
 from mcphost.serving.linked_resources import LinkedResources
+from mcphost.serving.listeners import Listeners
 from mcphost.serving.listings import Listings
 from mcphost.serving.outcomes import Outcomes
 from mcphost.serving.questions import SessionQuestions
 from mcphost.serving.relay import Relay
 from mcphost.serving.sessions import Sessions
 from mcphost.serving.subscriptions import Subscriptions
+from mcphost.serving.tool_search import IndexThread, ToolSearch
 from mcphost.serving.traffic import traffic_of
 from mcphost.store import Notice, Store
 from mcphost.store.notices import ClientAnswered, RequestCancelled, SessionEnded
 
 _Method = tuple[type[shapes.Params], Callable[[Exchange, Any], Awaitable[Any]]]
+_Methods = dict[Dialect, dict[str, _Method]]
 
 # The HTTP status, and the JSON-RPC reply if there is one.
 StatusAndReply = tuple[int, dict[str, Any] | None]
@@ -47,7 +54,9 @@ class Dispatcher:
         self._listings = Listings(fleet.catalog)
         self._links = LinkedResources()
         self._checks = CallChecks(fleet.workers, config.server)
-        self.subscriptions = Subscriptions(store, fleet, self._sessions)
+        self._index = IndexThread(fleet)
+        self._tool_sets = config.toolsets
+        self.subscriptions = Subscriptions(store, fleet, self._sessions, Listeners(self.rights_now))
         self.configure(config, gate)
 
     def configure(self, config: Config, gate: Gate) -> None:
@@ -79,6 +88,14 @@ class Dispatcher:
             older["resources/subscribe"] = shapes.Subscribe, self.subscriptions.subscribe
             older["resources/unsubscribe"] = shapes.Subscribe, self.subscriptions.unsubscribe
         self._methods = {Dialect.PLAIN: older, Dialect.SESSION: older, Dialect.STATELESS: stateless}
+        search = ToolSearch(self._index, calls, config.server.ignore_arguments)
+        searching: dict[str, _Method] = {
+            "tools/call": (shapes.CallTool, search.call_tool),
+            "tools/list": (shapes.Page, search.list_tools),
+        }
+        self._searching_methods = {dialect: methods | searching for dialect, methods in self._methods.items()}
+        before, self._tool_sets, self._tool_set_rules = self._tool_sets, config.toolsets, tool_set_rules(config)
+        self.subscriptions.listeners.follow_reload(before, config.toolsets)
 
     async def serve(self, exchange: Exchange) -> StatusAndReply:
         """Every failure becomes the dialect's error. Only the cancellation of the task escapes."""
@@ -89,12 +106,15 @@ class Dispatcher:
                 exchange.identity = identity = await self._gate.admit(
                     headers, exchange.address, method, exchange.resource, traffic_of(exchange, headers), message.size
                 )
-                exchange.principal = identity.principal if identity else None
+                if identity is None:
+                    exchange.rights = ALL_RIGHTS  # A public list shows every item, and nothing else is public.
+                else:
+                    exchange.principal, exchange.rights = identity.principal, identity.rights
             if message.defect:
                 raise message.defect
             if headers is not None and exchange.dialect is not Dialect.STATELESS and message.method != "initialize":
                 await self._sessions.join(exchange, headers.get("mcp-session-id"))
-            result = await self._route(exchange)
+            result = await self._route(exchange, self._methods if exchange.tool_set is None else self._narrow(exchange))
         except asyncio.CancelledError:
             self._outcomes.refuse(exchange, cancelled())
             raise
@@ -104,12 +124,25 @@ class Dispatcher:
         self._outcomes.succeed(exchange)
         return (202, None) if result is None else (200, {"jsonrpc": "2.0", "id": message.id, "result": result})
 
-    def _route(self, exchange: Exchange) -> Awaitable[Any]:
+    def _narrow(self, exchange: Exchange) -> _Methods:
+        """Keep the request within its tool set. Returns the methods that are served there."""
+        if (name := str(exchange.tool_set)) not in self._tool_sets:  # A reload has removed it meanwhile.
+            raise unknown_item("tool set", name)
+        exchange.rights = replace(exchange.rights, tool_set=self._tool_set_rules[name])
+        return self._searching_methods if self._tool_sets[name].search else self._methods
+
+    def rights_now(self, exchange: Exchange) -> Rights:
+        """For a request that lasts: its rights under the roles and tool sets of the latest reload."""
+        identity, name = exchange.identity, exchange.tool_set
+        rights = self._gate.authenticator.roles.apply(identity).rights if identity else exchange.rights
+        return replace(rights, tool_set=self._tool_set_rules.get(name, Rule(name))) if name else rights
+
+    def _route(self, exchange: Exchange, methods: _Methods) -> Awaitable[Any]:
         """Settle the revision and start the method. It gives the result, or None where no reply is due."""
         message, session = exchange.message, exchange.session
         if message.method is None or message.id is None:
             return self._route_one_way(exchange)
-        shape, handle = self._methods[exchange.dialect].get(message.method) or (shapes.Params, _unknown_method)
+        shape, handle = methods[exchange.dialect].get(message.method) or (shapes.Params, _unknown_method)
         if exchange.dialect is Dialect.STATELESS:
             check_version(message, exchange.headers)
             params = shapes.read_params(message.params, shape)
@@ -155,11 +188,11 @@ class Dispatcher:
 
     async def _initialize(self, exchange: Exchange, params: shapes.Initialize) -> dict[str, Any]:
         greeting = await self._sessions.initialize(exchange, params)
-        return greeting | instructions_for(exchange.principal, self._fleet.catalog)
+        return greeting | instructions_for(exchange, self._fleet.catalog)
 
     async def _discover(self, streaming: bool, exchange: Exchange, params: shapes.Params) -> dict[str, Any]:
         fields = {"supportedVersions": REVISIONS, "capabilities": server_capabilities(STATELESS_REVISION, streaming)}
-        instructions = instructions_for(exchange.principal, self._fleet.catalog)
+        instructions = instructions_for(exchange, self._fleet.catalog)
         return translate_fields({**fields, **instructions}, STATELESS_REVISION, cacheable=True)
 
 

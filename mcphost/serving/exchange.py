@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from msgspec import Struct, field
 
 from mcphost.access.identity import Identity
+from mcphost.access.policy import NO_RIGHTS, Rights
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.errors import PluginFailure
 from mcphost.protocol.errors import Refusal, unauthorized
@@ -61,13 +62,16 @@ class Exchange(RequestRecord, eq=False):
     resource: str = ""  # the endpoint's URL, which an access token may be bound to
     outlet: Outlet | None = None
     connection: str | None = None  # names a connection on which the client cancels by request id, without a session
+    tool_set: str | None = None
 
     # Learnt on the way.
     identity: Identity | None = None
+    rights: Rights = NO_RIGHTS  # a trusted transport gives these with its principal
     session: Session | None = None
     revision: str = DEFAULT_REVISION
     capabilities: dict[str, Any] = {}
     log_level: str | None = None
+    is_indirect: bool = False  # it came through `call_tool`, so no header can repeat its arguments
     is_asking: bool = False  # it waits for a session client's answer
     is_withdrawn: bool = False  # the client has cancelled it, or ended its session
 

@@ -1,20 +1,20 @@
 """What plugins have to tell an agent about their use, joined into the one text that MCP has room for."""
 
-from mcphost.access.policy import may_use, rights_of
+from mcphost.access.policy import may_use
 from mcphost.hosting.catalog.catalog import Catalog
-from mcphost.protocol.item_facts import ItemFacts
-from mcphost.protocol.principal import Principal
+from mcphost.serving.exchange import Exchange
 
 MAX_CHARACTERS = 64_000  # for all plugins together
 
 
-def instructions_for(principal: Principal | None, catalog: Catalog) -> dict[str, str]:
+def instructions_for(exchange: Exchange, catalog: Catalog) -> dict[str, str]:
     """The member of a greeting, or nothing. A caller hears from the plugins of which it may use something."""
-    if principal is None:
+    if exchange.principal is None:
         return {}
-    rights, room, texts = rights_of(principal), MAX_CHARACTERS, {}
-    for plugin, (text, scope_sets) in catalog.instructions.items():
-        if len(text) <= room and any(may_use(rights, ItemFacts(scopes)) for scopes in scope_sets):
+    room, texts = MAX_CHARACTERS, {}
+    for plugin, (text, _) in catalog.instructions.items():
+        items = (each.facts for kind in catalog.items.values() for each in kind.values() if each.plugin == plugin)
+        if len(text) <= room and any(may_use(exchange.rights, item) for item in items):
             texts[plugin], room = text, room - len(text)
     sections = [text if len(texts) == 1 else f"# {plugin}\n\n{text}" for plugin, text in texts.items()]
     return {"instructions": "\n\n".join(sections)} if sections else {}

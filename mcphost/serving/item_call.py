@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from mcphost.access.policy import Rights
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.links.link import Observer
 from mcphost.protocol.channel import CallOrigin
@@ -24,6 +25,7 @@ class ItemCall(Struct):
     revision: str
     capabilities: dict[str, Any]
     size: int  # of the request, which bounds that of the arguments
+    rights: Rights
     routing_headers: Mapping[str, str] | None = None  # they must agree with the arguments
     plain_uri: str | None = None  # a plain client's spelling of the resource, which its result repeats
     links: list[str] | None = None  # if it is a list, the URIs that the result links to are added

@@ -5,10 +5,9 @@ from typing import Any
 
 import msgspec
 
-from mcphost.access.policy import Rights, may_use, rights_of
+from mcphost.access.policy import Rights, may_use
 from mcphost.hosting.catalog.catalog import Catalog
 from mcphost.protocol.errors import Fault, Refusal
-from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.params import Page
 from mcphost.protocol.revisions import Dialect
@@ -19,6 +18,10 @@ PAGE_SIZE = 1000  # large, because some clients never ask for a second page
 _MAX_KEPT_BYTES = 32 * 2**20
 
 
+def unknown_cursor() -> Refusal:
+    return Refusal(Fault.INVALID_PARAMS, "Invalid params: unknown cursor; list again from the start")
+
+
 class Listings:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
@@ -26,7 +29,7 @@ class Listings:
         self._kept_bytes = 0
 
     def page(self, kind: ItemKind, exchange: Exchange, params: Page) -> msgspec.Raw:
-        rights = rights_of(exchange.principal)
+        rights = exchange.rights
         key = kind, rights, exchange.revision, exchange.dialect is Dialect.PLAIN, params.cursor
         if (page := self._pages.get(key)) is None:
             page = msgspec.Raw(msgspec.json.encode(self._make_page(*key)))
@@ -41,12 +44,12 @@ class Listings:
     def _make_page(
         self, kind: ItemKind, rights: Rights, revision: str, is_plain: bool, cursor: str | None
     ) -> dict[str, Any]:
-        usable = (item for item in self.catalog.items[kind].values() if may_use(rights, ItemFacts(item.scopes)))
+        usable = (item for item in self.catalog.items[kind].values() if may_use(rights, item.facts))
         entries = (item.plain_entries if is_plain else item.entries for item in usable)
         visible = [each[revision] for each in entries if revision in each]
         starts = {f"from-{start}": start for start in range(PAGE_SIZE, len(visible), PAGE_SIZE)}
         if cursor and cursor not in starts:
-            raise Refusal(Fault.INVALID_PARAMS, "Invalid params: unknown cursor; list again from the start")
+            raise unknown_cursor()
         start = starts.get(cursor or "", 0)
         listed = list(map(msgspec.Raw, visible[start : start + PAGE_SIZE]))
         following = {"nextCursor": after} if (after := f"from-{start + PAGE_SIZE}") in starts else {}

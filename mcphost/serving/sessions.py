@@ -6,6 +6,7 @@ from typing import Any
 
 from mcphost.access.addresses import limit_group
 from mcphost.config import Config
+from mcphost.config.roles import NAME_PATTERN
 from mcphost.protocol import params as shapes
 from mcphost.protocol.errors import Fault, invalid_session
 from mcphost.protocol.questions import usable_capabilities
@@ -14,7 +15,7 @@ from mcphost.protocol.translate import server_capabilities
 from mcphost.serving.exchange import Exchange
 from mcphost.store import Session, Store
 
-_ID = re.compile(r"[0-9a-f]{32}")
+_ID = re.compile(rf"[0-9a-f]{{32}}(?:\.({NAME_PATTERN}))?")  # It ends with the name of its tool set, if it has one.
 
 
 class Sessions:
@@ -26,7 +27,7 @@ class Sessions:
         revision = params.protocol_version if params.protocol_version in SESSION_REVISIONS else DEFAULT_REVISION
         principal_id = exchange.principal.id if exchange.principal else None
         session = Session(
-            id=secrets.token_hex(16),
+            id=secrets.token_hex(16) + (f".{exchange.tool_set}" if exchange.tool_set else ""),
             revision=revision,
             capabilities=usable_capabilities(params.capabilities, revision),
             holder=principal_id or limit_group(exchange.address),
@@ -43,12 +44,13 @@ class Sessions:
         return {}
 
     async def join(self, exchange: Exchange, session_id: str | None) -> None:
-        """The first credential used on a session binds it. To any other it then does not exist."""
+        """The first credential used on a session binds it. To any other, or at another URL, it does not exist."""
         if session_id is None:
             if self.config.sessions.required:
                 raise invalid_session(Fault.MISSING_SESSION)
             return
-        session = await self._store.session(session_id) if _ID.fullmatch(session_id) else None
+        form = _ID.fullmatch(session_id)
+        session = await self._store.session(session_id) if form and form[1] == exchange.tool_set else None
         principal = exchange.principal
         if session is None or (
             principal is not None

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
 
-from mcphost.access.policy import require_access
+from mcphost.access.policy import is_offered, require_use
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
 from mcphost.protocol import params as shapes
@@ -33,8 +33,8 @@ async def _in_turns(uris: Iterable[str]) -> AsyncIterator[str]:
 
 
 class Subscriptions:
-    def __init__(self, store: Store, fleet: Fleet, sessions: Sessions) -> None:
-        self.listeners = Listeners()
+    def __init__(self, store: Store, fleet: Fleet, sessions: Sessions, listeners: Listeners) -> None:
+        self.listeners = listeners
         self._store = store
         self._fleet = fleet
         self._sessions = sessions
@@ -46,7 +46,7 @@ class Subscriptions:
         offered = await self._offered(exchange, wanted.resource_subscriptions)
         wanted.resource_subscriptions = list(offered)
         listener = Listener(
-            exchange.caller,
+            exchange,
             exchange.outlet,
             {group for group in _LISTS if getattr(wanted, f"{group}_list_changed")},
             {canonical(uri): uri async for uri in _in_turns(offered)},
@@ -65,7 +65,7 @@ class Subscriptions:
             raise Refusal(Fault.NOT_ACCEPTABLE, "Not acceptable: Accept must allow text/event-stream")
         uris = {canonical(uri): uri async for uri in _in_turns(session.subscriptions)}
         offered = await self._offered(None, session.subscriptions)
-        listener = Listener(exchange.caller, outlet, set(_LISTS), uris, session.id)
+        listener = Listener(exchange, outlet, set(_LISTS), uris, session.id)
         with self._listening(listener, offered):
             await self._store.publish(StreamOpened(session.id, listener.id))
             while not listener.ended.is_set() and await self._sessions.keep_alive(session.id):
@@ -101,10 +101,11 @@ class Subscriptions:
         """The item behind each URI that exists. Raises Refusal if the caller of `exchange` may not use one."""
         offered = {}
         async for uri in _in_turns(uris):
-            if found := self._fleet.catalog.find_resource(uri):
+            found = self._fleet.catalog.find_resource(uri)
+            if found and (exchange is None or is_offered(exchange.rights, found[0].facts)):
                 offered[uri] = found[0]
                 if exchange:
-                    require_access(exchange.caller, found[0].scopes)
+                    require_use(exchange.rights, found[0].facts)
         return offered
 
     def _watch(self, offered: dict[str, Item]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from mcphost.access.identity import LOCAL_PRINCIPAL
+from mcphost.access.policy import rights_from_scopes
 from mcphost.host import Host
 from mcphost.protocol.messages import Incoming, parse_message
 from mcphost.protocol.principal import Principal
@@ -14,7 +15,8 @@ from mcphost.serving.exchange import Exchange, Outlet
 
 def local_exchange(message: Incoming, principal: Principal = LOCAL_PRINCIPAL, *, in_session: bool = False) -> Exchange:
     dialect = choose_dialect(message.method, message.has_version_meta, None, in_session)
-    return Exchange(message, dialect, address="local", method=message.method, principal=principal)
+    rights = rights_from_scopes(principal.scopes)
+    return Exchange(message, dialect, address="local", method=message.method, principal=principal, rights=rights)
 
 
 async def ask(
@@ -23,10 +25,11 @@ async def ask(
     params: dict[str, Any],
     principal: Principal = LOCAL_PRINCIPAL,
     outlet: Outlet | None = None,
+    tool_set: str | None = None,
 ) -> tuple[dict[str, Any], Exchange]:
     """The JSON-RPC reply, and the exchange, which holds the real cause of a masked failure."""
     body = msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
     exchange = local_exchange(parse_message(body), principal)
-    exchange.outlet = outlet
+    exchange.outlet, exchange.tool_set = outlet, tool_set
     _, reply = await host.dispatcher.serve(exchange)
     return msgspec.json.decode(msgspec.json.encode(reply)), exchange

@@ -22,12 +22,13 @@ _MAX_UNSENT_BYTES = 2**20
 class StdioConnection(LineChannel):
     """Also the Outlet of each of its requests."""
 
-    def __init__(self, host: Host, stop: asyncio.Event) -> None:
+    def __init__(self, host: Host, stop: asyncio.Event, tool_set: str | None = None) -> None:
         super().__init__(host.config.server.max_body_bytes)
         self.requests = TaskSet()
         self._running: dict[Exchange, asyncio.Task[None]] = {}
         self._host = host
         self._stop = stop
+        self._tool_set = tool_set
         self._has_input = True
         self._session: Session | None = None
         self._initializing: asyncio.Task[None] | None = None
@@ -62,7 +63,7 @@ class StdioConnection(LineChannel):
             return
         message = parse_message(line, self._host.config.server.validation)
         exchange = local_exchange(message, in_session=True)
-        exchange.outlet, exchange.connection = self, "stdio"
+        exchange.outlet, exchange.connection, exchange.tool_set = self, "stdio", self._tool_set
         task = self._running[exchange] = self.requests.start(self._serve(exchange, self._initializing))
         task.add_done_callback(lambda _: self._running.pop(exchange))
         if message.method == "initialize":
@@ -82,7 +83,7 @@ class StdioConnection(LineChannel):
             if earlier:
                 await self._host.store.end_session(earlier.id)
             stream = local_exchange(Incoming(), in_session=True)
-            stream.session, stream.outlet = exchange.session, self
+            stream.session, stream.outlet, stream.tool_set = exchange.session, self, self._tool_set
             self.requests.start(self._pass_notices(stream))
 
     async def _pass_notices(self, stream: Exchange) -> None:
@@ -97,7 +98,7 @@ def _copy(source: int, target: int) -> None:
                 data = data[os.write(target, data) :]
 
 
-async def serve_stdio(host: Host, stop: asyncio.Event) -> None:
+async def serve_stdio(host: Host, stop: asyncio.Event, tool_set: str | None = None) -> None:
     """Until the input ends or `stop` is set; set once more, it ends the calls in flight too.
 
     Threads do the copying: either stream may be a file or a terminal.
@@ -111,7 +112,7 @@ async def serve_stdio(host: Host, stop: asyncio.Event) -> None:
     writer = threading.Thread(target=_copy, args=(theirs.fileno(), 1), daemon=True)
     writer.start()
     threading.Thread(target=copy_input, daemon=True).start()
-    connection = StdioConnection(host, stop)
+    connection = StdioConnection(host, stop, tool_set)
     await asyncio.get_running_loop().connect_accepted_socket(lambda: connection, ours)
     await stop.wait()
     stop.clear()

@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import jwt
 import msgspec
 
 from mcphost.access.identity import Identity
 from mcphost.access.oauth.key_set import Key, KeySet
+from mcphost.access.roles import groups_in, verified_email
 from mcphost.config.model import IssuerConfig
 from mcphost.logs import Log
 from mcphost.protocol.errors import shorten
@@ -18,13 +18,14 @@ from mcphost.protocol.principal import ALL_SCOPES, SCOPE_PATTERN, Principal
 
 _SKEW_SECONDS = 30  # for `nbf` and `iat`; an Identity ends at `exp` exactly
 # Providers give OpenID's scopes to everyone who signs in, which must not open a plugin called `email`.
-_NEVER_GRANTED = frozenset({ALL_SCOPES, "openid", "profile", "email", "address", "phone", "offline_access"})
+_OPENID_SCOPES = frozenset({"openid", "profile", "email", "address", "phone", "offline_access"})
 _BAD_TOKEN = (jwt.PyJWTError, ValueError, TypeError, RecursionError)
 
 
 class _Claims(msgspec.Struct):
     sub: Annotated[str, msgspec.Meta(min_length=1, max_length=255)]
     exp: float
+    aud: str | list[str]
     scope: str | list[str] | None = None
     scp: str | list[str] | None = None
     name: Any = None
@@ -86,28 +87,47 @@ class Issuers:
             return None
 
 
-def _checked_claims(token: str, issuer: IssuerConfig, key: Key, algorithm: Any) -> _Claims:
+def _checked_claims(token: str, issuer: IssuerConfig, key: Key, algorithm: Any) -> dict[str, Any]:
+    """The audience is left to `_bound_resource`."""
     if algorithm not in issuer.algorithms or key.get("alg", algorithm) != algorithm:
         raise jwt.InvalidAlgorithmError("the algorithm is not in this issuer's `algorithms`, or is not its key's")
-    claims = jwt.decode(
+    return jwt.decode(
         token,
         jwt.PyJWK(key, algorithm),
         issuer.algorithms,
-        {"enforce_minimum_key_length": True},
-        audience=issuer.audience,
+        {"enforce_minimum_key_length": True, "verify_aud": False},
         issuer=issuer.issuer,
         leeway=_SKEW_SECONDS,
     )
-    return msgspec.convert(claims, _Claims)
 
 
-def _identity(issuer: IssuerConfig, claims: _Claims) -> Identity:
+def _bound_resource(issuer: IssuerConfig, claimed: str | list[str]) -> str | None:
+    """None for the issuer's `audience`. An audience below that is a tool set's URL, and is good there alone."""
+    audiences = [claimed] if isinstance(claimed, str) else claimed
+    if issuer.audience in audiences:
+        return None
+    for audience in audiences:
+        parent, _, name = audience.rpartition("/")
+        if name and parent == issuer.audience.rstrip("/"):
+            return audience
+    raise jwt.InvalidAudienceError("Audience doesn't match")
+
+
+def _identity(issuer: IssuerConfig, payload: dict[str, Any]) -> Identity:
+    claims = msgspec.convert(payload, _Claims)
     if not claims.sub.isprintable():
         raise ValueError("the subject is not printable")
-    listed = claims.scope or claims.scp or []
+    if "cnf" in payload:
+        raise ValueError("it is bound to a key (cnf), and mcphost cannot check that the caller holds that")
+    listed, prefix = claims.scope or claims.scp or [], issuer.scope_prefix
     words = listed.split(" ") if isinstance(listed, str) else listed
-    scopes = {word for word in words if re.fullmatch(SCOPE_PATTERN, word)} - _NEVER_GRANTED
+    ours = (word.removeprefix(prefix) for word in words if word.startswith(prefix) and word not in _OPENID_SCOPES)
+    scopes = {scope for scope in ours if re.fullmatch(SCOPE_PATTERN, scope)} - {ALL_SCOPES}
     name = claims.name[:200] if isinstance(claims.name, str) and claims.name.isprintable() else ""
-    # Quoting leaves no "#" in the issuer, so no two pairs of issuer and subject give one id.
-    identifier = f"jwt:{quote(issuer.issuer, safe=':/')}#{claims.sub}"
-    return Identity(Principal(identifier, name or claims.sub, tuple(sorted(scopes))), claims.exp)
+    return Identity(
+        Principal(issuer.id_prefix + claims.sub, name or claims.sub, tuple(sorted(scopes))),
+        claims.exp,
+        _bound_resource(issuer, claims.aud),
+        groups=groups_in(payload, issuer.groups_claim),
+        email=verified_email(payload),
+    )

@@ -10,6 +10,7 @@ import msgspec
 from tornado import httputil
 from tornado.http1connection import HTTP1Connection
 
+from mcphost.access.policy import may_use
 from mcphost.allowance import Allowance
 from mcphost.protocol.errors import Fault, Refusal, cancelled, invalid_session, too_large
 from mcphost.protocol.messages import SHORT_BYTES, Incoming, parse_message
@@ -48,6 +49,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
     _task: asyncio.Task[Any] | None = None  # while it is being answered
     _is_answered = False
     _replies_in_json = True
+    tool_set: str | None = None  # whoever routes the request to a tool set names it here
 
     def __init__(self, site: Site, connection: HTTP1Connection, hooks: ServerHooks | None = None) -> None:
         self._site = site
@@ -88,7 +90,9 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             # Answered in the connection's own task, a short body that came whole needs no task or buffer of its own.
             self._connection.stream.set_close_callback(self._client_left)
             return self._serve(parse_message(chunk, self._site.host.config.server.validation))
-        self._body = self._body or RequestBody(self._site, self._headers, self._address, self._origin, self._length)
+        self._body = self._body or RequestBody(
+            self._site, self._headers, self._address, self._origin, self._length, self.tool_set
+        )
         try:
             waiting = self._body.add(chunk)
         except Refusal as refusal:
@@ -163,6 +167,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         site, connection, hooks = self._site, self._connection, self._hooks
         exchange = self._record = self._exchange = self._read_post(message) if message else self._read_other()
         exchange.headers, exchange.resource = self._headers, self._origin + site.endpoint
+        if self.tool_set is not None:
+            exchange.tool_set, exchange.resource = self.tool_set, self._origin + site.path_of(self.tool_set)
         self._task = asyncio.current_task()
         site.requests.add(self)
         if hooks:
@@ -279,6 +285,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             is_admitted = await self._site.host.gate.still_admits(
                 self._headers, exchange.resource, exchange.identity, is_call=is_call
             )
+        if exchange.item and not may_use(self._site.host.dispatcher.rights_now(exchange), exchange.item.facts):
+            is_admitted = False
         if not is_admitted:
             self.cancel()
 
@@ -302,7 +310,8 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         if extra:
             fields |= extra
         if status != 200 and (refusal := self._record.refusal):
-            fields |= self._site.refusal_headers(refusal, self._headers, self._origin)
+            caller = self._record.principal
+            fields |= self._site.refusal_headers(refusal, self._headers, self._origin, self.tool_set, caller)
             if self._hooks:
                 self._hooks.pace_next_request()
         if len(body) > SHORT_BYTES and self._hooks and self._record.principal:

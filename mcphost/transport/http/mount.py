@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from tornado import httputil
-from tornado.routing import Matcher, PathMatches, Rule
+from tornado.routing import Matcher, Router, Rule
 from tornado.web import Application, RequestHandler
 
 from mcphost.host import Host
@@ -14,12 +14,19 @@ from mcphost.transport.http.routes import routes
 from mcphost.transport.http.site import Site
 
 
-class _Endpoint(httputil.HTTPServerConnectionDelegate):
+class _Endpoint(Matcher, Router):
+    """The endpoint and its tool sets, which a reload can change."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
 
-    def start_request(self, server_conn: object, request_conn: Any) -> httputil.HTTPMessageDelegate:
-        return EndpointRequest(self._site, request_conn)
+    def match(self, request: httputil.HTTPServerRequest) -> dict[str, Any] | None:
+        return {} if request.path in self._site.endpoint_paths or self._site.tool_set_at(request.path) else None
+
+    def find_handler(self, request: Any, **kwargs: Any) -> httputil.HTTPMessageDelegate:
+        handler = EndpointRequest(self._site, request.connection)
+        handler.tool_set = self._site.tool_set_at(request.path)
+        return handler
 
 
 class _OnceStopped(Matcher):
@@ -51,5 +58,5 @@ def mount(application: Application, host: Host, prefix: str = "") -> None:
     if not host.is_ready:
         raise RuntimeError("start the host before mounting it")
     site = Site(host, prefix.rstrip("/"))
-    rules = [*(Rule(PathMatches(re.escape(path)), _Endpoint(site)) for path in site.endpoint_paths), *routes(site)]
+    rules = [Rule(endpoint := _Endpoint(site), endpoint), *routes(site)]
     application.add_handlers(r".*", [Rule(_OnceStopped(host, rules), _Unavailable), *rules])

@@ -69,16 +69,18 @@ def preflight_headers(requested: str) -> dict[str, str]:
     }
 
 
-def refusal_headers(refusal: Refusal, metadata_url: str | None, had_token: bool) -> dict[str, str]:
+def refusal_headers(
+    refusal: Refusal, metadata_url: str | None, scopes: tuple[str, ...], had_token: bool
+) -> dict[str, str]:
     if refusal.retry_after is not None:
         return {"Retry-After": str(refusal.retry_after)}
     if refusal.fault is Fault.NOT_ALLOWED:
         return {"Allow": "POST, DELETE, OPTIONS"}
-    if refusal.fault not in (Fault.UNAUTHORIZED, Fault.INSUFFICIENT_SCOPE):
+    if refusal.fault is not Fault.UNAUTHORIZED and not scopes:
         return {}
     challenge = ['Bearer realm="mcphost"']
-    if refusal.scopes:
-        challenge += ['error="insufficient_scope"', f'scope="{" ".join(refusal.scopes)}"']
+    if scopes:
+        challenge += ['error="insufficient_scope"', f'scope="{" ".join(scopes)}"']
     elif had_token:
         challenge.append('error="invalid_token"')
     if metadata_url:

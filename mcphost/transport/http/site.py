@@ -12,6 +12,7 @@ from mcphost.allowance import Allowance
 from mcphost.budget import Budget
 from mcphost.host import Host
 from mcphost.protocol.errors import Refusal
+from mcphost.protocol.principal import Principal
 from mcphost.transport.http.open_requests import OpenRequests
 from mcphost.transport.http.responses import RESOURCE_METADATA_PATH, refusal_headers
 
@@ -68,10 +69,26 @@ class Site:
     def metadata_url(self, origin: str, tool_set: str | None = None) -> str:
         return origin + RESOURCE_METADATA_PATH + self.path_of(tool_set).rstrip("/")
 
-    def refusal_headers(self, refusal: Refusal, headers: Mapping[str, str], origin: str) -> dict[str, str]:
+    def refusal_headers(
+        self,
+        refusal: Refusal,
+        headers: Mapping[str, str],
+        origin: str,
+        tool_set: str | None = None,
+        caller: Principal | None = None,
+    ) -> dict[str, str]:
         """The response's headers that go with `refusal`. `headers` are the request's."""
-        metadata_url = self.metadata_url(origin) if self.host.config.oauth.enabled else None
-        return refusal_headers(refusal, metadata_url, had_token=token_in(headers) is not None)
+        metadata_url = self.metadata_url(origin, tool_set) if self.host.config.oauth.enabled else None
+        scopes = self._obtainable(refusal.scopes, caller.id) if caller else refusal.scopes
+        return refusal_headers(refusal, metadata_url, scopes, had_token=token_in(headers) is not None)
+
+    def _obtainable(self, scopes: tuple[str, ...], caller_id: str) -> tuple[str, ...]:
+        """What to ask for to get `scopes`. If asking cannot help it is nothing, or clients would open a browser."""
+        for issuer in self.host.config.oauth.issuers:
+            if caller_id.startswith(issuer.id_prefix):
+                wanted = tuple(issuer.scope_prefix + scope for scope in scopes)
+                return wanted if set(wanted) <= set(issuer.scopes_to_ask_for(scopes)) else ()
+        return () if caller_id.startswith("person:") else scopes
 
 
 def _local_address(stream: IOStream) -> str:

@@ -1,0 +1,107 @@
+"""A full-text index of tools, on SQLite's FTS5. Its methods block, and all belong on one thread."""
+
+import re
+import sqlite3
+import unicodedata
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from mcphost.access.policy import Rights, may_use
+from mcphost.hosting.catalog.items import Item
+
+MOST_QUERY_WORDS = 40
+_MOST_CHARACTERS = 4000  # that are read of a tool's description, and of its parameters
+_MOST_PARAMETERS = 100
+_MOST_CALLERS = 256  # with different rights, whose usable tools are remembered
+
+# Chinese and Japanese have no spaces, so each of their characters is a word.
+_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\W_{_IDEOGRAPHS}]+")
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+# These are rare in tools' descriptions and common in questions, so they would outweigh the words that matter.
+_FUNCTION_WORDS = frozenset(
+    """a about above after again all also am an and any are as at be because been before being below between both but by
+    can could d did do does doing don during each few for from further had has have having he her here hers him his how
+    i if in into is it its just ll m me more most my myself no nor not of on once only or other our ours out over own
+    please re s same she should so some such t than that the their them then there these they this those through to too
+    under until ve very was we were what when where which while who whom why will with would you your yours""".split()  # noqa: SIM905
+)
+
+_CREATE = "CREATE VIRTUAL TABLE tools USING fts5(name, description, parameters, content='', tokenize='porter')"
+# One statement, so that SQLite works for long without the interpreter's lock.
+_FILL = """INSERT INTO tools (rowid, name, description, parameters)
+    SELECT key, json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
+    FROM json_each(?)"""
+_SEARCH = """SELECT rowid FROM tools WHERE tools MATCH ? AND substr(?, rowid + 1, 1) = x'01'
+    ORDER BY bm25(tools, 2, 1, 0.4), rowid LIMIT ?"""
+
+
+class ToolIndex:
+    def __init__(self, tools: Sequence[Item]) -> None:
+        self._tools = tools
+        self._positions = {tool.key: position for position, tool in enumerate(tools)}
+        self._usable: dict[Rights, bytes] = {}
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)  # Any thread may collect it.
+        self._database.execute(_CREATE)
+        with self._database:
+            self._database.execute(_FILL, [msgspec.json.encode([_texts_of(tool) for tool in tools]).decode()])
+
+    def __del__(self) -> None:
+        self._database.close()
+
+    def search(self, query: str, rights: Rights, limit: int) -> list[Item]:
+        """The best of the tools that `rights` allow. One whose name is the whole query comes first."""
+        usable, words = self._usable_by(rights), _words(query)
+        wanted = list(dict.fromkeys(_telling(words) or words))[:MOST_QUERY_WORDS]
+        # A word holds only letters and digits, and in quotes none is an operator.
+        expression = " OR ".join(f'"{word}"' for word in wanted)
+        found = [row[0] for row in self._database.execute(_SEARCH, [expression, usable, limit])] if wanted else []
+        if (named := self._positions.get(query.strip())) is not None and usable[named]:
+            found = list(dict.fromkeys([named, *found]))[:limit]
+        return [self._tools[position] for position in found]
+
+    def usable(self, rights: Rights) -> list[Item]:
+        return [tool for tool, is_usable in zip(self._tools, self._usable_by(rights), strict=True) if is_usable]
+
+    def _usable_by(self, rights: Rights) -> bytes:
+        """A byte for each tool, so that the query itself can pass over the others."""
+        if (usable := self._usable.get(rights)) is None:
+            if len(self._usable) >= _MOST_CALLERS:
+                self._usable.clear()
+            usable = self._usable[rights] = bytes(may_use(rights, tool.facts) for tool in self._tools)
+        return usable
+
+
+def _words(text: str) -> list[str]:
+    """`getUser` gives get, user and getuser, since GitHub is also written github."""
+    words = []
+    for word in _WORD.findall(unicodedata.normalize("NFKC", text)):
+        words.append(lower := word.lower())
+        if word[1:] != lower[1:] and len(parts := _HUMP.split(word)) > 1:
+            words += map(str.lower, parts)
+    return words
+
+
+def _telling(words: list[str]) -> list[str]:
+    return [word for word in words if word not in _FUNCTION_WORDS]
+
+
+def _texts_of(tool: Item) -> list[str]:
+    """The words of its names, its description and its parameters."""
+    listing = tool.listing
+    title = listing.get("title") or listing.get("annotations", {}).get("title", "")
+    names = dict.fromkeys(_words(f"{tool.key} {title[:_MOST_CHARACTERS]}"))
+    description = _telling(_words(f"{tool.plugin} {listing.get('description', '')[:_MOST_CHARACTERS]}"))
+    parameters = islice(listing["inputSchema"].get("properties", {}).items(), _MOST_PARAMETERS)
+    about_parameters = " ".join(_parameter_text(name, schema) for name, schema in parameters)[:_MOST_CHARACTERS]
+    return [" ".join(words) for words in (names, description, dict.fromkeys(_telling(_words(about_parameters))))]
+
+
+def _parameter_text(name: str, schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return name
+    texts = [name, schema.get("description"), *schema.get("enum", [])[:_MOST_PARAMETERS]]
+    return " ".join(text[:_MOST_CHARACTERS] for text in texts if isinstance(text, str))
