@@ -30,9 +30,12 @@ class CallWithdrawn(BaseException):
 
 def request_ids(in_flight: Collection[int]) -> Iterator[int]:
     """Rising ids, none of which shares a cell with a request in flight. Fewer than CELLS - 1 may be in flight."""
-    for first in itertools.count(0, CELLS):
-        taken = {identifier % CELLS for identifier in in_flight}
-        yield from (first + cell for cell in range(1, CELLS) if cell not in taken)
+
+    def lap(first: int) -> Iterator[int]:
+        taken = {first + identifier % CELLS for identifier in in_flight}
+        return itertools.filterfalse(taken.__contains__, range(first + 1, first + CELLS))
+
+    return itertools.chain.from_iterable(map(lap, itertools.count(0, CELLS)))
 
 
 class StageWriter:

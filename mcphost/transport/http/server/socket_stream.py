@@ -239,10 +239,13 @@ class SocketStream(asyncio.BufferedProtocol):
         if self._pattern is None:
             if len(buffer) < self._least:
                 return
-            end = self._most
+            end = used = self._most
         elif found := self._pattern.search(buffer, self._least, self._most):
-            end = found.end()
-            head_cost = 3 * end + _OBJECT_COST * buffer.count(b"\n", 0, end)  # Tornado keeps about three copies.
+            end = used = found.end()
+            lines = buffer.count(b"\n", 0, end)
+            head_cost = 3 * end + _OBJECT_COST * lines  # Tornado keeps about three copies.
+            if lines > 3 and buffer[end - 4 : end] == b"\r\n\r\n":
+                used -= 4  # Tornado would parse the end of the headers as two more, which are empty.
         elif len(buffer) < self._most:
             self._least = max(0, len(buffer) - 4)  # A client that trickles must not cost a search from the start.
             return
@@ -254,7 +257,7 @@ class SocketStream(asyncio.BufferedProtocol):
             return
         self._reader = None
         if not reader.done():
-            reader.set_result(bytes(buffer if end >= len(buffer) else buffer[:end]))
+            reader.set_result(bytes(buffer if used >= len(buffer) else buffer[:used]))
         del buffer[:end]
         if head_cost > _ORDINARY_HEAD_COST:
             self.count_for_request(head_cost)
