@@ -184,7 +184,8 @@ class Fleet:
                 self._log.info("plugin_needs_settings", plugin=name, message=failure.cause)
             elif failure:
                 supervisor.record_incident(failure, stage="reload" if supervisor.is_listed else "load")
-            if failure is None or isinstance(failure, NeedsSettings) or not supervisor.is_listed:
+            is_gone = isinstance(failure, NeedsSettings) or _is_uninstalled(supervisor.spec, releases[name].spec)
+            if failure is None or is_gone or not supervisor.is_listed:
                 supervisor.commit(releases[name], failure)
             if start:
                 supervisor.resume()
@@ -279,3 +280,8 @@ class Fleet:
             self._launcher.close()
         if self._leases:
             await self._leases.close()
+
+
+def _is_uninstalled(before: PluginSpec, now: PluginSpec) -> bool:
+    """A table that is left behind must not keep a removed package serving."""
+    return bool(before.distribution) and not now.is_provided and before.config.plugin == now.config.plugin

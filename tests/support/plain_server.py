@@ -6,6 +6,13 @@ import sys
 from pathlib import Path
 
 
+def contents(file):
+    try:
+        return file.read_text()
+    except PermissionError:
+        return "denied"
+
+
 def answer(method, params):
     if method == "initialize":
         capabilities = {"tools": {}, "prompts": {}, "completions": {}}
@@ -20,7 +27,7 @@ def answer(method, params):
         return {"error": {"code": -32601, "message": "Method not found"}}
     if params["name"] == "where":
         started = {"cwd": str(Path.cwd()), "argv": sys.argv, "env": dict(os.environ)}
-        started["files"] = {file.name: file.read_text() for file in Path().glob("*.txt")}
+        started["files"] = {name: contents(Path(name)) for name in params["arguments"].get("read", [])}
         return {"result": {"content": [{"type": "text", "text": json.dumps(started)}]}}
     if params["arguments"]["how"] == "error":
         return {"error": {"code": -32000, "message": f"the cause {sys.argv[1:]}"}}

@@ -1,0 +1,91 @@
+"""Packages with a console script and no entry point, which run as commands."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from mcphost.hosting.environments.installations import Environments, Installation
+from mcphost.hosting.environments.scripts import server_script
+from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.process.sandbox_plan import missing_protections
+from tests.support import plain_server
+from tests.support.ecosystem import environments
+from tests.support.packages import write_wheel
+
+NEEDS_A_FOLDER = """
+def serve():
+    if "--folder" not in sys.argv:
+        sys.exit("the option --folder is required")
+    main()
+
+def escape():
+    Path(os.environ["OUTSIDE"]).touch()
+"""
+
+
+def notes_wheel(folder, version, *scripts, requires=()):
+    source = Path(plain_server.__file__).read_text() + NEEDS_A_FOLDER
+    lines = "".join(f"{script} = acme_notes:{function}\n" for script, function in scripts)
+    files = {f"acme_notes-{version}.dist-info/entry_points.txt": f"[console_scripts]\n{lines}"}
+    return str(write_wheel(folder, "acme-notes", version, source, files=files, requires=requires))
+
+
+def test_a_script_is_installed_once_it_has_its_arguments_and_then_managed_as_any_plugin(serve, tmp_path):
+    server = serve()
+    wheel = notes_wheel(tmp_path, "1", ("notes-mcp", "serve"), ("notes-admin", "escape"), requires=["psutil<7"])
+    refused = server.cli("plugins", "install", wheel, check=False)
+    assert refused.returncode == 1 and environments(server) == []
+    assert "--folder is required" in refused.stderr and "args or env under [plugins.acme-notes]" in refused.stderr
+
+    tables = {
+        "acme-notes": {"args": ["--folder", "a"]},
+        "second": {"plugin": "acme-notes", "args": ["--folder", "b"], "prefix": "b_"},
+    }
+    server.configure(config={"plugins": tables})
+    assert "Installed acme-notes 1 (acme-notes)" in server.cli("plugins", "install", wheel).stdout
+    first, second = (json.loads(server.client().text(tool)) for tool in ("where", "b_where"))
+    assert (first["argv"][1:], second["argv"][1:]) == (["--folder", "a"], ["--folder", "b"])
+    assert shutil.which("notes-admin", path=first["env"]["PATH"])
+    assert "the cause" not in server.client().call("fail_open", how="result").text
+    shown = server.cli_json("plugins", "show", "second")
+    assert (shown["distribution"], shown["version"], shown["items"][0]["scopes"]) == ("acme-notes", "1", ["second"])
+
+    assert "[plugins.second] still names it" in server.cli("plugins", "uninstall", "acme-notes").stdout
+    assert server.client().tool_names() == []
+
+
+def test_a_script_that_does_not_speak_mcp_is_tried_in_the_sandbox_and_refused(idle, tmp_path):
+    if missing := missing_protections():
+        pytest.skip(f"this kernel lacks {missing}")
+    idle.configure(config={"plugins": {"acme-notes": {"env": {"OUTSIDE": str(outside := tmp_path / "outside")}}}})
+    done = idle.cli("plugins", "install", notes_wheel(tmp_path, "1", ("notes", "escape")), check=False)
+    assert done.returncode == 1 and "PermissionError" in done.stderr and "not answer as an MCP server" in done.stderr
+    assert not outside.exists() and environments(idle) == []
+
+
+@pytest.mark.parametrize(
+    ("scripts", "named", "outcome"),
+    [
+        (["serve"], None, "serve"),
+        (["acme-notes", "acme-reset"], None, "acme-notes"),
+        (["acme-notes", "notes-mcp"], None, "notes-mcp"),
+        (["acme-notes", "notes-mcp"], "acme-notes", "acme-notes"),
+        (["a", "b"], None, "acme-notes has several scripts; set script under [plugins.x] to one of a, b"),
+        (["a"], "../../b", "acme-notes has no script called ../../b; set script under [plugins.x] to one of a"),
+    ],
+)
+def test_the_script_is_chosen_by_name_or_the_error_lists_them(scripts, named, outcome):
+    try:
+        found = server_script(Installation("acme-notes", "1", ["acme-notes"], "", "0" * 12, scripts), named, "x")
+    except PluginFailure as failure:
+        found = failure.cause
+    assert found == outcome
+
+
+def test_a_record_from_before_scripts_still_names_an_entry_point(tmp_path):
+    record = {"distribution": "a", "version": "1", "plugins": ["b"], "source": "a", "folder": "0" * 12}
+    (tmp_path / "environments").mkdir()
+    (tmp_path / "environments" / "installed.json").write_text(json.dumps([record]))
+    assert Environments(tmp_path).installed() == {"a": Installation(**record, scripts=None)}

@@ -1,0 +1,22 @@
+"""Published Python servers, installed from their registry at the pinned versions, and run with no network."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.published.servers import SERVERS
+
+
+@pytest.mark.parametrize("name", ["time", "git", "calculator", "sqlite", "excel"])
+def test_a_published_server_installs_and_answers(idle, tmp_path, name):
+    (folder := tmp_path / "files").mkdir()
+    published = SERVERS[name](folder)
+    script, *arguments = published.command
+    package = Path(script).name
+    idle.env["UV_CONSTRAINT"] = str(Path(__file__).with_name(f"{Path(script).parents[1].name}.txt"))
+    table = {"args": arguments, "write": [str(folder)], "network": False, "start_seconds": 60}
+    idle.configure(config={"plugins": {package: table}})
+    assert f"Installed {package} " in idle.cli("plugins", "install", package).stdout
+    with idle:
+        results = [idle.client("stateless").result(*request) for request in published.succeeding]
+    assert results and not any(result.get("isError") for result in results)
