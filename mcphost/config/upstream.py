@@ -9,10 +9,25 @@ from pydantic import AfterValidator, PlainValidator, ValidationInfo
 
 from mcphost.config.fields import KeyUrl, Section, Text, TextOrSecret, base_of
 from mcphost.config.secrets import SecretReference, resolve_path
+from mcphost.protocol.headers import HEADER_NAME
+
+
+def is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and text.isprintable()
+    except ValueError:
+        return False
+
+
+def _header_names(headers: dict[str, Any]) -> dict[str, Any]:
+    if not all(map(HEADER_NAME.fullmatch, headers)):
+        raise ValueError('each key must be a header\'s name, as in headers = { X-Api-Key = "..." }')
+    return headers
 
 
 def _url(value: str | SecretReference) -> str | SecretReference:
-    if isinstance(value, str) and not ((url := urlsplit(value)).scheme in ("http", "https") and url.hostname):
+    if isinstance(value, str) and not is_http_url(value):
         raise ValueError("must be an http or https URL")
     return value
 
@@ -23,7 +38,7 @@ def _description(value: Any, info: ValidationInfo) -> str | Path:
 
 Url = Annotated[TextOrSecret, AfterValidator(_url)]
 Description = Annotated[str | Path, PlainValidator(_description)]  # a URL, or a file
-Headers = dict[str, TextOrSecret]
+Headers = Annotated[dict[str, TextOrSecret], AfterValidator(_header_names)]
 
 
 class UpstreamOAuthConfig(Section):

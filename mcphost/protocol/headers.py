@@ -10,7 +10,7 @@ from mcphost.protocol.revisions import REVISIONS, STATELESS_REVISION, VERSION_KE
 from mcphost.protocol.subschemas import Schema, subschemas
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _ANNOTATION = "x-mcp-header"
 
 # A header's lower-case name, and the path to the argument that it repeats.
@@ -122,7 +122,7 @@ def declared_param_headers(input_schema: dict[str, Any]) -> list[ParamHeader]:
         name = schema[_ANNOTATION]
         if not path:
             raise ValueError(f"{_ANNOTATION} is allowed only on a property reached through `properties` alone")
-        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+        if not isinstance(name, str) or not HEADER_NAME.fullmatch(name):
             raise ValueError(f"{_ANNOTATION} of {'.'.join(path)} is not a valid header name")
         if schema.get("type") not in ("string", "integer", "boolean"):
             raise ValueError(f"{_ANNOTATION} of {'.'.join(path)} needs the type string, integer or boolean")

@@ -1,7 +1,10 @@
 """Reading the settings of a remote server or REST API, secrets included, for its plugin's process."""
 
+from urllib.parse import urlsplit
+
 from mcphost.config import ConfigError, PluginConfig
 from mcphost.config.secrets import SecretReference
+from mcphost.config.upstream import is_http_url
 from mcphost.hosting.errors import PluginFailure
 from mcphost.protocol.upstream import OAuthClient, Upstream
 
@@ -10,7 +13,7 @@ def plan_upstream(table: PluginConfig, max_reply_bytes: int) -> Upstream:
     oauth = None
     if client := table.oauth:
         oauth = OAuthClient(client.client_id, _read("oauth", client.client_secret), client.token_url, client.scopes)
-    return Upstream(
+    upstream = Upstream(
         url=_read("url", table.url) if table.url else None,
         openapi=str(table.openapi) if table.openapi else None,
         variables=table.variables,
@@ -20,6 +23,24 @@ def plan_upstream(table: PluginConfig, max_reply_bytes: int) -> Upstream:
         timeout_seconds=table.timeout_seconds,
         start_seconds=table.start_seconds,
     )
+    _check(upstream)
+    return upstream
+
+
+def _check(upstream: Upstream) -> None:
+    """A secret can be checked only once it has been read. No value is quoted."""
+    if upstream.url and not is_http_url(upstream.url):
+        raise PluginFailure("url: must be an http or https URL")
+    for name, value in upstream.headers.items():
+        if not value.replace("\t", " ").isprintable():
+            raise PluginFailure(f"headers: the value of {name} holds a line break or another control character")
+    ways = {
+        "a user in url": upstream.url and "@" in urlsplit(upstream.url).netloc,
+        "an Authorization header": "authorization" in map(str.lower, upstream.headers),
+        "oauth": upstream.oauth,
+    }
+    if len(given := [way for way, is_given in ways.items() if is_given]) > 1:
+        raise PluginFailure(f"give only one of {' and '.join(given)}, since each says who is calling")
 
 
 def _read(key: str, value: str | SecretReference) -> str:

@@ -11,6 +11,10 @@ class UpstreamError(Exception):
     """The text names the cause and holds no secret. It is for the operator, since it tells where the upstream is."""
 
 
+class Unreachable(UpstreamError):
+    """The upstream is down, or the way to it is."""
+
+
 class ReplyTooLarge(UpstreamError):
     def __init__(self, most_bytes: int) -> None:
         super().__init__(f"the reply is larger than {most_bytes} bytes")
@@ -23,7 +27,8 @@ def place_of(url: URL) -> str:
 
 def explain(error: Exception, url: URL) -> UpstreamError:
     """aiohttp's own texts are not passed on, since many quote the URL or a header."""
-    return UpstreamError(f"{place_of(url)}: {_cause_of(error)}")
+    kind = Unreachable if isinstance(error, aiohttp.ClientConnectionError) else UpstreamError
+    return kind(f"{place_of(url)}: {_cause_of(error)}")
 
 
 def _cause_of(error: Exception) -> str:

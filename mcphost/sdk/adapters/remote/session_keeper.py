@@ -1,0 +1,118 @@
+"""Making a series of sessions look like the one that the host began."""
+
+import asyncio
+from typing import Any
+
+from mcphost.background import TaskSet
+from mcphost.sdk.adapters.remote.endpoint import (
+    ERRAND_SECONDS,
+    Message,
+    Rejected,
+    RemoteEndpoint,
+    ServerChanged,
+    pauses,
+)
+from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in
+from mcphost.sdk.adapters.remote.sessions import RemoteSession, SessionLost, SseSession, StreamableSession, run_errand
+from mcphost.sdk.upstream.errors import UpstreamError
+
+_RENEWED_AT_ONCE = 16
+
+
+class SessionKeeper:
+    def __init__(self, endpoint: RemoteEndpoint, hello: Message) -> None:
+        self._endpoint = endpoint
+        self._hello = hello
+        self._terms: tuple[Any, Any] | None = None  # the revision and the capabilities that the host was told
+        self._session: RemoteSession
+        self._replacing: asyncio.Task[None] | None = None
+        # The requests whose effect lasts as long as a session does: its log level, and a subscription for each URI.
+        self._standing: dict[str | None, Message] = {}
+        self._tasks = TaskSet()
+
+    async def greet(self) -> ServerMessage:
+        self._session, answer = await self._open()
+        self._terms = _terms_of(answer)
+        return answer
+
+    async def keep(self) -> None:
+        """Replace a lost session without waiting for a call, so that notices go on. Raises ServerChanged."""
+        for pause in pauses():
+            await self._session.lost.wait()
+            await asyncio.sleep(pause)
+            await run_errand(self._live_session())
+
+    async def check(self) -> None:
+        """Keeps the session from expiring, and finds out if it has."""
+        session = await self._live_session()
+        await session.request(session.own_request("ping", {}))
+
+    async def close(self) -> None:
+        self._tasks.cancel()
+        if self._terms:
+            await self._session.close()
+
+    async def request(self, request: Message) -> ServerMessage:
+        """Raises UpstreamError or ServerChanged."""
+        if request["method"] in ("logging/setLevel", "resources/subscribe"):
+            self._standing[request["params"].get("uri")] = request
+        elif request["method"] == "resources/unsubscribe":
+            self._standing.pop(request["params"]["uri"], None)
+        try:
+            return await (await self._live_session()).request(request)
+        except SessionLost:
+            return await (await self._live_session()).request(request)
+
+    async def renew_standing_requests(self) -> None:
+        session, standing = self._session, list(self._standing.values())
+        for start in range(0, len(standing), _RENEWED_AT_ONCE):
+            batch = [
+                session.own_request(each["method"], each["params"]) for each in standing[start:][:_RENEWED_AT_ONCE]
+            ]
+            await asyncio.gather(*(run_errand(session.request(each)) for each in batch))
+
+    async def _live_session(self) -> RemoteSession:
+        if self._session.lost.is_set() or (self._replacing and not self._replacing.done()):
+            if self._replacing is None or self._replacing.done():
+                self._replacing = self._tasks.start(self._replace())
+                self._replacing.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await asyncio.shield(self._replacing)
+        return self._session
+
+    async def _replace(self) -> None:
+        try:
+            async with asyncio.timeout(ERRAND_SECONDS):
+                session, answer = await self._open()
+        except TimeoutError:
+            raise self._endpoint.failure(f"it began no new session within {ERRAND_SECONDS} s") from None
+        except Rejected:
+            raise ServerChanged from None
+        if _terms_of(answer) != self._terms:
+            self._tasks.start(session.close())
+            raise ServerChanged
+        self._tasks.start(self._session.close())
+        self._session = session
+        await run_errand(self.renew_standing_requests())
+        self._endpoint.listener.may_have_missed_notices()
+
+    async def _open(self) -> tuple[RemoteSession, ServerMessage]:
+        """A server that rejects the POST may have the older transport. If not, its first reply says more."""
+        try:
+            return await self._open_as(StreamableSession(self._endpoint))
+        except Rejected as rejection:
+            try:
+                return await self._open_as(SseSession(self._endpoint))
+            except Rejected:
+                raise rejection from None
+
+    async def _open_as(self, session: RemoteSession) -> tuple[RemoteSession, ServerMessage]:
+        try:
+            return session, await session.open(self._hello)
+        except (UpstreamError, asyncio.CancelledError):
+            self._tasks.start(session.close())
+            raise
+
+
+def _terms_of(greeting: ServerMessage) -> tuple[Any, Any]:
+    result = object_in(greeting.result)
+    return result.get("protocolVersion"), result.get("capabilities")

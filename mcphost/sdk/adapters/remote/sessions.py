@@ -1,0 +1,260 @@
+"""One session with a remote server, over either transport of the session era."""
+
+import asyncio
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine
+from typing import Any
+
+from aiohttp import ClientResponse
+from yarl import URL
+
+from mcphost.background import TaskSet
+from mcphost.protocol.channel import EDGE_BYTES
+from mcphost.protocol.reply_edges import reply_id
+from mcphost.sdk.adapters.remote.endpoint import (
+    ERRAND_SECONDS,
+    EVENT_STREAM,
+    Message,
+    Rejected,
+    RemoteEndpoint,
+    pauses,
+)
+from mcphost.sdk.adapters.remote.events import EventParser, ServerEvent
+from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in, parse_messages
+from mcphost.sdk.upstream.client import is_same_origin
+from mcphost.sdk.upstream.errors import ReplyTooLarge, UpstreamError
+
+MAX_FAILED_RESUMPTIONS = 3  # in a row
+RESUME_SECONDS = 0.5  # unless the server says otherwise
+_STREAM_SECONDS = 0.5  # that a new session waits for its stream; some servers send no headers until they have an event
+_INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+
+
+class SessionLost(UpstreamError):
+    """The server does not know the session, so the request has not run."""
+
+
+class RemoteSession(ABC):
+    def __init__(self, endpoint: RemoteEndpoint) -> None:
+        self.lost = asyncio.Event()
+        self._endpoint = endpoint
+        self._tasks = TaskSet()
+        self._own_requests = 0
+
+    @abstractmethod
+    async def open(self, hello: Message) -> ServerMessage:
+        """The answer to `initialize`. Unless that is an error, the session is then ready."""
+
+    @abstractmethod
+    async def _exchange(self, request: Message) -> ServerMessage: ...
+
+    @abstractmethod
+    async def _post(self, message: Message) -> ClientResponse: ...
+
+    async def close(self) -> None:
+        self._tasks.cancel()
+
+    async def request(self, request: Message) -> ServerMessage:
+        """Raises UpstreamError, which may be SessionLost."""
+        try:
+            return await self._exchange(request)
+        except asyncio.CancelledError:
+            self.tell({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": request["id"]}})
+            raise
+
+    def own_request(self, method: str, params: dict[str, Any]) -> Message:
+        """Its id is text, and the host's are numbers."""
+        self._own_requests += 1
+        return {"jsonrpc": "2.0", "id": f"bridge-{self._own_requests}", "method": method, "params": params}
+
+    def tell(self, message: Message) -> None:
+        """Send a notification or an answer, which nobody waits for."""
+        if not self.lost.is_set():
+            self._tasks.start(run_errand(self._deliver(message)))
+
+    async def _deliver(self, message: Message) -> None:
+        reply = await self._post(message)
+        async with reply:
+            await reply.content.read(EDGE_BYTES)  # Its connection is kept only if its short body has come.
+
+    def _lose(self) -> SessionLost:
+        self.lost.set()
+        return SessionLost(str(self._endpoint.failure("it has ended the session")))
+
+
+async def run_errand(errand: Coroutine[Any, Any, Any]) -> None:
+    """For work that may fail in silence, since the next call will meet and report the same trouble."""
+    with contextlib.suppress(UpstreamError, TimeoutError):
+        async with asyncio.timeout(ERRAND_SECONDS):
+            await errand
+
+
+class StreamableSession(RemoteSession):
+    """Each request is answered on its own POST, and a GET stream brings what belongs to none."""
+
+    def __init__(self, endpoint: RemoteEndpoint) -> None:
+        super().__init__(endpoint)
+        self._headers: dict[str, str] = {}
+
+    async def open(self, hello: Message) -> ServerMessage:
+        reply = await self._post(hello)
+        if identifier := reply.headers.get("Mcp-Session-Id"):
+            self._headers["Mcp-Session-Id"] = identifier
+        answer = await self._read_answer(reply, hello)
+        if answer.error is None:
+            self._headers["MCP-Protocol-Version"] = str(object_in(answer.result).get("protocolVersion"))
+            await self._deliver(_INITIALIZED)
+            tried = asyncio.Event()
+            self._tasks.start(self._listen(tried))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(tried.wait(), _STREAM_SECONDS)
+        return answer
+
+    async def close(self) -> None:
+        await super().close()
+        if "Mcp-Session-Id" in self._headers and not self.lost.is_set():
+            await run_errand(self._endpoint.delete(self._headers))
+
+    async def _post(self, message: Message) -> ClientResponse:
+        return await self._endpoint.post(message, self._headers)
+
+    async def _exchange(self, request: Message) -> ServerMessage:
+        try:
+            reply = await self._post(request)
+        except Rejected as rejection:
+            says_so = rejection.status == 404 and "Mcp-Session-Id" in self._headers and not rejection.answer
+            if says_so or await self._is_forgotten():
+                raise self._lose() from None
+            if rejection.answer:
+                return rejection.answer
+            raise
+        return await self._read_answer(reply, request)
+
+    async def _is_forgotten(self) -> bool:
+        """Many servers tell of an unknown session with a 400, which also has other meanings. A ping settles it."""
+        try:
+            await self._deliver(self.own_request("ping", {}))
+        except Rejected as rejection:
+            error = rejection.answer and rejection.answer.error
+            return not (error and error.code == -32601)  # It knows the session, and only lacks the method.
+        return False
+
+    async def _read_answer(self, reply: ClientResponse, request: Message) -> ServerMessage:
+        """A stream that ends early is resumed if its events have ids. The request itself is never sent again."""
+        endpoint, failures = self._endpoint, 0
+        if reply.content_type != EVENT_STREAM:
+            return await endpoint.read_json(reply, request)
+        parser = EventParser(endpoint.most_bytes)
+        stream: ClientResponse | None = reply
+        while True:
+            try:
+                if stream is None:
+                    stream, failures = await self._open_stream(parser), 0
+                if answer := await endpoint.read_stream(stream, parser, request, self):
+                    return answer
+            except (ReplyTooLarge, Rejected) as error:
+                raise UpstreamError(str(error)) from None  # The call has begun, so it was not rejected.
+            except UpstreamError:
+                if not parser.last_id or (failures := failures + 1) > MAX_FAILED_RESUMPTIONS:
+                    raise
+            if not parser.last_id:
+                raise endpoint.failure("it ended its reply without an answer")
+            await asyncio.sleep(RESUME_SECONDS if parser.retry_seconds is None else max(parser.retry_seconds, 0.01))
+            stream, parser = None, EventParser(endpoint.most_bytes, parser)
+
+    async def _open_stream(self, parser: EventParser) -> ClientResponse:
+        position = {"Last-Event-ID": parser.last_id} if parser.last_id else {}
+        return await self._endpoint.open_stream(self._headers | position)
+
+    async def _listen(self, tried: asyncio.Event) -> None:
+        """Keep the GET stream open, if the server has one."""
+        endpoint, parser, has_gap = self._endpoint, EventParser(self._endpoint.most_bytes), False
+        for pause in pauses():
+            with contextlib.suppress(UpstreamError):
+                try:
+                    stream = await self._open_stream(parser)
+                except Rejected as rejection:
+                    if (has_gap or rejection.status in (400, 404)) and await self._is_forgotten():
+                        self.lost.set()
+                    if self.lost.is_set() or not parser.last_id:
+                        return
+                    parser.last_id = ""  # It no longer has that event, but may give a fresh stream.
+                    continue
+                finally:
+                    tried.set()
+                if has_gap and not parser.last_id:
+                    endpoint.listener.may_have_missed_notices()
+                await endpoint.read_stream(stream, parser, None, self)
+            await asyncio.sleep(max(pause, parser.retry_seconds or 0))
+            parser, has_gap = EventParser(endpoint.most_bytes, parser), True
+
+
+class SseSession(RemoteSession):
+    """The HTTP+SSE transport of 2024-11-05: one GET stream names a URL to post to, and then brings every answer."""
+
+    def __init__(self, endpoint: RemoteEndpoint) -> None:
+        super().__init__(endpoint)
+        self._post_url: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
+        self._awaited: dict[int | str | None, asyncio.Future[ServerMessage | UpstreamError]] = {}
+
+    async def open(self, hello: Message) -> ServerMessage:
+        reading = self._tasks.start(self._read(await self._endpoint.open_stream({})))
+        await asyncio.wait([self._post_url, reading], return_when=asyncio.FIRST_COMPLETED)
+        if not self._post_url.done():
+            raise self._endpoint.failure("its event stream does not begin with a URL of its own origin to post to")
+        answer = await self._exchange(hello)
+        if answer.error is None:
+            await self._deliver(_INITIALIZED)
+        return answer
+
+    async def _post(self, message: Message) -> ClientResponse:
+        return await self._endpoint.post(message, {}, self._post_url.result())
+
+    async def _exchange(self, request: Message) -> ServerMessage:
+        if self.lost.is_set():
+            raise self._lose()
+        self._awaited[request["id"]] = outcome = asyncio.get_running_loop().create_future()
+        try:
+            await self._deliver(request)
+            if isinstance(answer := await outcome, UpstreamError):
+                raise answer
+        except Rejected as rejection:
+            if rejection.status == 404 or self.lost.is_set():
+                raise self._lose() from None
+            raise
+        finally:
+            del self._awaited[request["id"]]
+        return answer
+
+    async def _read(self, stream: ClientResponse) -> None:
+        endpoint = self._endpoint
+        try:
+            with contextlib.suppress(UpstreamError, ValueError):
+                async for event in endpoint.events(stream, EventParser(endpoint.most_bytes), is_shared=True):
+                    if event.name == b"endpoint" and not self._post_url.done():
+                        url = stream.url.join(URL(event.data.decode().strip()))
+                        if not is_same_origin(url, endpoint.url):
+                            return  # It would get the credential.
+                        self._post_url.set_result(url.with_user(endpoint.url.user).with_password(endpoint.url.password))
+                    elif event.name == b"message":
+                        self._take(event)
+        finally:
+            stream.close()
+            self.lost.set()
+            for identifier in self._awaited:
+                self._settle(identifier, endpoint.failure("its event stream ended before it had answered"))
+
+    def _take(self, event: ServerEvent) -> None:
+        if event.is_cut:
+            self._settle(reply_id(event.data, event.data[-EDGE_BYTES:]), ReplyTooLarge(self._endpoint.most_bytes))
+            return
+        for message in parse_messages(event.data):
+            if message.method is None:
+                self._settle(message.id, message)
+            else:
+                self._endpoint.listener.hear(message, None, self)
+
+    def _settle(self, identifier: int | str | None, outcome: ServerMessage | UpstreamError) -> None:
+        if (awaited := self._awaited.get(identifier)) and not awaited.done():
+            awaited.set_result(outcome)
