@@ -6,7 +6,7 @@ ALONE_SECONDS = 60
 
 
 class RecentCallers:
-    """A question may quote its call, so a wrong guess would show it to a stranger. This guesses only when it is safe."""
+    """A question may quote its call, so a wrong guess would show it to a stranger. So it guesses rarely."""
 
     def __init__(self) -> None:
         self._in_flight: dict[int, str] = {}  # the caller of each call

@@ -64,11 +64,10 @@ class SessionKeeper:
             return await (await self._live_session()).request(request)
 
     async def renew_standing_requests(self) -> None:
-        session, standing = self._session, list(self._standing.values())
+        session = self._session
+        standing = [session.own_request(each["method"], each["params"]) for each in self._standing.values()]
         for start in range(0, len(standing), _RENEWED_AT_ONCE):
-            batch = [
-                session.own_request(each["method"], each["params"]) for each in standing[start:][:_RENEWED_AT_ONCE]
-            ]
+            batch = standing[start : start + _RENEWED_AT_ONCE]
             await asyncio.gather(*(run_errand(session.request(each)) for each in batch))
 
     async def _live_session(self) -> RemoteSession:

@@ -200,7 +200,8 @@ class SseSession(RemoteSession):
 
     async def open(self, hello: Message) -> ServerMessage:
         reading = self._tasks.start(self._read(await self._endpoint.open_stream({})))
-        await asyncio.wait([self._post_url, reading], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [self._post_url, reading]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not self._post_url.done():
             raise self._endpoint.failure("its event stream does not begin with a URL of its own origin to post to")
         answer = await self._exchange(hello)
@@ -214,10 +215,10 @@ class SseSession(RemoteSession):
     async def _exchange(self, request: Message) -> ServerMessage:
         if self.lost.is_set():
             raise self._lose()
-        self._awaited[request["id"]] = outcome = asyncio.get_running_loop().create_future()
+        self._awaited[request["id"]] = asyncio.get_running_loop().create_future()
         try:
             await self._deliver(request)
-            if isinstance(answer := await outcome, UpstreamError):
+            if isinstance(answer := await self._awaited[request["id"]], UpstreamError):
                 raise answer
         except Rejected as rejection:
             if rejection.status == 404 or self.lost.is_set():
