@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcphost.protocol.errors import Refusal
-from mcphost.protocol.headers import check_param_headers, declared_param_headers
+from mcphost.protocol.headers import check_param_headers, declared_param_headers, mirrored_headers
 from mcphost.transport.http.responses import accepted_forms
 
 DECLARED = [("mcp-param-v", ("outer", "v"))]
@@ -80,3 +80,10 @@ def test_the_most_particular_range_decides_what_is_accepted(qualities, space, ca
         is_accepted("text/event-stream", "text/*", "*/*"),
         is_accepted("text/event-stream"),
     )
+
+
+@given(values | st.sampled_from(["=?base64?YQ==?=", " a", "a\r\nb: c", 2.0]))
+def test_a_header_that_a_client_writes_is_plain_text_and_agrees_with_its_argument(value):
+    header = mirrored_headers("tools/call", {"arguments": {"outer": {"v": value}}}, DECLARED)["mcp-param-v"]
+    assert header.isascii() and header.isprintable() and header == header.strip()
+    assert agrees(header, value)

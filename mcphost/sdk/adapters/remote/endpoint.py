@@ -20,7 +20,7 @@ EVENT_STREAM = "text/event-stream"
 ERRAND_SECONDS = 15  # for what a bridge sends of its own accord, which no deadline of the host's covers
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 5
 # What one stream may bring. The host slows a plugin that floods it, so one call's flood would slow all of them.
-EVENTS_PER_SECOND, STREAM_BYTES_PER_SECOND = 1000, 64 * 2**20
+NOTICES_PER_SECOND, STREAM_BYTES_PER_SECOND = 1000, 64 * 2**20
 _LINGER_SECONDS = 1
 _MOST_ERROR_BYTES = 2**20
 _REJECTIONS = (400, 404, 405, 406, 415)
@@ -130,40 +130,36 @@ class RemoteEndpoint:
         self, reply: ClientResponse, parser: EventParser, request: Message | None, sender: Answerable | None = None
     ) -> ServerMessage | None:
         """Pass on what comes until the answer to `request` does. None if the stream ends first."""
-        async with contextlib.aclosing(self.events(reply, parser, is_shared=request is None)) as events:
-            async for event in events:
-                for message in parse_messages(event.data) if event.name == b"message" and not event.is_cut else ():
-                    if request and message.answers(request):
-                        # Closing it at once would cost the connection, if its end is still on the way.
-                        asyncio.get_running_loop().call_later(_LINGER_SECONDS, reply.release)
-                        return message
-                    self.listener.hear(message, request, sender)
-        return None
+        notices, linger = Allowance(NOTICES_PER_SECOND, NOTICES_PER_SECOND), 0
+        try:
+            async with contextlib.aclosing(self.events(reply, parser, is_shared=request is None)) as events:
+                async for event in events:
+                    for message in parse_messages(event.data) if event.name == b"message" and not event.is_cut else ():
+                        if request and message.answers(request):
+                            linger = _LINGER_SECONDS  # The stream's end may be on its way, and saves the connection.
+                            return message
+                        self.listener.hear(message, request, sender)
+                        if (debt := notices.spend(1)) > 0:
+                            await asyncio.sleep(debt)
+            return None
+        finally:
+            if not reply.content.is_eof():
+                asyncio.get_running_loop().call_later(linger, reply.release)
 
     async def events(
         self, reply: ClientResponse, parser: EventParser, *, is_shared: bool
     ) -> AsyncGenerator[ServerEvent, None]:
-        """An event that is too long ends the stream with ReplyTooLarge, unless the stream `is_shared` among calls.
-
-        The reply is released unless the reader stops early.
-        """
-        count, size = Allowance(EVENTS_PER_SECOND, EVENTS_PER_SECOND), Allowance(STREAM_BYTES_PER_SECOND, 2**20)
-        try:
-            while piece := await read_some(reply):
-                for event in parser.feed(piece):
-                    if event.is_cut and not is_shared:
-                        raise ReplyTooLarge(self.most_bytes)
-                    yield event
-                    if (debt := count.spend(1)) > 0:
-                        await asyncio.sleep(debt)
-                if parser.is_cutting and not is_shared:
+        """An event that is too long ends the stream with ReplyTooLarge, unless the stream `is_shared` among calls."""
+        size = Allowance(STREAM_BYTES_PER_SECOND, 2**20)
+        while piece := await read_some(reply):
+            for event in parser.feed(piece):
+                if event.is_cut and not is_shared:
                     raise ReplyTooLarge(self.most_bytes)
-                await asyncio.sleep(max(0, size.spend(len(piece))))
-                await self.listener.wait_for_room()
-        except (Exception, asyncio.CancelledError):
-            reply.close()
-            raise
-        reply.release()
+                yield event
+            if parser.is_cutting and not is_shared:
+                raise ReplyTooLarge(self.most_bytes)
+            await asyncio.sleep(max(0, size.spend(len(piece))))
+            await self.listener.wait_for_room()
 
 
 def pauses() -> Iterator[float]:
