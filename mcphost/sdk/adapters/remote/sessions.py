@@ -78,6 +78,15 @@ class RemoteSession(ABC):
         async with reply:
             await reply.content.read(EDGE_BYTES)  # Its connection is kept only if its short body has come.
 
+    async def _is_forgotten(self) -> bool:
+        """Many servers tell of an unknown session with a 400, which also has other meanings. A ping settles it."""
+        try:
+            await self._deliver(self.own_request("ping", {}))
+        except Rejected as rejection:
+            error = rejection.answer and rejection.answer.error
+            return not (error and error.code == -32601)  # It knows the session, and only lacks the method.
+        return False
+
     def _lose(self) -> SessionLost:
         self.lost.set()
         return SessionLost(str(self._endpoint.failure("it has ended the session")))
@@ -130,15 +139,6 @@ class StreamableSession(RemoteSession):
                 return rejection.answer
             raise
         return await self._read_answer(reply, request)
-
-    async def _is_forgotten(self) -> bool:
-        """Many servers tell of an unknown session with a 400, which also has other meanings. A ping settles it."""
-        try:
-            await self._deliver(self.own_request("ping", {}))
-        except Rejected as rejection:
-            error = rejection.answer and rejection.answer.error
-            return not (error and error.code == -32601)  # It knows the session, and only lacks the method.
-        return False
 
     async def _read_answer(self, reply: ClientResponse, request: Message) -> ServerMessage:
         """A stream that ends early is resumed if its events have ids. The request itself is never sent again."""
@@ -221,7 +221,7 @@ class SseSession(RemoteSession):
             if isinstance(answer := await self._awaited[request["id"]], UpstreamError):
                 raise answer
         except Rejected as rejection:
-            if rejection.status == 404 or self.lost.is_set():
+            if rejection.status == 404 or self.lost.is_set() or await self._is_forgotten():
                 raise self._lose() from None
             raise
         finally:

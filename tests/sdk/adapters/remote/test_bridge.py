@@ -8,7 +8,7 @@ import pytest
 
 from tests.sdk.adapters.remote.scripted import ScriptedServer, text_result
 from tests.support.operating import until
-from tests.support.server import TOKEN, WAIT_SECONDS, Server, events, reply_of
+from tests.support.server import TOKEN, WAIT_SECONDS, Server, events
 from tests.support.supervision import containing, in_background
 
 ERAS = ["stateless", "session", "sse"]
@@ -223,7 +223,7 @@ def test_a_server_that_changes_its_era_or_transport_fails_no_call(host, remote):
     for era in ("stateless", "session", "sse", "stateless"):
         remote.era = era
         remote.forget_sessions(ends_streams=False)
-        assert reply_of(host.client().call("late_echo"))["result"]["content"][0]["text"] == era
+        assert host.client().text("late_echo") == era
 
 
 @pytest.mark.parametrize("era", ["session"])
