@@ -58,7 +58,9 @@ class Gate:
         token, authenticator = token_in(headers), self.authenticator
         known = authenticator.recall(token, resource) if token and authenticator.store_is_up else None
         identity = known or await self.identify(headers, address, resource)
-        await self.limits.count(identity, address, traffic, size)
+        windows, limits = self.limits.windows_of(identity, address, traffic)
+        if windows and (wait := await self._store.admit(windows)):
+            await self.limits.refuse(identity, limits, wait, traffic, size)
         if identity is not None:
             return identity
         if token is None and authenticator.admits_anyone:

@@ -3,6 +3,7 @@
 import asyncio
 from enum import IntEnum, auto
 from functools import lru_cache, partial
+from typing import NoReturn
 
 from mcphost.access.addresses import limit_group
 from mcphost.access.identity import Identity
@@ -49,6 +50,8 @@ def _windows_of(
     Strangers share their address's windows. A credential has its own at each address, or with limits of its own, one
     set for all addresses.
     """
+    if not config.enabled:
+        return [], ""
     requests, tools = own_requests or config.requests_per_minute, own_tools or config.tools_per_minute
     if caller is None:
         key, counted = limit_group(address), "address"
@@ -69,28 +72,30 @@ def _windows_of(
 
 class RateLimits:
     def __init__(self, config: LimitsConfig, store: Store) -> None:
-        self._config = config
         self._store = store
         self._refusals = Allowance(_REFUSALS_PER_SECOND, _REFUSALS_AT_ONCE)
         self._delayed = 0
         self._windows_of = lru_cache(_REMEMBERED_CALLERS)(partial(_windows_of, config))
 
-    async def count(
-        self, identity: Identity | None, address: str, traffic: Traffic = Traffic.REQUEST, size: int = 0
-    ) -> None:
-        """Raises RateLimited."""
-        if not self._config.enabled:
-            return
+    async def count(self, identity: Identity | None, address: str) -> None:
+        """For a request that is not MCP's. Raises RateLimited."""
+        windows, limits = self.windows_of(identity, address, Traffic.REQUEST)
+        if windows and (wait := await self._store.admit(windows)):
+            await self.refuse(identity, limits, wait)
+
+    def windows_of(self, identity: Identity | None, address: str, traffic: Traffic) -> tuple[list[Window], str]:
         if identity is None:
-            windows, limits = self._windows_of(None, None, None, address, traffic)
-        else:
-            windows, limits = self._windows_of(
-                identity.principal.id, identity.requests_per_minute, identity.tools_per_minute, address, traffic
-            )
-        if wait := await self._store.admit(windows):
-            fault = Fault.TOOL_LIMITED if identity and traffic is Traffic.CLIENT_TOOL_CALL else Fault.RATE_LIMITED
-            await self._slow_a_flood(size)
-            raise RateLimited(fault, limits, wait, identity)
+            return self._windows_of(None, None, None, address, traffic)
+        return self._windows_of(
+            identity.principal.id, identity.requests_per_minute, identity.tools_per_minute, address, traffic
+        )
+
+    async def refuse(
+        self, identity: Identity | None, limits: str, wait: float, traffic: Traffic = Traffic.REQUEST, size: int = 0
+    ) -> NoReturn:
+        fault = Fault.TOOL_LIMITED if identity and traffic is Traffic.CLIENT_TOOL_CALL else Fault.RATE_LIMITED
+        await self._slow_a_flood(size)
+        raise RateLimited(fault, limits, wait, identity)
 
     async def _slow_a_flood(self, size: int) -> None:
         is_at_longest = self._refusals.spend(0) >= _LONGEST_DELAY_SECONDS

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import hashes
 from mcphost.store.records import SecretKind
 
 _PREFIXES: dict[SecretKind, str] = {"token": "mcph_tk_", "client_secret": "mcph_cs_", "access_token": "mcph_at_"}
-_SHA256 = hashes.SHA256()
+_EMPTY_HASH = hashes.Hash(hashes.SHA256())  # A copy is quicker to make than a new one.
 
 
 def new_secret(kind: SecretKind) -> str:
@@ -16,4 +16,6 @@ def new_secret(kind: SecretKind) -> str:
 
 def digest_of(secret: str) -> str:
     """A fast hash is enough: nobody can search 256 random bits."""
-    return "sha256:" + hashes.Hash.hash(_SHA256, secret.encode(errors="surrogateescape")).hex()
+    digest = _EMPTY_HASH.copy()
+    digest.update(secret.encode("utf-8", "surrogateescape"))
+    return "sha256:" + digest.finalize().hex()

@@ -140,9 +140,10 @@ def translate_result(result: Result, revision: str, declares_object: bool | None
 
     if isinstance(result, ToolResult):
         result.content = content = result.content or []
-        for position, block in enumerate(content):
-            if type(block) is not TextBlock or block.meta is not None or block.annotations:
-                content[position] = _translate_block(block, revision)
+        for block in content:
+            if type(block) is not TextBlock or block.meta is not None or block.annotations:  # Bare text needs nothing.
+                result.content = [_translate_block(each, revision) for each in content]
+                break
         structured = result.structured_content
         if revision < _STRUCTURE:
             result.structured_content = UNSET

@@ -30,7 +30,7 @@ class Calls:
         self._fleet = fleet
         self._relay = relay
         self._questions = questions
-        self._server = server
+        self._passed_headers = server.pass_headers
 
     async def call_tool(self, exchange: Exchange, params: shapes.CallTool) -> Any:
         tool = self._fleet.catalog.tools.get(params.name)
@@ -41,9 +41,10 @@ class Calls:
         result = await self._relay.run(call := self._call_of(tool, body, exchange, params))
         if call.links:
             self._links.remember(call.origin.principal.id, call.item, call.links)
-        exchange.is_tool_error = type(result) is ToolResult and bool(result.is_error)
-        if exchange.is_tool_error and self._fleet.secrets.has_any(tool.plugin):
-            return without_secrets(result, partial(self._fleet.secrets.hide_from_caller, tool.plugin))
+        if type(result) is ToolResult and result.is_error:
+            exchange.is_tool_error = True
+            if self._fleet.secrets.has_any(tool.plugin):
+                return without_secrets(result, partial(self._fleet.secrets.hide_from_caller, tool.plugin))
         return result
 
     async def read_resource(self, exchange: Exchange, params: shapes.ReadResource) -> Any:
@@ -92,17 +93,26 @@ class Calls:
     def _call_of(self, item: Item, body: dict[str, Any], exchange: Exchange, params: shapes.Params) -> ItemCall:
         exchange.item, headers = item, exchange.headers
         origin = CallOrigin(item.own_key, exchange.caller, exchange.request_id, exchange.address)
-        if self._server.pass_headers and headers:
-            origin.headers = {name: headers[name] for name in self._server.pass_headers if name in headers}
-        method, size = str(exchange.method), exchange.message.size
-        call = ItemCall(method, item, body, origin, exchange.revision, exchange.capabilities, size, exchange.rights)
+        if self._passed_headers and headers:
+            origin.headers = {name: headers[name] for name in self._passed_headers if name in headers}
+        call = ItemCall(
+            exchange.method or "",
+            item,
+            self._fleet.catalog,
+            body,
+            origin,
+            exchange.revision,
+            exchange.capabilities,
+            exchange.message.size,
+            exchange.rights,
+        )
         if item.is_foreign:
             call.links, origin.server_meta = [], params.meta.for_server()
         if exchange.dialect is Dialect.STATELESS:
             call.is_stateless, call.routing_headers = True, None if exchange.is_indirect else headers
         elif exchange.outlet is not None:
             call.ask = partial(self._questions.ask, exchange)
-        if isinstance(params, shapes.Resumable):
+        if isinstance(params, shapes.Resumable) and (params.request_state is not None or params.input_responses):
             call.sealed_state = params.request_state
             call.answers = params.input_responses if call.is_stateless else None
         progress_token = params.meta.progress_token

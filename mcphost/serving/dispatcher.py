@@ -61,6 +61,8 @@ class Dispatcher:
 
     def configure(self, config: Config, gate: Gate) -> None:
         self._gate, self._sessions.config, self._checks.server = gate, config, config.server
+        # A plain request has no session to join, unless it is to be refused for that.
+        self._joining = {Dialect.SESSION, Dialect.PLAIN} if config.sessions.required else {Dialect.SESSION}
         relay = Relay(self._store, self._fleet, self._checks, config.server)
         calls = Calls(self._fleet, relay, self._questions, self._links, config.server)
         common: dict[str, _Method] = {
@@ -112,7 +114,7 @@ class Dispatcher:
                     exchange.principal, exchange.rights = identity.principal, identity.rights
             if message.defect:
                 raise message.defect
-            if headers is not None and exchange.dialect is not Dialect.STATELESS and message.method != "initialize":
+            if headers is not None and exchange.dialect in self._joining and message.method != "initialize":
                 await self._sessions.join(exchange, headers.get("mcp-session-id"))
             result = await self._route(exchange, self._methods if exchange.tool_set is None else self._narrow(exchange))
         except asyncio.CancelledError:

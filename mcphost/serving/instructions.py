@@ -12,8 +12,7 @@ def instructions_for(exchange: Exchange, catalog: Catalog) -> dict[str, str]:
     if exchange.principal is None:
         return {}
     room, texts = MAX_CHARACTERS, {}
-    for plugin, (text, _) in catalog.instructions.items():
-        items = (each.facts for kind in catalog.items.values() for each in kind.values() if each.plugin == plugin)
+    for plugin, (text, items) in catalog.instructions.items():
         if len(text) <= room and any(may_use(exchange.rights, item) for item in items):
             texts[plugin], room = text, room - len(text)
     sections = [text if len(texts) == 1 else f"# {plugin}\n\n{text}" for plugin, text in texts.items()]

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from mcphost.access.policy import Rights
+from mcphost.hosting.catalog.catalog import Catalog
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.links.link import Observer
 from mcphost.protocol.channel import CallOrigin
@@ -20,6 +21,7 @@ class ItemCall(Struct):
 
     method: str
     item: Item
+    catalog: Catalog  # the latest that is known to hold the item
     body: dict[str, Any]  # the parameters that the plugin gets
     origin: CallOrigin
     revision: str

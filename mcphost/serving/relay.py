@@ -1,6 +1,7 @@
 """A call's trip to its plugin and back, with the rounds of questions that it may take."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.links.parked_calls import is_parked
 from mcphost.hosting.links.server_profile import ServerError
+from mcphost.hosting.supervision.supervisor import Supervisor
 from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.questions import missing_capabilities, translate_input_request
@@ -32,18 +34,63 @@ class Relay:
         self._checks = checks
         self._server = server
 
-    async def run(self, call: ItemCall) -> Result | msgspec.Raw:
+    def run(self, call: ItemCall) -> Awaitable[Result | msgspec.Raw]:
         """The complete result, or for a stateless client one that asks for input. Raises Refusal or PluginFailure."""
-        if checking := self._checks.check_call(call, call.item):
+        checking = self._checks.check_call(call, call.item)
+        if checking or call.answers or call.sealed_state is not None or call.item.calls_per_minute:
+            return self._prepare_and_send(call, checking)
+        return self._send(call, {}, True)
+
+    async def _prepare_and_send(self, call: ItemCall, checking: Awaitable[None] | None) -> Result | msgspec.Raw:
+        if checking:
             await checking
         resumption: dict[str, Any] = {"inputResponses": call.answers} if call.answers else {}
         is_recent = call.sealed_state is not None and await self._unseal(call, call.sealed_state, resumption)
         if call.item.calls_per_minute:
             await self._count(call, call.item.calls_per_minute, is_recent)
-        result = await self._send(call, resumption)
-        if isinstance(result, msgspec.Raw) or result.result_type != "input_required":
-            return result
-        return await self._carry_questions(call, result)
+        return await self._send(call, resumption, True)
+
+    async def _send(
+        self, call: ItemCall, resumption: dict[str, Any], is_first_round: bool = False, resends: int = 0
+    ) -> Result | msgspec.Raw:
+        """The first round sees to all later ones."""
+        item, caller = call.item, call.origin.principal.id
+        supervisor = self._fleet.supervisors.get(item.plugin)
+        if not (supervisor and supervisor.release.processes and self._fleet.catalog is call.catalog):
+            supervisor, item = await self._catch_up(call), call.item
+        progress_token = 0 if call.wants_progress else None  # the link replaces it with one of its own
+        meta = CallMeta(STATELESS_REVISION, call.capabilities, call.origin, call.log_level, progress_token)
+        coming, link = supervisor.call(caller, call.method, call.body | resumption, meta, item.timeout, call.observer)
+        try:
+            reply = await coming
+        except asyncio.CancelledError:
+            link.abandon(coming)
+            raise
+        except ServerError as error:
+            raise (Refusal(Fault.DECLINED, error.message) if item.passes_errors else error) from None
+        except NeverStarted:
+            if resends == MAX_RESENDS:
+                raise
+            return await self._send(call, resumption, is_first_round, resends + 1)
+        read = self._checks.read_result(call, reply)
+        result = read if isinstance(read, Result) else await read
+        if is_first_round and isinstance(result, Result) and result.result_type == "input_required":
+            return await self._carry_questions(call, result)
+        return result
+
+    async def _catch_up(self, call: ItemCall) -> Supervisor:
+        """Wait until the plugin has a process, and check the call against any new version of its item."""
+        while True:
+            item, supervisor = call.item, self._fleet.supervisors.get(call.item.plugin)
+            if supervisor is not None and not supervisor.release.processes:
+                await supervisor.wait_for_process(call.origin.principal.id)
+            call.catalog = self._fleet.catalog
+            current = call.catalog.items[item.kind].get(item.key)
+            if supervisor is None or current is None or current.plugin != item.plugin:
+                raise Refusal(Fault.UNKNOWN_ITEM, f"No longer offered: {item.label}")
+            if current is item or not (checking := self._checks.check_call(call, current)):
+                return supervisor
+            await checking
 
     async def _carry_questions(self, call: ItemCall, asking: Result) -> Result | msgspec.Raw:
         """A parked call whose caller cannot be asked goes on, since its server may do without. If not, that is why."""
@@ -73,32 +120,6 @@ class Relay:
             if lack and isinstance(error, PluginFailure | Refusal) and not isinstance(error, NoAnswer):
                 raise lack from None
             raise
-
-    async def _send(self, call: ItemCall, resumption: dict[str, Any], resends: int = 0) -> Result | msgspec.Raw:
-        item, caller = call.item, call.origin.principal.id
-        supervisor = self._fleet.supervisors.get(item.plugin)
-        if supervisor is not None and not supervisor.has_process:
-            await supervisor.wait_for_process(caller)
-        current = self._fleet.catalog.items[item.kind].get(item.key)
-        if supervisor is None or current is None or current.plugin != item.plugin:
-            raise Refusal(Fault.UNKNOWN_ITEM, f"No longer offered: {item.label}")
-        if current is not item:  # a new version of the plugin came while the call waited
-            if checking := self._checks.check_call(call, current):
-                await checking
-            return await self._send(call, resumption, resends)
-        progress_token = 0 if call.wants_progress else None  # the link replaces it with one of its own
-        meta = CallMeta(STATELESS_REVISION, call.capabilities, call.origin, call.log_level, progress_token)
-        try:
-            params = call.body | resumption
-            reply = await supervisor.call(caller, call.method, params, meta, current.timeout, call.observer)
-        except ServerError as error:
-            raise (Refusal(Fault.DECLINED, error.message) if item.passes_errors else error) from None
-        except NeverStarted:
-            if resends == MAX_RESENDS:
-                raise
-            return await self._send(call, resumption, resends + 1)
-        result = self._checks.read_result(call, reply)
-        return result if isinstance(result, Result) else await result
 
     async def _unseal(self, call: ItemCall, sealed: str, resumption: dict[str, Any]) -> bool:
         """Add the plugin's state to `resumption`. Returns whether it was sealed within the last rate window."""

@@ -61,13 +61,13 @@ class Catalog:
         self._templates = sorted(self.items[ItemKind.TEMPLATE].values(), key=lambda item: -item.key.find("{"))
 
     @cached_property
-    def instructions(self) -> dict[str, tuple[str, set[tuple[str, ...]]]]:
-        """By plugin: its instructions, and the scopes that each of its served items needs."""
-        found = {plugin: (text, set[tuple[str, ...]]()) for plugin, text in sorted(self._instructions.items())}
+    def instructions(self) -> dict[str, tuple[str, set[ItemFacts]]]:
+        """By plugin: its instructions, and its served items."""
+        found = {plugin: (text, set[ItemFacts]()) for plugin, text in sorted(self._instructions.items())}
         for of_kind in self.items.values() if found else ():
             for item in of_kind.values():
                 if item.plugin in found:
-                    found[item.plugin][1].add(item.scopes)
+                    found[item.plugin][1].add(item.facts)
         return found
 
     def find_resource(self, uri: str, linked_by: Item | None = None) -> tuple[Item, dict[str, str]] | None:

@@ -17,7 +17,7 @@ from mcphost.headroom import has_headroom
 from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import LaunchAgain, NeedsSettings, PluginFailure, overloaded
-from mcphost.hosting.links.link import Observer
+from mcphost.hosting.links.link import Observer, PluginLink
 from mcphost.hosting.links.object_client import ObjectClient
 from mcphost.hosting.links.parked_calls import is_parked
 from mcphost.hosting.links.sdk_client import IsServerObject
@@ -117,17 +117,12 @@ class Supervisor:
         return self.release.is_listed
 
     @property
-    def has_process(self) -> bool:
-        """Whether `call` can be used now."""
-        return bool(self.release.processes)
-
-    @property
     def pids(self) -> list[int]:
         return [process.pid for process in self.release.processes if process.pid]
 
     # Calls.
 
-    async def call(
+    def call(
         self,
         caller: str,
         method: str,
@@ -135,10 +130,10 @@ class Supervisor:
         meta: CallMeta,
         timeout: float,
         observer: Observer | None,
-    ) -> msgspec.Raw:
+    ) -> tuple[asyncio.Future[msgspec.Raw], PluginLink]:
         """Sent once, to one process. There must be one: see `wait_for_process`. `caller` is a principal's id.
 
-        Only a call that raises NeverStarted may be sent again.
+        Returns the reply, and the link on which to abandon it. Only after NeverStarted may a call be sent again.
         """
         processes, max_pending = self.release.processes, self.release.spec.config.max_pending
         for process in processes if len(processes) == 1 else sorted(processes, key=_load):
@@ -148,12 +143,7 @@ class Supervisor:
             if not is_parked(params.get("requestState")):  # A parked call has its room already.
                 raise overloaded()
         self.calls = process.last_call = self.calls + 1
-        reply = link.client.call(caller, method, params, meta, timeout, observer)
-        try:
-            return await reply
-        except asyncio.CancelledError:
-            link.abandon(reply)
-            raise
+        return link.client.call(caller, method, params, meta, timeout, observer), link
 
     def abandon_round(self, state: str | None) -> None:
         """The questions that came with `state` will get no answer."""
