@@ -63,9 +63,8 @@ class Outcomes:
 
     def _record(self, request: RequestRecord, outcome: str) -> None:
         item, principal, seconds = request.item, request.principal, time.perf_counter() - request.started
-        line = RequestLine(
-            request.request_id, principal and principal.id, request.address, outcome, int(seconds * 1e6) / 1000
-        )
+        caller = principal.id if principal else None
+        line = RequestLine(request.request_id, caller, request.address, outcome, int(seconds * 1e6) / 1000)
         if item:
             self.metrics.count_call(item, outcome, seconds)
             line.event, line.method, line.plugin, line.item = "call", request.method, item.plugin, item.key

@@ -91,10 +91,9 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
 
     def start_request(self, server_conn: Any, request_conn: Any) -> httputil.HTTPMessageDelegate:
         limits, connection = self.site.host.config.server, server_conn.context
-        if connection.phase is ConnectionPhase.NEW:
-            phase, seconds = connection.phase, limits.read_seconds
-        else:
-            phase, seconds = ConnectionPhase.IDLE, limits.idle_seconds
+        is_new = connection.phase is ConnectionPhase.NEW
+        phase = ConnectionPhase.NEW if is_new else ConnectionPhase.IDLE
+        seconds = limits.read_seconds if is_new else limits.idle_seconds
         self.connections.await_client(connection, phase, _LAST_WAITS[phase] if self._is_draining else seconds)
         return _RequestRouter(self, server_conn, request_conn)
 
