@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 
+from mcphost.tuning import release_free_memory
 from mcphost.workers.pool import LENGTH_BYTES
 
 
@@ -45,6 +46,7 @@ def main() -> None:
             host.flush()
             del outcome
             gc.collect(0)  # an exception's traceback is a cycle, which holds the job's data
+            release_free_memory()
 
 
 if __name__ == "__main__":

@@ -12,14 +12,17 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 MAX_WORKERS = 8
-LARGE_JOB_BYTES, MAX_LARGE_JOBS = 256 * 2**10, 2  # decoded JSON can take thirty times the memory of its text
+LARGE_JOB_BYTES = 2**20  # decoded JSON can take thirty times the memory of its text
+MODEST_SHARE = 0.4  # of a job's memory limit; only one job at a time may take more
+WAIT_FACTOR = 6  # a job waits for a worker for this many times its processor time
 CPU_SECONDS = 5
 MEMORY_BYTES = 160 * 2**20
 IDLE_SECONDS = 10
@@ -33,6 +36,14 @@ class NeedsWorker(Exception):
 
 class TooCostly(Exception):
     """A job used up its processor time or its memory, and was stopped."""
+
+
+class _OutOfMemory(TooCostly):
+    pass
+
+
+class WorkersBusy(TooCostly):
+    """A job waited too long behind others, and may be tried again."""
 
 
 class _Worker:
@@ -71,7 +82,7 @@ class _Worker:
             if self._process.returncode == -signal.SIGPROF:
                 raise TooCostly(f"it takes more than {cpu_seconds:g} s of processor time") from None
             if self._process.returncode == -signal.SIGABRT:
-                raise TooCostly(f"it takes more than {memory_bytes // 2**20} MiB of memory") from None
+                raise _OutOfMemory(f"it takes more than {memory_bytes // 2**20} MiB of memory") from None
             raise RuntimeError(f"a worker process ended with status {self._process.returncode}") from None
 
     async def _send(self, job: bytes) -> None:
@@ -90,12 +101,25 @@ class _Worker:
         self._socket.close()
 
 
+@contextlib.asynccontextmanager
+async def _held(lock: asyncio.Lock | asyncio.Semaphore, deadline: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(deadline - time.monotonic()):
+            await lock.acquire()
+    except TimeoutError:
+        raise WorkersBusy("it has waited too long behind other costly checks") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class Workers:
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
         self._is_closed = False
         self._any_jobs = asyncio.Semaphore(MAX_WORKERS)
-        self._large_jobs = asyncio.Semaphore(MAX_LARGE_JOBS)
+        self._large_job = asyncio.Lock()
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def run(
@@ -112,11 +136,21 @@ class Workers:
         An owner (a caller or a plugin) has one job running at a time, so it only ever waits behind itself, unless
         several owners are costly at once. Cancelling this stops the job.
         """
-        turn = self._turns.setdefault(owner, asyncio.Lock())
-        async with turn, self._large_jobs if size > LARGE_JOB_BYTES else contextlib.nullcontext(), self._any_jobs:
+        deadline = time.monotonic() + WAIT_FACTOR * cpu_seconds
+        async with _held(self._turns.setdefault(owner, asyncio.Lock()), deadline):
+            if size <= LARGE_JOB_BYTES:
+                with contextlib.suppress(_OutOfMemory):  # then it is a large job after all, and starts again as one
+                    return await self._run(function, arguments, cpu_seconds, int(MODEST_SHARE * memory_bytes), deadline)
+            async with _held(self._large_job, deadline):
+                return await self._run(function, arguments, cpu_seconds, memory_bytes, deadline)
+
+    async def _run(
+        self, function: Callable[..., T], arguments: tuple[Any, ...], cpu_seconds: float, memory: int, deadline: float
+    ) -> T:
+        async with _held(self._any_jobs, deadline):
             worker = self._take()
             try:
-                result, error = await worker.run(function, arguments, cpu_seconds, memory_bytes)
+                result, error = await worker.run(function, arguments, cpu_seconds, memory)
             except BaseException:
                 worker.kill()
                 raise

@@ -10,7 +10,7 @@ import pytest
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.messages import decode_json
 from mcphost.workers import pool
-from mcphost.workers.pool import TooCostly, Workers
+from mcphost.workers.pool import TooCostly, Workers, WorkersBusy
 from tests.support.operating import until
 
 pytestmark = pytest.mark.anyio
@@ -48,7 +48,7 @@ async def test_a_job_is_stopped_when_its_processor_time_is_up(workers):
     assert await workers.run("a", 0, abs, -1) == 1
 
 
-@pytest.mark.parametrize("size", [0, pool.LARGE_JOB_BYTES + 1])
+@pytest.mark.parametrize("size", [0, pool.LARGE_JOB_BYTES])
 async def test_a_busy_owner_waits_behind_itself_and_cancelling_stops_its_job(workers, size):
     pid = await workers.run("busy", 0, os.getpid)
     stuck = [asyncio.create_task(workers.run("busy", size, *ENDLESS, cpu_seconds=600)) for _ in range(20)]
@@ -70,3 +70,27 @@ async def test_a_job_is_stopped_when_its_memory_is_used_up(workers):
     with pytest.raises(TooCostly, match="100 MiB"):
         await workers.run("a", 0, decode_json, b"[%b1]" % (b"{}," * 3_000_000), memory_bytes=100 * 2**20)
     assert await workers.run("a", 0, abs, -1) == 1
+
+
+async def test_a_small_job_that_needs_much_memory_gets_it_but_only_one_job_at_a_time_does(workers):
+    hungry = re.fullmatch, "(?:(a)|b)*c", "a" * 700_000  # It remembers each repetition, in about 70 MB.
+    assert await workers.run("a", 0, *hungry, memory_bytes=150 * 2**20) is None
+    stuck = asyncio.create_task(workers.run("busy", pool.LARGE_JOB_BYTES + 1, *ENDLESS, cpu_seconds=600))
+    await asyncio.sleep(0)
+    with pytest.raises(WorkersBusy):
+        await workers.run("a", 0, *hungry, cpu_seconds=0.5, memory_bytes=150 * 2**20)
+    assert await workers.run("a", 0, abs, -1) == 1
+    stuck.cancel()
+    await asyncio.wait([stuck])
+
+
+@pytest.mark.parametrize("owner", ["busy", "other"])
+async def test_waiting_for_a_worker_has_a_deadline(workers, owner):
+    large = pool.LARGE_JOB_BYTES + 1
+    stuck = asyncio.create_task(workers.run("busy", large, *ENDLESS, cpu_seconds=600))
+    await asyncio.sleep(0)
+    with pytest.raises(WorkersBusy, match="waited too long"):
+        await workers.run(owner, large, abs, -1, cpu_seconds=0.01)
+    stuck.cancel()
+    await asyncio.wait([stuck])
+    assert await workers.run(owner, large, abs, -1) == 1
