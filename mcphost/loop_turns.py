@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.006  # Steps follow one another until they have taken this much processor time.
-REST_FACTOR = 3  # A busy loop then has this many times as long for its other work.
+REST_FACTOR = 5  # A busy loop then has this many times as long for its other work.
+LONGEST_REST_SECONDS = 0.06
 _LEAST_LOOK_SECONDS = 0.003  # A loop can be idle for less than this while a plugin works on its calls.
 _IDLE_SHARE = 0.1
 
@@ -23,7 +24,8 @@ class LoopTurns:
 
     def __init__(self) -> None:
         self._queues: OrderedDict[str, deque[Callable[[], None]]] = OrderedDict()
-        self._spent = self._spent_at = 0.0
+        self._spent = self._spent_at = self._most_in_rest = 0.0
+        self._last_owner = ""
         self._is_stepping = self._is_resting = False
 
     def waiting(self, owner: str) -> int:
@@ -34,8 +36,16 @@ class LoopTurns:
         self._queues.setdefault(owner, deque()).append(step)
         self._run_slice()
 
+    def call_short(self, owner: str, step: Callable[[], None]) -> None:
+        """The same for a step of a millisecond or so. A few may run in a rest that other owners have caused."""
+        is_blameless = owner != self._last_owner and owner not in self._queues
+        if self._is_resting and is_blameless and self._spent < self._most_in_rest and not self._is_stepping:
+            self._take(step)
+        else:
+            self.call(owner, step)
+
     def run(self, owner: str, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
-        """The same, with the outcome. If that is cancelled first, the function is not called."""
+        """`call`, with the outcome. If that is cancelled first, the function is not called."""
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
         def step() -> None:
@@ -55,32 +65,36 @@ class LoopTurns:
     def _run_slice(self) -> None:
         if self._is_stepping or self._is_resting:
             return
-        loop = asyncio.get_running_loop()
-        self._is_stepping = True
         self._spent = max(0, self._spent - (time.monotonic() - self._spent_at) / REST_FACTOR)
         while self._queues and self._spent < SLICE_SECONDS:
-            owner, queue = self._queues.popitem(last=False)
+            self._last_owner, queue = self._queues.popitem(last=False)
             step = queue.popleft()
             if queue:
-                self._queues[owner] = queue
-            began = time.thread_time()
-            try:
-                step()
-            except Exception as error:  # It may be running on another owner's stack.
-                loop.call_exception_handler({"message": "A step failed in its turn", "exception": error})
-            self._spent += time.thread_time() - began
-        self._is_stepping, self._spent_at = False, time.monotonic()
+                self._queues[self._last_owner] = queue
+            self._take(step)
+        self._spent_at = time.monotonic()
         if self._spent >= SLICE_SECONDS:
-            self._is_resting = True
-            self._rest(self._spent_at + REST_FACTOR * self._spent)
+            self._is_resting, self._most_in_rest = True, self._spent + SLICE_SECONDS
+            self._rest(self._spent / 6)  # A busy loop has work left over from the slice, so it shows at once.
 
-    def _rest(self, until: float) -> None:
-        seconds = max(_LEAST_LOOK_SECONDS, self._spent / 3)
-        asyncio.get_running_loop().call_later(seconds, self._look, until, time.thread_time() + _IDLE_SHARE * seconds)
+    def _take(self, step: Callable[[], None]) -> None:
+        self._is_stepping, began = True, time.thread_time()
+        try:
+            step()
+        except Exception as error:  # It may be running on another owner's stack.
+            asyncio.get_running_loop().call_exception_handler({"message": "A step failed", "exception": error})
+        finally:
+            self._is_stepping = False
+            self._spent += time.thread_time() - began
 
-    def _look(self, until: float, busy_from: float) -> None:
-        if time.monotonic() < until and time.thread_time() >= busy_from:
-            self._rest(until)
+    def _rest(self, seconds: float) -> None:
+        asyncio.get_running_loop().call_later(seconds, self._look, time.thread_time() + _IDLE_SHARE * seconds)
+
+    def _look(self, busy_from: float) -> None:
+        """The loop has been busy if its thread's time has reached `busy_from`."""
+        left = self._spent_at + min(REST_FACTOR * self._spent, LONGEST_REST_SECONDS) - time.monotonic()
+        if left > 0 and time.thread_time() >= busy_from:
+            self._rest(max(_LEAST_LOOK_SECONDS, min(self._spent / 3, left)))
         else:
             self._is_resting, self._spent = False, 0
             self._run_slice()

@@ -72,8 +72,11 @@ def read_on_loop(reply: msgspec.Raw, rules: ResultRules) -> Result:
     size = len(reply)
     if rules.output is not None:
         rules.output.require_quick(size)
-    if size > MAX_LOOP_BYTES and not _is_mostly_strings(reply):
-        raise NeedsWorker
+    if size > MAX_LOOP_BYTES:
+        if size > _FLAT_LOOP_BYTES:
+            raise NeedsTurns
+        if not _is_mostly_strings(reply):
+            raise NeedsWorker
     return _read(reply, rules, size, _DECODERS[rules.method])
 
 

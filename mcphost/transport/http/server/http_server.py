@@ -22,6 +22,7 @@ from mcphost.transport.http.routes import NotFoundHandler, routes
 from mcphost.transport.http.server.connections import Connection, ConnectionPhase, Connections
 from mcphost.transport.http.server.socket_stream import READ_BYTES, SocketStream
 from mcphost.transport.http.site import Site
+from mcphost.tuning import release_free_memory
 
 _ACCEPTED_AT_ONCE = 16
 MAX_WAITING_CONNECTIONS = 2048  # of one address, for their turn to be read
@@ -58,6 +59,8 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
         self._listening = contextlib.ExitStack()
         self._sweeper = PeriodicCallback(self.connections.drop_overdue, 250)
         self._sweeper.start()
+        self._releaser = PeriodicCallback(lambda: loop_turns().call("host", release_free_memory), 3000)
+        self._releaser.start()
         self._all_closed = asyncio.Event()
 
     def listen_on(self, listener: socket.socket) -> None:
@@ -121,6 +124,7 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
                 await self.site.requests.wait()  # a session's call goes on without its connection
         self.site.requests.cancel()
         self._sweeper.stop()
+        self._releaser.stop()
         self.connections.drop_all()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.site.requests.wait(), _CANCEL_SECONDS)

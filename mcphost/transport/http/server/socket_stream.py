@@ -25,7 +25,7 @@ _READ_AHEAD_BYTES = 4 * 2**10  # Up to this much input may wait for a reader, un
 _ORDINARY_HEAD_COST = 12 * 2**10
 _OBJECT_COST = 300  # Python spends about this much on a parsed header or a waiting write, besides its bytes.
 _CHUNKS_AT_ONCE = 256
-_REQUEST_SECONDS, _CLOSE_SECONDS = 0.0003, 0.0001  # About what Tornado's task goes on to spend on each.
+_REQUEST_SECONDS, _CLOSE_SECONDS = 0.0004, 0.0001  # About what Tornado's task goes on to spend on each.
 _FLUSH_SECONDS = 2
 _FIRST_CHECK_SECONDS, _LONGEST_CHECK_SECONDS = 0.01, 1
 _REPLY_START = b"HTTP/1.1 "
@@ -133,7 +133,7 @@ class SocketStream(asyncio.BufferedProtocol):
     def _queue_input(self, nbytes: int) -> None:
         assert self._transport is not None and self._watcher is not None
         self._transport.pause_reading()
-        loop_turns().call(self._watcher.owner, partial(self._take_input, bytes(self._scratch[:nbytes])))
+        loop_turns().call_short(self._watcher.owner, partial(self._take_input, bytes(self._scratch[:nbytes])))
 
     def _take_input(self, data: bytes) -> None:
         if self._transport is None or self._is_closed or self._discarding is not None:
@@ -340,7 +340,7 @@ class SocketStream(asyncio.BufferedProtocol):
         """The client has either gone, or only finished sending. Nothing but a write can tell which."""
         self._has_input_ended = self._is_probe_due = True
         if self._reader is not None or self._discarding is not None:
-            loop_turns().call(self._watcher.owner if self._watcher else "", self._close_in_turn)
+            loop_turns().call_short(self._watcher.owner if self._watcher else "", self._close_in_turn)
         else:
             self._check_client(_FIRST_CHECK_SECONDS)
         return True
