@@ -10,11 +10,14 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from mcphost.allowance import Allowance
+
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.006  # Steps follow one another until they have taken this much processor time.
 REST_FACTOR = 5  # A busy loop then has this many times as long for its other work.
 LONGEST_REST_SECONDS = 0.06
+BURST_SECONDS = 0.08  # This much work in two seconds goes with rests no longer than its slices.
 _LEAST_LOOK_SECONDS = 0.003  # A loop can be idle for less than this while a plugin works on its calls.
 _IDLE_SHARE = 0.1
 
@@ -25,6 +28,8 @@ class LoopTurns:
     def __init__(self) -> None:
         self._queues: OrderedDict[str, deque[Callable[[], None]]] = OrderedDict()
         self._spent = self._spent_at = self._most_in_rest = 0.0
+        self._rest_until = 0.0
+        self._burst = Allowance(BURST_SECONDS / 2, BURST_SECONDS)
         self._last_owner = ""
         self._is_stepping = self._is_resting = False
 
@@ -36,11 +41,16 @@ class LoopTurns:
         self._queues.setdefault(owner, deque()).append(step)
         self._run_slice()
 
-    def call_short(self, owner: str, step: Callable[[], None]) -> None:
-        """The same for a step of a millisecond or so. A few may run in a rest that other owners have caused."""
+    def call_short(self, owner: str, step: Callable[[], None], *, goes_first: bool = False) -> None:
+        """The same for a step of a millisecond or so. A few may run in a rest that other owners have caused.
+
+        With `goes_first`, it passes its owner's other steps.
+        """
         is_blameless = owner != self._last_owner and owner not in self._queues
         if self._is_resting and is_blameless and self._spent < self._most_in_rest and not self._is_stepping:
             self._take(step)
+        elif goes_first and owner in self._queues:
+            self._queues[owner].appendleft(step)
         else:
             self.call(owner, step)
 
@@ -75,6 +85,11 @@ class LoopTurns:
         self._spent_at = time.monotonic()
         if self._spent >= SLICE_SECONDS:
             self._is_resting, self._most_in_rest = True, self._spent + SLICE_SECONDS
+            if self._burst.spend(0) > 0:
+                self._rest_until = self._spent_at + min(REST_FACTOR * self._spent, LONGEST_REST_SECONDS)
+            else:
+                self._burst.spend(self._spent)
+                self._rest_until = self._spent_at + self._spent
             self._rest(self._spent / 6)  # A busy loop has work left over from the slice, so it shows at once.
 
     def _take(self, step: Callable[[], None]) -> None:
@@ -92,7 +107,7 @@ class LoopTurns:
 
     def _look(self, busy_from: float) -> None:
         """The loop has been busy if its thread's time has reached `busy_from`."""
-        left = self._spent_at + min(REST_FACTOR * self._spent, LONGEST_REST_SECONDS) - time.monotonic()
+        left = self._rest_until - time.monotonic()
         if left > 0 and time.thread_time() >= busy_from:
             self._rest(max(_LEAST_LOOK_SECONDS, min(self._spent / 3, left)))
         else:

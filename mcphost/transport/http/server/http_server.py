@@ -153,6 +153,10 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
         if path in server.site.endpoint_paths:
             self._is_endpoint = True
             self._handler = EndpointRequest(server.site, self._request_conn, self)
+        elif tool_set := server.site.tool_set_at(path):
+            self._is_endpoint = True
+            self._handler = request = EndpointRequest(server.site, self._request_conn, self)
+            request.tool_set = tool_set
         else:
             self.pace_next_request()  # No rate limit covers all of these paths.
             self._handler = server.application.start_request(self._server_conn, self._request_conn)

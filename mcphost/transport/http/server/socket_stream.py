@@ -26,6 +26,7 @@ _ORDINARY_HEAD_COST = 12 * 2**10
 _OBJECT_COST = 300  # Python spends about this much on a parsed header or a waiting write, besides its bytes.
 _CHUNKS_AT_ONCE = 256
 _REQUEST_SECONDS, _CLOSE_SECONDS = 0.0004, 0.0001  # About what Tornado's task goes on to spend on each.
+_OPENING_TURNS = 4  # A handshake that has begun, and its first request, go ahead of the same owner's next handshake.
 _FLUSH_SECONDS = 2
 _FIRST_CHECK_SECONDS, _LONGEST_CHECK_SECONDS = 0.01, 1
 _REPLY_START = b"HTTP/1.1 "
@@ -76,6 +77,7 @@ class SocketStream(asyncio.BufferedProtocol):
         self._least = self._most = 0  # The read ends between these two positions in the buffer.
         self._is_paused = self._has_input_ended = False
         self._discarding: Allowance | None = None
+        self._turns_taken = 0
         self._divert: Callable[[int], None] | None = None  # It gets input that is to be discarded, or to wait its turn.
 
         self._unsent: list[memoryview] = []
@@ -133,7 +135,9 @@ class SocketStream(asyncio.BufferedProtocol):
     def _queue_input(self, nbytes: int) -> None:
         assert self._transport is not None and self._watcher is not None
         self._transport.pause_reading()
-        loop_turns().call_short(self._watcher.owner, partial(self._take_input, bytes(self._scratch[:nbytes])))
+        self._turns_taken += 1
+        step = partial(self._take_input, bytes(self._scratch[:nbytes]))
+        loop_turns().call_short(self._watcher.owner, step, goes_first=1 < self._turns_taken <= _OPENING_TURNS)
 
     def _take_input(self, data: bytes) -> None:
         if self._transport is None or self._is_closed or self._discarding is not None:
