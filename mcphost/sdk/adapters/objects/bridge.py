@@ -6,6 +6,7 @@ The host's own requests, such as the lists, go to a session that has no caller.
 
 import asyncio
 import contextvars
+import gc
 import itertools
 import traceback
 from collections.abc import Hashable
@@ -79,10 +80,11 @@ class ObjectBridge(Bridge):
         try:
             async with self._library.lifespan():
                 has_started, self._lifespan_context = True, contextvars.copy_context()
+                gc.freeze()  # Its library is never garbage, and is large enough to slow each full collection.
                 self._own_session = self._open(None)
                 self._start_call(self._own_session, hello)
                 if self._library.has_listens:
-                    self._listening = self._open(None)
+                    self._listening = self._open(None, is_stateless=True)
                     self._listen("list changes", _LIST_CHANGES, True)
                 await self._is_closing.wait()
                 self._running.cancel()
@@ -128,8 +130,8 @@ class ObjectBridge(Bridge):
             if idle := next((key for key, each in self._by_caller.items() if each.number not in busy), None):
                 self._by_caller.pop(idle).end()
 
-    def _open(self, caller: Principal | None) -> ObjectSession:
-        session = ObjectSession(next(self._numbers), self._library, self._server_sent, self.host_keeps_up)
+    def _open(self, caller: Principal | None, *, is_stateless: bool = False) -> ObjectSession:
+        session = ObjectSession(next(self._numbers), self._library, self._server_sent, self.host_keeps_up, is_stateless)
         self._sessions[session.number] = session
         self._lifespan_context.run(self._running.start, self._serve(session, caller))
         return session

@@ -16,11 +16,14 @@ from contextvars import ContextVar
 from typing import Any
 
 from mcp import types
+from mcp.server.auth.middleware.auth_context import auth_context_var
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.lowlevel import NotificationOptions
-from mcp.shared.message import ServerMessageMetadata, SessionMessage
+from mcp.shared.message import ServerMessageMetadata
 
+from mcphost.protocol.principal import Principal
 from mcphost.sdk.adapters.objects.recognition import library_classes
-from mcphost.sdk.runtime.bridge import JsonObject
+from mcphost.sdk.adapters.objects.streams import Carrier, OnMessage, StreamCarrier
 
 Handler = Callable[..., Awaitable[Any]]
 
@@ -58,11 +61,15 @@ class ServerLibrary:
             getattr(self._exported, "_lifespan_manager", contextlib.nullcontext)(),
             self._server.lifespan(self._server) as state,
         ):
+            self._lifespan_state = state
             self._server.lifespan = lambda _: contextlib.nullcontext(state)
             self._add_hooks()
             yield
 
     def _add_hooks(self) -> None:
+        raise NotImplementedError
+
+    def carrier(self, on_message: OnMessage, is_stateless: bool) -> Carrier:
         raise NotImplementedError
 
     def lift_access_rules(self) -> None:
@@ -71,15 +78,19 @@ class ServerLibrary:
         if context and hasattr(context, "set_transport"):  # FastMCP 2 has no such rules.
             context.set_transport("stdio")
 
-    async def run(self, incoming: Any, outgoing: Any) -> None:
-        """Serve one session until `incoming` ends."""
+    def sign_in(self, caller: Principal) -> None:
+        """In this context, have the library's `get_access_token` describe `caller`. Its real token is not there."""
+        # FastMCP would convert the SDK's class to its own several times in each call.
+        module = importlib.import_module("fastmcp.server.auth" if self._is_fastmcp else "mcp.server.auth.provider")
+        claims = {"sub": caller.id, "name": caller.name}
+        token = module.AccessToken(token="", client_id=caller.id, scopes=list(caller.scopes), claims=claims)
+        auth_context_var.set(AuthenticatedUser(token))
+
+    def handshake_options(self) -> Any:
         options = self._server.create_initialization_options(NotificationOptions(True, True, True))
         if self.has_listens and options.capabilities.resources:
             options.capabilities.resources.subscribe = True
-        await self._server.run(incoming, outgoing, options)
-
-    def wrap(self, message: JsonObject) -> SessionMessage:
-        return SessionMessage(_typed(message))
+        return options
 
     def _enter(self, request_id: object) -> ObjectCall:
         """The bridge's own requests, and calls that have been cancelled, get a record that nobody reads."""
@@ -109,9 +120,9 @@ class Sdk1Library(ServerLibrary):
         self._server._make_error_result = note_error
         handlers.update({kind: hooked(handler) for kind, handler in handlers.items()})
 
-    def wrap(self, message: JsonObject) -> SessionMessage:
-        envelope: Any = types.JSONRPCMessage
-        return SessionMessage(envelope(_typed(message)))
+    def carrier(self, on_message: OnMessage, is_stateless: bool) -> Carrier:
+        envelope: Any = types.JSONRPCMessage  # In this version it is a class.
+        return StreamCarrier(self._server, on_message, envelope)
 
 
 class Sdk2Library(ServerLibrary):
@@ -128,6 +139,13 @@ class Sdk2Library(ServerLibrary):
             for name in ("call_tool", "read_resource", "render_prompt") if self._is_fastmcp else ("call_tool",):
                 setattr(self._exported, name, _noting_outcome(getattr(self._exported, name)))
 
+    def carrier(self, on_message: OnMessage, is_stateless: bool) -> Carrier:
+        from mcphost.sdk.adapters.objects.dispatch import DirectCarrier  # It cannot be imported with the SDK 1.x.
+
+        if is_stateless:
+            return StreamCarrier(self._server, on_message, lambda message: message)
+        return DirectCarrier(self._server, self._lifespan_state, on_message)
+
     async def _outermost(self, context: Any, call_next: Handler) -> Any:
         call = self._enter(context.request_id)
         if self._exported is self._server:
@@ -139,12 +157,6 @@ def library_of(exported: Any, calls: Mapping[Any, ObjectCall]) -> ServerLibrary:
     """`calls` holds the host's requests by id, as they come and go."""
     low_level = getattr(exported, "_mcp_server", None) or getattr(exported, "_lowlevel_server", exported)
     return (Sdk2Library if hasattr(low_level, "get_request_handler") else Sdk1Library)(exported, low_level, calls)
-
-
-def _typed(message: JsonObject) -> Any:
-    if "method" in message:
-        return (types.JSONRPCRequest if "id" in message else types.JSONRPCNotification).model_validate(message)
-    return (types.JSONRPCError if "error" in message else types.JSONRPCResponse).model_validate(message)
 
 
 async def _noting_error(call: ObjectCall, work: Awaitable[Any]) -> Any:

@@ -1,15 +1,7 @@
-"""One session with a server object, over streams in memory."""
+"""One session with a server object."""
 
 import asyncio
-import contextlib
-import math
 from collections.abc import Callable
-from typing import Any, Self
-
-import anyio
-from mcp.server.auth.middleware.auth_context import auth_context_var
-from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
-from mcp.server.auth.provider import AccessToken
 
 from mcphost.protocol.principal import Principal
 from mcphost.sdk.adapters.objects.libraries import ServerLibrary
@@ -19,50 +11,45 @@ _HELLO_ID = "hello"
 
 
 class ObjectSession:
-    """It is also the stream that the server writes to, so a message is heard in the task of the call that sent it."""
-
     def __init__(
         self,
         number: int,
         library: ServerLibrary,
         on_message: Callable[["ObjectSession", JsonObject], None],
         may_write: asyncio.Event,
+        is_stateless: bool,
     ) -> None:
         self.number = number
         self.refusal: str | None = None  # why the server turned the handshake down
         self._library = library
         self._on_message = on_message
         self._may_write = may_write
-        self._input, self._incoming = anyio.create_memory_object_stream[Any](math.inf)
+        self._carrier = library.carrier(self._server_sent, is_stateless)
         self._held: list[JsonObject] | None = None  # what waits for the handshake
 
     async def run(self, caller: Principal | None) -> None:
-        """Every handler's task descends from this one, and so finds its caller where the libraries look for one."""
+        """Every handler's context is a copy of this task's, and so names its caller."""
         if caller is None:
             self._library.lift_access_rules()
         else:
-            claims = {"sub": caller.id, "name": caller.name}
-            token = AccessToken(token="", client_id=caller.id, scopes=list(caller.scopes), claims=claims)
-            auth_context_var.set(AuthenticatedUser(token))
-        await self._library.run(self._incoming, self)
+            self._library.sign_in(caller)
+        await self._carrier.run(self._library.handshake_options())
 
     def greet(self, hello: JsonObject) -> None:
         self.deliver({"jsonrpc": "2.0", "id": _HELLO_ID, "method": "initialize", "params": hello})
         self._held = []
 
     def deliver(self, message: JsonObject) -> None:
-        if self._held is not None:
+        if self._held is None:
+            self._carrier.deliver(message)
+        else:
             self._held.append(message)
-            return
-        with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):  # Its end fails its calls.
-            self._input.send_nowait(self._library.wrap(message))
 
     def end(self) -> None:
-        self._input.close()
+        self._carrier.end()
 
-    async def send(self, item: Any) -> None:
+    async def _server_sent(self, message: JsonObject) -> None:
         await self._may_write.wait()
-        message = item.message.model_dump(by_alias=True, mode="json", exclude_none=True)
         if self._held is None or message.get("id") != _HELLO_ID:
             self._on_message(self, message)
         elif "error" in message:
@@ -72,12 +59,3 @@ class ObjectSession:
             held, self._held = self._held, None
             for each in ({"jsonrpc": "2.0", "method": "notifications/initialized"}, *held):
                 self.deliver(each)
-
-    async def aclose(self) -> None:
-        """The channel outlives the session."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        return None
