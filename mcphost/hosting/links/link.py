@@ -311,7 +311,8 @@ class PluginLink(asyncio.Protocol):
         left_over = self._lines.read_until(data, time.monotonic() + TURN_SECONDS)
         is_free = self._answers > answers  # An answer's cost has already been counted by its caller's limits.
         if left_over or not is_free:
-            self._pacer.charge(self._lines.transport, 0 if is_free else time.thread_time() - began, left_over)
+            seconds = 0 if is_free else time.thread_time() - began
+            self._pacer.charge(self._lines.transport, seconds, left_over, self._lines.partial_bytes)
 
     def line_received(self, line: bytes) -> None:
         if self._lines.transport.is_closing():
@@ -386,7 +387,8 @@ class PluginLink(asyncio.Protocol):
     def _tick(self) -> None:
         if self.is_closing:
             return
-        self._loop.call_later(TICK_SECONDS, self._tick)
+        # All links tick at the same moments, since waking the host costs more than a tick.
+        self._loop.call_later(1.5 * TICK_SECONDS - (time.monotonic() + TICK_SECONDS / 2) % TICK_SECONDS, self._tick)
         client = self.client
         if self._pending:
             self._keep_deadlines()
