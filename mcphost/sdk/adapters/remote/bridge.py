@@ -165,8 +165,10 @@ class RemoteBridge(Bridge):
         is_for_call = request is not None and request["method"] != "subscriptions/listen"
         call_id = request["id"] if request and is_for_call else None
         if message.id is not None:
-            if sender is None or len(self._questions) >= MAX_OPEN_QUESTIONS:
+            if sender is None:
                 return
+            if len(self._questions) >= MAX_OPEN_QUESTIONS:  # Those whose calls have ended may never be answered.
+                del self._questions[next(iter(self._questions))]
             passed["id"] = next(self._question_ids)
             self._questions[passed["id"]] = sender, message.id
             call_id = call_id if request else self._callers.only_call()

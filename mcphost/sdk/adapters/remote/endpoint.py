@@ -46,7 +46,11 @@ class Answerable(Protocol):
     def tell(self, message: Message) -> None: ...
 
 
-class Rejected(UpstreamError):
+class BadStatus(UpstreamError):
+    """The server is up, and has answered with a status of failure."""
+
+
+class Rejected(BadStatus):
     """The server's HTTP status says that the request was not one for it, as when a session or an era has ended."""
 
     def __init__(self, text: str, status: int, answer: ServerMessage | None) -> None:
@@ -106,7 +110,7 @@ class RemoteEndpoint:
         if reply.status in _GATEWAY_FAILURES:
             return Unreachable(text)
         if reply.status not in _REJECTIONS or (request and reply.method != "POST"):  # A 303 says that it has run.
-            return UpstreamError(text)
+            return BadStatus(text)
         is_answer = request is not None and "id" in request and said.error is not None and said.answers(request)
         return Rejected(text, reply.status, said if is_answer else None)
 

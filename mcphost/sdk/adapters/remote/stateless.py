@@ -11,6 +11,7 @@ from mcphost.protocol.headers import ParamHeader, declared_param_headers, mirror
 from mcphost.protocol.revisions import STATELESS_REVISION
 from mcphost.sdk.adapters.remote.endpoint import (
     EVENT_STREAM,
+    BadStatus,
     Message,
     Rejected,
     RemoteEndpoint,
@@ -21,9 +22,9 @@ from mcphost.sdk.adapters.remote.events import EventParser
 from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in
 from mcphost.sdk.upstream.errors import UpstreamError
 
-_HEADER_MISMATCH, _UNSUPPORTED_VERSION = -32020, -32022
+_HEADER_MISMATCH, _UNKNOWN_METHOD = -32020, -32601
 # The errors that this era gives with a status of 400 or 404, and that so show the server to be of it still.
-_OWN_ERRORS = (_HEADER_MISMATCH, -32021, -32601, -32602)
+_OWN_ERRORS = (_HEADER_MISMATCH, -32021, _UNKNOWN_METHOD, -32602)
 
 
 class _ListedTool(Struct):
@@ -60,7 +61,8 @@ class StatelessTransport:
                 now = await self._exchange(request)
             except Rejected:
                 raise ServerChanged from None
-            if _terms_of(now) != _terms_of(before):
+            is_passing_trouble = now.error and now.error.code != _UNKNOWN_METHOD
+            if not is_passing_trouble and _terms_of(now) != _terms_of(before):
                 raise ServerChanged
 
     async def request(self, request: Message) -> ServerMessage:
@@ -84,11 +86,11 @@ class StatelessTransport:
         while True:
             try:
                 return await self._exchange(request, is_renewal=is_renewal)
-            except Rejected as rejection:
-                with contextlib.suppress(UpstreamError):
-                    await self.check()
-                    if rejection.answer:
-                        return rejection.answer
+            except Rejected:
+                await self.check()
+                raise
+            except BadStatus:
+                raise  # The host asks again, at longer intervals than suit an outage.
             except UpstreamError:
                 pass
             is_renewal = True
