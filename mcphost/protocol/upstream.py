@@ -22,3 +22,4 @@ class Upstream(Struct, kw_only=True):
     max_reply_bytes: int
     timeout_seconds: float
     start_seconds: float
+    prefix: str = ""  # which the host puts before each tool's name

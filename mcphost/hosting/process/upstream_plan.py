@@ -22,6 +22,7 @@ def plan_upstream(table: PluginConfig, max_reply_bytes: int) -> Upstream:
         max_reply_bytes=max_reply_bytes,
         timeout_seconds=table.timeout_seconds,
         start_seconds=table.start_seconds,
+        prefix=table.prefix,
     )
     _check(upstream)
     return upstream
