@@ -16,7 +16,7 @@ from mcphost.sdk.adapters.openapi.shapes import RootObject, SchemeObject
 from mcphost.sdk.adapters.openapi.wording import tool_names
 
 # For one schema. The smaller sizes are for an API whose tools would not fit in one message otherwise.
-SCHEMA_BYTES = (20_000, 4000, 500)
+SCHEMA_BYTES = (28_000, 4000, 500)
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 
 

@@ -160,7 +160,9 @@ class OperationReader:
         for position, (media_type, given) in enumerate(declared.content.items()):
             media = given or MediaObject()
             if (kind := format_of(media_type, self._schemas.write(node.at(media.schema))[0])) is not None:
-                rank = kind, "*" in media_type, essence(media_type) != "application/json", position
+                # Kubernetes offers a JSON Patch first, though the object that it describes is a merge patch.
+                name = essence(media_type)
+                rank = kind, "*" in name, name != "application/json", name != "application/merge-patch+json", position
                 offers.append((rank, media_type, media))
         if not offers:
             raise ValueError(f"its body is a structure in {' or '.join(declared.content)}, which cannot be written")

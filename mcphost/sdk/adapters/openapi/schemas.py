@@ -27,14 +27,15 @@ _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 class _Detail(NamedTuple):
     depth: int  # of the deepest values that it gives a schema
     described_depth: int
+    required_levels: int = 4  # below `depth`, in which only required properties have a schema
 
 
 _WHOLE = 12
-_BARE = _Detail(-1, 0)
+_BARE = _Detail(-1, 0, 0)
 _DETAILS = [
     *(_Detail(_WHOLE, described) for described in (_WHOLE, 2, 1)),
     *(_Detail(depth, 1) for depth in (7, 5, 4, 3, 2, 1)),
-    _Detail(1, 0),
+    _Detail(1, 0, 0),
     _BARE,
 ]
 
@@ -97,9 +98,11 @@ class _Attempt:
             raise _TooLong
         if depth < self._detail.depth:
             schema |= {key: self._members(node, key, depth + 1) for key in _FOR_MEMBERS if source.get(key) is not None}
-        elif not source.keys().isdisjoint(_FOR_MEMBERS):
+        else:
             self._omissions += 1
-            schema.pop("required", None)  # Which of these are read-only is not known.
+            required = schema.pop("required", [])
+            if depth < self._detail.depth + self._detail.required_levels:
+                schema |= self._required_members(Located(source, node.resolver), required, depth + 1)
         parts = [self._referenced(node, depth)] if "$ref" in source else []
         if self._detail is not _BARE:
             parts += [self._schema(node.at(each), depth) for each in _listed(source, "allOf")]
@@ -144,6 +147,17 @@ class _Attempt:
         if isinstance(inner, list):
             return [self._value(node.at(each), depth) for each in inner]
         return inner if isinstance(inner, bool) else self._value(node.at(inner), depth)
+
+    def _required_members(self, node: Located, required: list[str], depth: int) -> Schema:
+        """A name that is required here but described elsewhere is left out, since it may be read-only."""
+        members: Schema = {}
+        declared = node.value.get("properties")
+        if names := [name for name in required if isinstance(declared, dict) and name in declared]:
+            members = {"properties": {name: self._value(node.at(declared[name]), depth) for name in names}}
+            members["required"] = names
+        if isinstance(node.value.get("items"), dict) and "prefixItems" not in node.value:
+            members["items"] = self._members(node, "items", depth)
+        return members
 
     def _referenced(self, node: Located, depth: int) -> Schema:
         target = node.target()

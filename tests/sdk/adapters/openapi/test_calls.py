@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.rest_api import RecordingApi, description, json_body
+from tests.support.rest_api import description, json_body
 from tests.support.server import WAIT_SECONDS, Server, reply_of
 
 SECRET, QUERY_KEY, COOKIE_KEY = "bearer-0123456789", "query/0123456789", "cookie-0123456789"
@@ -92,12 +92,6 @@ def paths():
             "trace": operation("trace"),
         },
     }
-
-
-@pytest.fixture(scope="module")
-def api():
-    with RecordingApi() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

@@ -74,8 +74,15 @@ def test_the_properties_of_an_optional_body_are_required_only_together(tmp_path)
 def test_a_schema_that_doubles_at_each_level_is_cut_to_its_top(tmp_path, most_bytes):
     schemas = {f"S{n}": {"type": "object", "properties": dict.fromkeys("ab", ref(f"S{n + 1}"))} for n in range(60)}
     schema = input_schema(tmp_path, json_body(ref("S0")), schemas=schemas | {"S60": TEXT}, max_reply_bytes=most_bytes)
-    assert len(json.dumps(schema, separators=",:")) < min(most_bytes, 20_000)
+    assert len(json.dumps(schema, separators=",:")) < min(most_bytes, 28_000)
     value = "end"
     for _ in range(60):
         value = {"a": value}
     assert [Draft202012Validator(schema).is_valid(each) for each in (value, {"a": {"b": 1}})] == [True, False]
+
+
+def test_a_schema_that_is_cut_keeps_what_is_required(tmp_path):
+    optional = {f"option_{n}": TEXT for n in range(2000)}
+    inner = {"properties": optional | {"code": TEXT, "id": TEXT | {"readOnly": True}}, "required": ["code", "id"]}
+    schema = input_schema(tmp_path, json_body({"properties": {"bank": inner | {"additionalProperties": False}}}))
+    assert schema["properties"]["bank"] == {"properties": {"code": TEXT}, "required": ["code"]}
