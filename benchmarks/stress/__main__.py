@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from benchmarks.servers import LOAD_CORE, MCPHOST, RELEASED_MCPHOST
-from benchmarks.stress.abuses import ABUSES
+from benchmarks.stress.abuses import ABUSES, SHARED
 from benchmarks.stress.endurance import endurance
 from benchmarks.stress.fuzz import fuzz
 from benchmarks.stress.idle_plugins import idle_plugins
@@ -27,13 +27,14 @@ def main(names, released, only):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     os.sched_setaffinity(0, {LOAD_CORE})
     program, schemes = RELEASED_MCPHOST if released else MCPHOST, [only] if only else ["plain", "tls"]
-    runs = {name: partial(trials, abuse, program, schemes) for name, abuse in ABUSES.items()}
-    runs |= {name: partial(run, program) for name, run in OF_ANY_VERSION.items()}
+    runs = {name: partial(run, program) for name, run in OF_ANY_VERSION.items()}
     runs |= {} if released else OF_THIS_VERSION
-    chosen = [each for name in names or runs for each in (ABUSES if name == "abuse" else [name])]
-    if missing := set(chosen) - runs.keys():
+    chosen = [each for name in names or ["abuse", *runs] for each in (ABUSES if name == "abuse" else [name])]
+    if missing := set(chosen) - runs.keys() - ABUSES.keys():
         raise click.UsageError(f"{min(missing)} cannot be run with --released")
-    verdicts = [holds for name in chosen for holds in runs[name]()]
+    abuses = [ABUSES[name] for name in chosen if name in ABUSES]
+    verdicts = [holds for scheme in schemes if abuses for holds in trials(abuses, SHARED, program, scheme)]
+    verdicts += [holds for name in chosen if name in runs for holds in runs[name]()]
     print(f"{sum(verdicts)} of {len(verdicts)} hold")
     sys.exit(not all(verdicts))
 

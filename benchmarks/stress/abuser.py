@@ -62,7 +62,7 @@ class RawConnection:
 
 
 class Abuser:
-    """`tokens` has an `ordinary` one, with the default limits, and a `heavy` one, with none to speak of."""
+    """`tokens` has an `ordinary` one, with the default limits, and a `heavy` and a `third`, with none to speak of."""
 
     def __init__(self, host, tokens):
         self.host = host
@@ -85,6 +85,8 @@ class Abuser:
         self._connections.add(connection := RawConnection(plain))
         if not reads:
             plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        # What it has yet to send would lie on its own machine. Here it could use up the host's TCP memory.
+        plain.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _PIECE_BYTES // 2)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         plain.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)  # Earlier runs' ports can then be reused.
         plain.setblocking(False)
@@ -114,14 +116,20 @@ class Abuser:
             connection = await self.connect()
             while (reply := await self.ask(connection, wire)) and b"Connection: close" not in reply:
                 pass
-            connection.socket.close()
-            self._connections.remove(connection)
+            self.close(connection)
 
     async def hold(self, wire, connection=None):
         """Send it, and read no more of the reply than its status."""
         connection = connection or await self.connect(reads=False)
-        await connection.send(wire)
-        self.note(await connection.receive(12))
+
+        async def read_status():
+            self.note(await connection.receive(12))
+
+        await asyncio.gather(connection.send(wire), read_status())
+
+    def close(self, connection):
+        connection.socket.close()
+        self._connections.remove(connection)
 
     def hang_up(self):
         while self._connections:

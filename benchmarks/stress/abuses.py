@@ -65,36 +65,43 @@ def on_two_connections(abuser, wire):
     return abuser.repeat(wire), abuser.repeat(wire)
 
 
+def client_hello():
+    hello = ssl.MemoryBIO()
+    with contextlib.suppress(ssl.SSLWantReadError):
+        ANY_CERTIFICATE.wrap_bio(ssl.MemoryBIO(), hello).do_handshake()
+    return hello.read()
+
+
 # Work on the loop.
 
 
-@abuse(is_about_the_loop=True)
+@abuse()
 async def big_integers(trial, abuser):
     """10,000 integers from 2**63 up, for a set[int]"""
     wire = abuser.wire(call("count", ids=list(range(2**63, 2**63 + 10_000))))
     await trial.meanwhile(*on_two_connections(abuser, wire))
 
 
-@abuse(COSTLY, is_about_the_loop=True)
+@abuse(COSTLY)
 async def pattern_in_arguments(trial, abuser):
     """An argument of 40 KB against a pattern that looks ahead"""
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(call("take_password", value="a" * 40_000))))
 
 
-@abuse(COSTLY, is_about_the_loop=True)
+@abuse(COSTLY)
 async def pattern_in_results(trial, abuser):
     """A result of 40 KB against a pattern that looks ahead"""
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(call("give_password"))))
 
 
-@abuse(COSTLY, is_about_the_loop=True)
+@abuse(COSTLY)
 async def recursive_unions(trial, abuser):
     """40 levels of a recursive union, each of which doubles the work"""
     tree = functools.reduce(lambda inner, _: {"value": inner}, range(40), 1)
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(call("take_tree", value=tree))))
 
 
-@abuse(COSTLY, is_about_the_loop=True, seconds=4)
+@abuse(COSTLY, seconds=4)
 async def changing_manifest(trial, abuser):
     """A plugin that keeps changing 900 tools with 9,000 patterns"""
     wire = abuser.wire(call("keep_changing"))
@@ -103,17 +110,26 @@ async def changing_manifest(trial, abuser):
     trial.require(bool(lists and int(lists[1])), lists[0].decode() if lists else "the plugin has stopped answering")
 
 
-@abuse(COSTLY, is_about_the_loop=True)
+@abuse(COSTLY)
 async def tiny_arguments(trial, abuser):
     """An argument of 4 MB of {}"""
     wire = abuser.wire(call("take_objects", value="RAW"), raw=four_megabytes_of(b"{}"))
     await trial.meanwhile(*on_two_connections(abuser, wire))
 
 
-@abuse(COSTLY, is_about_the_loop=True)
+@abuse(COSTLY)
 async def tiny_results(trial, abuser):
     """A result of 15 MB of {}"""
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(call("give_objects"))))
+
+
+@abuse(COSTLY, seconds=5)
+async def several_costly_callers(trial, abuser):
+    """Three callers, each with an argument of 4 MB of {}"""
+    request, value = call("take_objects", value="RAW"), four_megabytes_of(b"{}")
+    await trial.meanwhile(
+        *(abuser.repeat(abuser.wire(request, name, value)) for name in ("ordinary", "heavy", "third"))
+    )
 
 
 async def _nested_lists_over_the_limit(trial, abuser, token):
@@ -124,16 +140,39 @@ async def _nested_lists_over_the_limit(trial, abuser, token):
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(request, token, four_megabytes_of(b"[[[[[]]]]]"))))
 
 
-@abuse(is_about_the_loop=True)
+@abuse()
 async def stranger_over_limit(trial, abuser):
     """4 MB of nested lists, with no valid token and over the limit"""
     await _nested_lists_over_the_limit(trial, abuser, "not-a-token")
 
 
-@abuse(is_about_the_loop=True)
+@abuse()
 async def token_over_limit(trial, abuser):
     """4 MB of nested lists, from a token that is over its limit"""
     await _nested_lists_over_the_limit(trial, abuser, "ordinary")
+
+
+@abuse()
+async def handshake_flood(trial, abuser):
+    """A stranger who keeps opening 500 connections, each for half a TLS handshake or else for one request"""
+    opening = client_hello() if abuser.host.tls else abuser.wire(PING, "not-a-token")
+
+    async def keep_opening():
+        while True:
+            connection = await abuser.connect(handshake=False)
+            await connection.send(opening)
+            abuser.statuses["any answer" if await connection.receive() else "closed"] += 1
+            abuser.close(connection)
+
+    await trial.meanwhile(*(keep_opening() for _ in range(500)))
+
+
+@abuse()
+async def pipelining_stranger(trial, abuser):
+    """A stranger who sends 200 requests ahead on each of 500 connections"""
+    wire = abuser.wire(PING, "not-a-token") * 200
+    connections = await asyncio.gather(*(abuser.connect() for _ in range(500)))
+    await trial.meanwhile(*(abuser.hold(wire, each) for each in connections))
 
 
 # Memory.
@@ -208,10 +247,7 @@ async def slow_senders(trial, abuser):
 @abuse()
 async def idle_connections(trial, abuser):
     """10,000 idle connections, which under TLS stop in mid-handshake, where they hold most"""
-    hello = ssl.MemoryBIO()
-    with contextlib.suppress(ssl.SSLWantReadError):
-        ANY_CERTIFICATE.wrap_bio(ssl.MemoryBIO(), hello).do_handshake()
-    opening = hello.read()
+    opening = client_hello()
 
     async def open_some(count):
         for _ in range(count):

@@ -1,7 +1,7 @@
 """Half a million mixed calls."""
 
 from benchmarks.load import Request, run_wrk, small_call, tool_call
-from benchmarks.servers import plugin_for
+from benchmarks.servers import LOAD_CORE, plugin_for
 from benchmarks.stress.harness import capped_host, descriptors, verdict
 
 CALLS, WARM_UP_CALLS = 500_000, 100_000
@@ -40,10 +40,12 @@ MIX = [
 
 def endurance(program):
     with capped_host({"bench": {"source": PLUGIN}}, program=program) as host:
+        for member in host.tree()[1:]:  # Speed is not judged here, so the plugin may use the other core.
+            member.cpu_affinity([LOAD_CORE])
         marks, calls = [], 0
         for target in (WARM_UP_CALLS, CALLS):
             while calls < target:
-                calls += run_wrk(host, MIX, 32, 5).requests
+                calls += run_wrk(host, MIX, 32, 2).requests
                 host.deployment.log.write_bytes(b"")
             small_call().send(host)
             marks.append((calls, host.megabytes(), descriptors(host)))

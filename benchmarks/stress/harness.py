@@ -1,6 +1,9 @@
 """A host under a cap on memory, and the verdicts of a run."""
 
 import contextlib
+import signal
+
+import psutil
 
 from benchmarks.servers import Deployment
 
@@ -11,6 +14,21 @@ MEMORY_CAP = ["prlimit", f"--data={2**30}"]  # for each process of the tree
 def capped_host(plugins, **sections):
     with Deployment(plugins, **sections) as deployment, deployment.serve(MEMORY_CAP) as running:
         yield running
+
+
+@contextlib.contextmanager
+def suspended(host):
+    def signal_all(number):
+        for member in members:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.send_signal(number)
+
+    members = host.tree()
+    signal_all(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        signal_all(signal.SIGCONT)
 
 
 def descriptors(host):

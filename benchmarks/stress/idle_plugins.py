@@ -5,8 +5,14 @@ import time
 from benchmarks.load import small_call
 from benchmarks.servers import plugin_for
 from benchmarks.stress.harness import capped_host, verdict
+from mcphost.sdk.isolation.kernel import processor_seconds
 
-COUNT, SETTLING_SECONDS, SECONDS = 30, 3, 5
+COUNT, SETTLING_SECONDS, SECONDS = 30, 3, 8
+
+
+def _processor_seconds(tree):
+    """`cpu_times` counts in steps of 10 ms, more than most of these use, so it only adds children that have ended."""
+    return processor_seconds(each.pid for each in tree) + sum(sum(each.cpu_times()[2:4]) for each in tree)
 
 
 def idle_plugins(program):
@@ -16,7 +22,7 @@ def idle_plugins(program):
             small_call(f"{name}_add").send(host)
         time.sleep(SETTLING_SECONDS)
         tree = host.tree()
-        before = sum(sum(member.cpu_times()[:4]) for member in tree)
+        before = _processor_seconds(tree)
         time.sleep(SECONDS)
-        share = (sum(sum(member.cpu_times()[:4]) for member in tree) - before) / SECONDS
+        share = (_processor_seconds(tree) - before) / SECONDS
     yield verdict(share < 0.03, f"{COUNT} idle plugins with memory_mb: {share:.1%} of a core")

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.load import Request, compare, small_call
+from benchmarks.load import Request, run_wrk, small_call
 from benchmarks.servers import Deployment, plugin_for
 from benchmarks.stress.harness import MEMORY_CAP, verdict
 from mcphost.access.secrets import digest_of
@@ -13,6 +15,7 @@ from mcphost.config import load_config
 from mcphost.store import Credential, Secret, open_store
 from mcphost.store.records import Contents
 
+SECONDS, TURN_SECONDS = 8, 0.05
 # No two schemas are alike, so no check can be shared.
 PLUGIN = f"""{plugin_for("small")}
 for index in range(98):
@@ -32,26 +35,54 @@ async def _add_tokens(deployment, count):
         await store.merge(Contents(credentials=credentials, secrets=secrets, **nothing_else))
 
 
+def _start_and_reload(stack, count):
+    """Returns the host, and the seconds that each took."""
+    plugins = {f"plugin{n}": {"source": PLUGIN, "prefix": f"p{n}_"} for n in range(count)}
+    deployment = stack.enter_context(Deployment(plugins))
+    asyncio.run(_add_tokens(deployment, 100_000 if count == 50 else 1))
+    host = stack.enter_context(deployment.serve(MEMORY_CAP))
+    Request("tools/list", {}, '"p0_tool_97"').send(host)
+    began = time.perf_counter()
+    subprocess.run(deployment.command("reload"), check=True, capture_output=True)
+    return host, {"start": host.start_seconds, "reload": time.perf_counter() - began}
+
+
+def _rates_in_turns(hosts):
+    """Both are under load, but each is stopped while the other runs, so a change in the machine's speed hits both."""
+
+    def load(count, seconds):
+        return run_wrk(hosts[count], [small_call(f"p{count - 1}_add")], 32, seconds)
+
+    for count in hosts:
+        load(count, 1)
+    with ThreadPoolExecutor() as pool:
+        loads = {count: pool.submit(load, count, SECONDS) for count in hosts}
+        stopped = dict.fromkeys(hosts, 0)
+        while not all(each.done() for each in loads.values()):
+            for count, host in hosts.items():
+                began = time.perf_counter()
+                host.process.send_signal(signal.SIGSTOP)
+                try:
+                    time.sleep(TURN_SECONDS)
+                finally:
+                    host.process.send_signal(signal.SIGCONT)
+                stopped[count] += time.perf_counter() - began
+    return {count: each.result().rate / (1 - stopped[count] / sum(stopped.values())) for count, each in loads.items()}
+
+
 def scale():
     with contextlib.ExitStack() as stack:
-        hosts, starts, reloads = {}, {}, {}
-        for count in (5, 50):
-            plugins = {f"plugin{n}": {"source": PLUGIN, "prefix": f"p{n}_"} for n in range(count)}
-            deployment = stack.enter_context(Deployment(plugins))
-            asyncio.run(_add_tokens(deployment, 100_000 if count == 50 else 1))
-            hosts[count] = host = stack.enter_context(deployment.serve(MEMORY_CAP))
-            Request("tools/list", {}, '"p0_tool_97"').send(host)
-            began = time.perf_counter()
-            subprocess.run(deployment.command("reload"), check=True, capture_output=True)
-            starts[count], reloads[count] = host.start_seconds, time.perf_counter() - began
-        figures = compare({count: (host, small_call(f"p{count - 1}_add")) for count, host in hosts.items()}, 32, 3, 3)
-        memory = hosts[50].megabytes()
+        _, before = _start_and_reload(stack, 5)
+        stack.close()
+        large, seconds = _start_and_reload(stack, 50)
+        small, after = _start_and_reload(stack, 5)
+        rates = _rates_in_turns({5: small, 50: large})
+        memory = large.megabytes()
     yield verdict(
-        figures[50].rate > 0.9 * figures[5].rate,
-        f"5 plugins, 500 tools, 2 tokens: {figures[5].rate:,.0f} calls/s; "
-        f"50 plugins, 5,000 tools, 100,000 tokens: {figures[50].rate:,.0f} calls/s in {memory:.0f} MB",
+        rates[50] > 0.9 * rates[5],
+        f"5 plugins, 500 tools, 2 tokens: {rates[5]:,.0f} calls/s; "
+        f"50 plugins, 5,000 tools, 100,000 tokens: {rates[50]:,.0f} calls/s in {memory:.0f} MB",
     )
-    for name, seconds in (("start", starts), ("reload", reloads)):
-        yield verdict(
-            seconds[50] < 11 * seconds[5], f"{name}: {seconds[5]:.1f} s with 5 plugins, {seconds[50]:.1f} s with 50"
-        )
+    for name, taken in seconds.items():
+        usual = (before[name] + after[name]) / 2
+        yield verdict(taken < 11 * usual, f"{name}: {usual:.1f} s with 5 plugins, {taken:.1f} s with 50")

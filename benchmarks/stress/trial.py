@@ -3,12 +3,18 @@
 import asyncio
 import contextlib
 import functools
+import http.client
+import math
+import os
 import re
 import shutil
+import socket
+import statistics
 import subprocess
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,14 +22,15 @@ import psutil
 import uvloop
 
 from benchmarks.load import small_call, wrk_report
-from benchmarks.servers import HIGH_LIMIT, Deployment
+from benchmarks.servers import ANY_CERTIFICATE, HIGH_LIMIT, Deployment
 from benchmarks.stress.abuser import ADDRESS, Abuser
-from benchmarks.stress.harness import MEMORY_CAP, verdict
+from benchmarks.stress.harness import MEMORY_CAP, suspended, verdict
 
 MOST_MB, LEAST_SHARE, SLOWEST_MS = 300, 0.5, 100
 MOST_KEPT_MB = 50
 GOOD_CONNECTIONS = 16
-_MOST_SECONDS = 60
+_MOST_SECONDS = 120  # for a host that has frozen; the longest scenes take about 40
+_FRESH_SECONDS = 2.5  # The rate after one abuse serves as the rate before the next, if that begins this soon.
 
 
 @dataclass
@@ -32,7 +39,6 @@ class Abuse:
     plugins: dict
     seconds: int = 3
     good_tool: str = "add"
-    is_about_the_loop: bool = False  # If so, no call of the well-behaved caller may take SLOWEST_MS.
 
 
 class MemoryWatch(threading.Thread):
@@ -67,41 +73,74 @@ class MemoryWatch(threading.Thread):
             self.peak = max(self.peak, int(recorded[1]) / 2**10)
 
 
+def good_calls(host, tool, seconds):
+    report = wrk_report(host, [small_call(tool)], GOOD_CONNECTIONS, seconds)
+    return report | {"rate": (report["requests"] - report["wrong"]) / report["seconds"]}
+
+
+class Control:
+    """A warmed-up host that nobody abuses. The machine's speed drifts, so it is measured on both sides of an abuse.
+
+    The abused host will not do for that: whatever slowed it afterwards would lower the rate that it is held to.
+    """
+
+    def __init__(self, host):
+        self._host = host
+        self._latest = {}  # for each tool, when its rate was taken, and the rate
+        good_calls(host, "add", 1)
+
+    def rate(self, tool, abused, *, newer_than=0):
+        """The abused host is stopped meanwhile, since they share a core."""
+        taken, rate = self._latest.get(tool, (-math.inf, None))
+        if time.monotonic() - taken >= newer_than:
+            with suspended(abused):
+                rate = good_calls(self._host, tool, 1)["rate"]
+            self._latest[tool] = time.monotonic(), rate
+        return rate
+
+
 class Trial:
-    def __init__(self, abuse, host, tokens):
+    def __init__(self, abuse, host, tokens, control):
         self.abuser = Abuser(host, tokens)
-        self._abuse, self._host = abuse, host
+        self._abuse, self._host, self._control = abuse, host, control
         self._memory = MemoryWatch(host)
+        self._good_caller = ThreadPoolExecutor(1)
         self._findings = []  # Each is whether something holds, and its text.
 
     def require(self, holds, text):
         self._findings.append((holds, text))
 
-    def _good_calls(self, seconds):
-        report = wrk_report(self._host, [small_call(self._abuse.good_tool)], GOOD_CONNECTIONS, seconds)
-        return report | {"rate": (report["requests"] - report["wrong"]) / report["seconds"]}
+    def _measure_good_caller(self):
+        """wrk does not report a call that is still waiting when it stops, so one more is timed here."""
+        tool = self._abuse.good_tool
+        headers, body = small_call(tool).encode(self._host)
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._host.port)) as spare:
+            spare.sock = socket.create_connection(("127.0.0.1", self._host.port))
+            spare.sock = ANY_CERTIFICATE.wrap_socket(spare.sock) if self._host.tls else spare.sock
+            spare.sock.settimeout(1)
+            spare.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            good = good_calls(self._host, tool, self._abuse.seconds)
+            began = time.perf_counter()
+            with contextlib.suppress(TimeoutError):
+                spare.request("POST", "/mcp", body, headers)
+                good["wrong"] += b"42042" not in spare.getresponse().read()
+            return good | {"slowest_ms": max(good["slowest_ms"], (time.perf_counter() - began) * 1e3)}
 
     async def meanwhile(self, *abuses):
         """Run these coroutines for as long as the well-behaved caller is measured."""
-        last_call = self.abuser.wire(small_call(self._abuse.good_tool), "good")
-        spare = await self.abuser.connect(source="127.0.0.1")
-        measuring = asyncio.create_task(asyncio.to_thread(self._good_calls, self._abuse.seconds))
-        await asyncio.sleep(0.1)  # It must be connected, or its wait would count as no call's.
+        before = self._control.rate(self._abuse.good_tool, self._host, newer_than=_FRESH_SECONDS)
+        measuring = asyncio.wrap_future(self._good_caller.submit(self._measure_good_caller))
+        await asyncio.sleep(0.2)  # It must be connected, or its wait would count as no call's.
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(each) for each in abuses]
             good = await measuring
-            # wrk does not report a call that is still waiting when it stops, so one more is timed here.
-            began = time.perf_counter()
-            await spare.send(last_call)
-            with contextlib.suppress(TimeoutError):
-                good["wrong"] += b"42042" not in await asyncio.wait_for(spare.read_reply(), 1)
-            slowest = max(good["slowest_ms"], (time.perf_counter() - began) * 1e3)
             for task in tasks:
                 task.cancel()
-        share = good["rate"] / self._usual["rate"]
-        self.require(share >= LEAST_SHARE, f"{share:.0%} of {self._usual['rate']:,.0f} calls/s")
+        after = self._control.rate(self._abuse.good_tool, self._host)
+        share = good["rate"] / statistics.mean([before, after])
+        self.require(share >= LEAST_SHARE, f"{share:.0%} of {before:,.0f} to {after:,.0f} calls/s")
         self.require(not good["wrong"], f"{good['wrong']} failed")
-        self.require(slowest < SLOWEST_MS or not self._abuse.is_about_the_loop, f"slowest {slowest:.0f} ms")
+        self.require(good["slowest_ms"] < SLOWEST_MS, f"slowest {good['slowest_ms']:.0f} ms")
 
     async def settle(self):
         """Wait until the host has done the work that the scene has given it."""
@@ -119,10 +158,14 @@ class Trial:
     def judge(self):
         """Returns whether the host held, and the figures. Each that falls short is marked."""
         small_call(self._abuse.good_tool).send(self._host)
-        self._usual, self._usual_mb = self._good_calls(1), self._memory.now()
+        self._usual_mb = self._memory.now()
         self._memory.start()
         try:
-            uvloop.run(asyncio.wait_for(self._abuse.run(self, self.abuser), _MOST_SECONDS))
+            with self._good_caller, ThreadPoolExecutor(1, initializer=os.nice, initargs=[19]) as abusing:
+                # The two clients share a core, and the abuser must not be what holds the other up. A thread takes its
+                # priority from the one that starts it.
+                self._good_caller.submit(int).result()
+                abusing.submit(uvloop.run, asyncio.wait_for(self._abuse.run(self, self.abuser), _MOST_SECONDS)).result()
         except Exception as error:  # A host that has died or frozen fails this run only.
             self.require(False, f"{error!r:.500}")
         self._memory.ended.set()
@@ -141,27 +184,35 @@ def _template(program):
     """Tokens and a certificate are made once, and each trial gets a copy of the state."""
     deployment = Deployment({}, program)
     high = ["--requests-per-minute", str(HIGH_LIMIT), "--tools-per-minute", str(HIGH_LIMIT)]
-    limits = {"good": high, "heavy": high, "ordinary": []}
+    limits = {"good": high, "heavy": high, "third": high, "ordinary": []}
     tokens = {name: deployment.ask("tokens", "create", name, *own)["token"] for name, own in limits.items()}
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=stress -keyout key -out cert"
     subprocess.run(["openssl", *request.split()], cwd=deployment.folder, check=True, capture_output=True)
     return deployment, tokens
 
 
-def trials(abuse, program, schemes):
+@contextlib.contextmanager
+def _fresh_host(plugins, program, scheme):
     template, tokens = _template(program)
-    print(f"{abuse.run.__name__}: {abuse.run.__doc__}")
-    for scheme in schemes:
-        server = {"trusted_proxies": [ADDRESS]}
-        if scheme == "tls":
-            server |= {"tls_cert": str(template.folder / "cert"), "tls_key": str(template.folder / "key")}
-        with Deployment(abuse.plugins, program, server=server, limits={}) as deployment:
-            shutil.copytree(template.folder / "state", deployment.folder / "state")
-            with deployment.serve(MEMORY_CAP, tokens["good"]) as host:
-                holds, figures = Trial(abuse, host, tokens).judge()
-                members = host.tree()
-                host.process.kill()  # A drain would wait for the abuser's calls.
-                for member in psutil.wait_procs(members, 0.2)[1]:  # A worker in mid-check would slow the next run.
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        member.kill()
-        yield verdict(holds, f"{scheme:5} {figures}")
+    server = {"trusted_proxies": [ADDRESS]}
+    if scheme == "tls":
+        server |= {"tls_cert": str(template.folder / "cert"), "tls_key": str(template.folder / "key")}
+    with Deployment(plugins, program, server=server, limits={}) as deployment:
+        shutil.copytree(template.folder / "state", deployment.folder / "state")
+        with deployment.serve(MEMORY_CAP, tokens["good"]) as host:
+            yield host
+            members = host.tree()
+            host.process.kill()  # A drain would wait for the abuser's calls.
+            for member in psutil.wait_procs(members, 0.2)[1]:  # A worker in mid-check would slow the next run.
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
+
+
+def trials(abuses, control_plugins, program, scheme):
+    with _fresh_host(control_plugins, program, scheme) as unabused:
+        control = Control(unabused)
+        for abuse in abuses:
+            print(f"{abuse.run.__name__}: {abuse.run.__doc__}")
+            with _fresh_host(abuse.plugins, program, scheme) as host:
+                holds, figures = Trial(abuse, host, _template(program)[1], control).judge()
+            yield verdict(holds, f"{scheme:5} {figures}")
