@@ -31,6 +31,22 @@ def test_owners_alternate_and_the_loop_does_other_work_between_slices():
     assert order[1::2] == ["other work"] * 5
 
 
+def test_a_newcomers_short_steps_run_in_another_owners_rest_but_only_a_slice_of_them():
+    async def check():
+        turns, order = loop_turns(), []
+        turns.run("busy", turns.charge, SLICE_SECONDS)
+        for owner in ("busy", "new"):
+            turns.call_short(owner, lambda owner=owner: order.append(owner))
+        turns.call_short("new", lambda: turns.charge(SLICE_SECONDS))
+        turns.call_short("newer", lambda: order.append("newer"))
+        turns.call_short("busy", lambda: order.append("begun"), goes_first=True)
+        assert order == ["new"]
+        await turns.run("busy", int)
+        assert order == ["new", "begun", "newer", "busy"]
+
+    asyncio.run(check())
+
+
 def test_a_cancelled_step_is_skipped_and_a_failed_one_costs_no_other():
     async def check():
         turns, reported = loop_turns(), []

@@ -42,6 +42,11 @@ def _compile(regex: bytes) -> re.Pattern[bytes]:
     return re.compile(regex.removeprefix(b"\r?"))
 
 
+def unsent_cost(size: int) -> int:
+    """A third more leaves room for the copies through which the next large reply is made, which nothing counts."""
+    return size * 4 // 3 + _OBJECT_COST
+
+
 class StreamWatcher(Protocol):
     owner: str
 
@@ -147,9 +152,15 @@ class SocketStream(asyncio.BufferedProtocol):
         self._scratch[: len(data)] = data
         self.buffer_updated(len(data))
         if reader is not None and reader.done():
-            loop_turns().charge(_REQUEST_SECONDS)
+            self._begin_request()
         else:
             self.pace_next_request()
+
+    def _begin_request(self) -> None:
+        """A paced request has had its turn."""
+        loop_turns().charge(_REQUEST_SECONDS)
+        if self._discarding is None:
+            self._divert, self._scratch = None, self._whole_scratch
 
     def _decrypt(self, context: ssl.SSLContext, data: memoryview) -> None:
         assert self._transport is not None
@@ -198,7 +209,7 @@ class SocketStream(asyncio.BufferedProtocol):
         self._has_reply_begun = False
         self._request_cost = self._chunks_read = 0
         if self._buffer and self._divert and self._watcher:  # It was sent ahead, behind a request that was refused.
-            turn = loop_turns().run(self._watcher.owner, loop_turns().charge, _REQUEST_SECONDS)
+            turn = loop_turns().run(self._watcher.owner, self._begin_request)
             return self._loop.create_task(self._read_after(turn, regex, max_bytes))
         return self._read(_compile(regex), 0, max_bytes)
 
@@ -279,7 +290,7 @@ class SocketStream(asyncio.BufferedProtocol):
             data, self._sent_early = data[self._sent_early :], 0
         if self._is_behind or len(data) > _WRITE_BYTES:
             self._unsent.append(memoryview(data))
-            self._unsent_cost += len(data) + _OBJECT_COST
+            self._unsent_cost += unsent_cost(len(data))
             self._send_unsent(transport)
         else:
             self._send(transport, data)
@@ -300,7 +311,7 @@ class SocketStream(asyncio.BufferedProtocol):
                 unsent[0] = view[_WRITE_BYTES:]
                 self._send(transport, view[:_WRITE_BYTES])
             else:
-                self._unsent_cost -= len(cast(bytes, unsent.pop(0).obj)) + _OBJECT_COST
+                self._unsent_cost -= unsent_cost(len(cast(bytes, unsent.pop(0).obj)))
                 self._send(transport, bytes(view))  # A view would keep alive the whole reply, which no longer counts.
         if not (self._is_behind or self._written.done()):
             self._written.set_result(None)

@@ -13,6 +13,7 @@ import httpx
 import pytest
 
 from mcphost.transport.http.server.connections import MAX_HELD_BYTES
+from mcphost.transport.http.server.socket_stream import unsent_cost
 from tests.support import operating
 from tests.support.operating import metrics_of, read_to_end, release, until, wait_until_holding, with_tls
 from tests.support.server import MCPHOST, TOKEN, WAIT_SECONDS, Client, Server, reply_of
@@ -32,6 +33,7 @@ async def gated(ctx: Context, gate: str, streams: bool = False) -> str:
     return "released"
 """
 LARGE = 13 * 2**20
+COUNTED = unsent_cost(LARGE)
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 NEVER = 600
 
@@ -232,7 +234,7 @@ def test_past_the_total_the_caller_who_holds_most_loses_its_oldest_unread_reply(
     before = dropped(patient, "memory")
     with contextlib.ExitStack() as held:
         modest = held.enter_context(unread_reply(patient, "127.0.0.4", tokens["127.0.0.4"]))
-        oldest, *_, newest = [held.enter_context(unread_reply(patient)) for _ in range(MAX_HELD_BYTES // LARGE)]
+        oldest, *_, newest = [held.enter_context(unread_reply(patient)) for _ in range(MAX_HELD_BYTES // COUNTED)]
         assert [is_whole(each) for each in (oldest, modest, newest)] == [False, True, True]
         assert dropped(patient, "memory") == before + 1
 
@@ -253,10 +255,10 @@ def test_input_that_waits_counts_towards_the_total(patient, tokens, held_by):
     with contextlib.ExitStack() as held:
         held.callback((patient.state / "data" / "a" / held_by).touch)
         for source in ("127.0.0.4", "127.0.0.5"):
-            for _ in range(MAX_HELD_BYTES // LARGE // 2):
+            for _ in range(MAX_HELD_BYTES // COUNTED // 2):
                 held.enter_context(unread_reply(patient, source, tokens[source]))
         assert dropped(patient, "memory") == before
-        for _ in range(MAX_HELD_BYTES % LARGE // cost + 1):
+        for _ in range(MAX_HELD_BYTES % COUNTED // cost + 1):
             held.enter_context(connect(patient, "127.0.0.3")).sendall(sent)
         until(lambda: dropped(patient, "memory") > before)
 

@@ -11,6 +11,7 @@ import uvloop
 from tornado.iostream import StreamClosedError
 
 from mcphost.allowance import Allowance
+from mcphost.loop_turns import SLICE_SECONDS, loop_turns
 from mcphost.transport.http.server.connections import MAX_HELD_BYTES, Connection, Connections
 from mcphost.transport.http.server.socket_stream import READ_BYTES, SocketStream
 from tests.support.operating import with_tls, write_certificate
@@ -77,6 +78,35 @@ def test_little_is_read_ahead_of_a_reader(tls):
     uvloop.run(check())
 
 
+@pytest.mark.parametrize("is_sent_ahead", [False, True])
+def test_a_paced_request_waits_behind_its_owners_other_work_and_the_next_does_not(tls, is_sent_ahead):
+    async def check():
+        async with connected(tls) as (connection, client):
+            stream, turns = connection.stream, loop_turns()
+
+            def keep_busy():
+                return [turns.run("address", turns.charge, SLICE_SECONDS) for _ in range(20)][-1]
+
+            for _ in range(4):  # Its opening turns would go first.
+                stream.pace_next_request()
+                reader = stream.read_bytes(1)
+                client.sendall(b"!")
+                await reader
+            if is_sent_ahead:
+                client.sendall(b"!first\n\n")
+                await stream.read_bytes(1)
+            stream.pace_next_request()
+            work, reader = keep_busy(), stream.read_until_regex(b"\n\n", 100)
+            if not is_sent_ahead:
+                client.sendall(b"first\n\n")
+            assert await reader == b"first\n\n" and work.done()
+            work, reader = keep_busy(), stream.read_until_regex(b"\n\n", 100)
+            client.sendall(b"second\n\n")
+            assert await reader == b"second\n\n" and not work.done()
+
+    uvloop.run(check())
+
+
 def test_discarded_input_is_not_kept_and_the_stream_closes_with_its_client(tls):
     async def check():
         async with connected(tls) as (connection, client):
@@ -112,7 +142,7 @@ def test_past_the_total_the_owner_who_holds_most_loses_its_oldest_large_connecti
         async with contextlib.AsyncExitStack() as stack:
             for owner, size in sizes:
                 connection, _ = await stack.enter_async_context(connected(None, connections))
-                connection.stream.write(bytes(size * MAX_HELD_BYTES // 128))
+                connection.stream.write(bytes(size * MAX_HELD_BYTES // 128 * 3 // 4))
                 connection.set_owner(owner)  # What it already holds moves with it.
                 streams.append(connection.stream)
             assert [each.closed() for each in streams] == [False, False, True, False, False, False]
