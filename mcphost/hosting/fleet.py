@@ -202,7 +202,8 @@ class Fleet:
         items = (item for manifest in listed.values() for item in manifest.items)
         unpinned = {name: self._guard.changes(name, manifest) for name, manifest in listed.items()}
         down = self.supervisors.keys() - listed.keys()
-        earlier, self.catalog = self.catalog, Catalog(items, self._holders, down, unpinned, listed)
+        originals = {name: self.supervisors[name].spec.config.plugin for name in listed}
+        earlier, self.catalog = self.catalog, Catalog(items, self._holders, down, unpinned, listed, originals)
         for plugin, notes in self.catalog.held_back.items():
             for note in sorted(set(notes).difference(earlier.held_back.get(plugin, ())))[:MAX_LOGGED_ITEMS]:
                 self._log.warning("item_held_back", plugin=plugin, message=note)

@@ -7,7 +7,7 @@ import re
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
@@ -30,8 +30,8 @@ from mcphost.version import VERSION
 Progress = Callable[[str], None]
 
 
-async def build(source: str, folder: Path, config: Config, progress: Progress) -> Installation:
-    """Install `source` in the empty `folder`. Raises PluginFailure."""
+async def build(source: str, folder: Path, config: Config, progress: Progress, added: Sequence[str]) -> Installation:
+    """Install `source`, and the `added` requirements, in the empty `folder`. Raises PluginFailure."""
 
     def show(line: str) -> None:
         progress(f"  {hide_credentials(line, source)}")
@@ -47,7 +47,7 @@ async def build(source: str, folder: Path, config: Config, progress: Progress) -
     ):
         uv = ConfinedUv(scratch, plan_build_sandbox(config, local_path(source)), progress)
         requirement = within_reach(source, scratch)
-        if status := await _install(uv, requirement, folder.resolve(), show):
+        if status := await _install(uv, requirement, added, folder.resolve(), show):
             raise PluginFailure(f"{shown} cannot be installed: uv exited with status {status}, as shown above")
     everything = list(distributions(path=[str(site_packages(folder))]))
     package = _plugin_package(everything, shown) or _package_asked_for(everything, source)
@@ -66,10 +66,10 @@ async def build(source: str, folder: Path, config: Config, progress: Progress) -
     for needed in _requirements_of(package):
         if canonicalize_name(needed.name) == "mcphost" and not needed.specifier.contains(VERSION, prereleases=True):
             raise PluginFailure(f"{package.name} needs mcphost{needed.specifier}, and this is {VERSION}")
-    return Installation(name, package.version, plugins or [name], source, folder.name, scripts)
+    return Installation(name, package.version, plugins or [name], source, folder.name, scripts, list(added))
 
 
-async def _install(uv: ConfinedUv, requirement: str, folder: Path, progress: Progress) -> int:
+async def _install(uv: ConfinedUv, requirement: str, added: Sequence[str], folder: Path, progress: Progress) -> int:
     """The environment has the confined Python while uv works on it, and the real one afterwards."""
     output: list[str] = []
 
@@ -90,7 +90,7 @@ async def _install(uv: ConfinedUv, requirement: str, folder: Path, progress: Pro
     (uv.working_folder / "overrides.txt").write_text("mcphost; python_version < '0'")
     # A URL may hold a password, and every process can read uv's arguments. The file would misread some paths.
     listed, arguments = ([], ["--", requirement]) if requirement.startswith("/") else ([requirement], [])
-    alone, listed = listed, [*listed, *map(str, sdk_requirements())]
+    alone, listed = [*listed, *added], [*listed, *added, *map(str, sdk_requirements())]
     venv = ["venv", "--quiet", "--no-project", "--allow-existing", str(folder), "--python"]
     own = pinned = uv.offer_uv_build()
     status = await uv.run([*venv, uv.python], note) or await install(pinned, listed, *arguments)

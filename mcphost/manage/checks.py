@@ -103,11 +103,14 @@ async def _try_out(config: Config, names: Collection[str], candidate: Installati
             report.status, report.error = "ok", None
             report.warnings.append(f"its settings were not checked here: {unread[report.name]}")
         elif is_command and report.error and " while " in report.error:
-            report.error += (
-                f"; its script did not answer as an MCP server: if it needs arguments or variables, "
-                f"set args or env under [plugins.{report.name}] and install again"
-            )
+            report.error += f"; its script did not answer as an MCP server: {_remedy(report.name, report.error)}"
     return findings
+
+
+def _remedy(name: str, cause: str) -> str:
+    if re.search("ImportError|ModuleNotFoundError|AttributeError|TypeError", cause):
+        return "if a library is too new for it, install it with a limit such as --with 'mcp<2'"
+    return f"if it needs arguments or variables, set args or env under [plugins.{name}] and install again"
 
 
 def _unreadable_secret(config: Config, name: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 
 from packaging.utils import canonicalize_name
 
@@ -52,10 +52,12 @@ class Installer:
         async with self._turn():
             return (await self._prepare(source))[1]
 
-    async def install(self, source: str, upgrades: str | None = None) -> tuple[Installation, list[Finding]]:
+    async def install(
+        self, source: str, added: Sequence[str] = (), upgrades: str | None = None
+    ) -> tuple[Installation, list[Finding]]:
         """It replaces any other version of the same distribution. If this raises, nothing has changed."""
         async with self._turn() as installed:
-            candidate, findings = await self._prepare(source)
+            candidate, findings = await self._prepare(source, added)
             if upgrades not in (None, candidate.distribution):
                 raise PluginFailure(
                     f"its source now holds {candidate.distribution}; uninstall {upgrades}, then install"
@@ -76,8 +78,8 @@ class Installer:
     def _names(self, installation: Installation) -> list[str]:
         return [*installation.plugins, *mounts_of(installation.plugins, self._config)]
 
-    async def _prepare(self, source: str) -> tuple[Installation, list[Finding]]:
-        candidate = await build(source, self._environments.create(), self._config, self._progress)
+    async def _prepare(self, source: str, added: Sequence[str] = ()) -> tuple[Installation, list[Finding]]:
+        candidate = await build(source, self._environments.create(), self._config, self._progress, added)
         self._progress(f"Checking {', '.join(candidate.plugins)}")
         return candidate, await check_candidate(self._config, candidate)
 

@@ -7,6 +7,7 @@ from mcphost.config import Config
 from mcphost.hosting.catalog.pins import Offer
 from mcphost.hosting.discovery import discover
 from mcphost.hosting.environments.installations import Environments
+from mcphost.hosting.kinds import CommandKind, RemoteKind
 from mcphost.manage.offline_fleet import inspecting
 from mcphost.protocol.principal import covers
 
@@ -18,8 +19,9 @@ async def scope_warnings(
     specs = discover(config, Environments(config.state_dir).installed().values())
     known = {*built_in, *(spec.name for spec in specs)}
     known.update(scope for offer in running.values() for item in offer.current.values() for scope in item["scopes"])
-    # A command is never started for this, since its only scope is its name.
-    unread = {spec.name for spec in specs if spec.config.enabled and not spec.config.command} - running.keys()
+    # A command or a remote server is never started for this, since its only scope is its name.
+    declaring = [spec for spec in specs if not isinstance(spec.kind, CommandKind | RemoteKind)]
+    unread = {spec.name for spec in declaring if spec.config.enabled} - running.keys()
     if unread and _unused(scopes, known):
         async with inspecting(config, only=unread) as fleet:
             for name, supervisor in fleet.supervisors.items():

@@ -1,10 +1,13 @@
 """Where a plugin package comes from: a folder, an archive, a URL or a requirement."""
 
+import contextlib
 import os
 import re
 import shutil
 from pathlib import Path
 from urllib.parse import unquote
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from mcphost.hosting.errors import PluginFailure
 
@@ -32,6 +35,14 @@ def to_remember(spec: str) -> str:
     if spec.endswith(".py") and "://" not in spec:
         raise PluginFailure(f"{spec} is one file, which needs no install: name it as `path` under [plugins.NAME]")
     return os.path.abspath(spec) if is_package_path(spec) else spec.strip()  # noqa: PTH100 (links stay links)
+
+
+def added_requirement(text: str) -> str:
+    """It goes on a line of a requirements file, so it may be no option, and no URL, which could hold a password."""
+    with contextlib.suppress(InvalidRequirement):
+        if not (requirement := Requirement(text)).url:
+            return str(requirement)
+    raise PluginFailure("--with takes a package's name and versions, such as 'mcp<2'")
 
 
 def local_path(source: str) -> Path | None:

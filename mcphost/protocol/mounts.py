@@ -9,4 +9,5 @@ def moved_scope(scope: str, old: str, new: str) -> str:
 
 def scopes_as_declared(held: tuple[str, ...], original: str, mount: str) -> tuple[str, ...]:
     """A caller's scopes for the plugin's own checks, which know only its `original` name."""
-    return tuple(moved_scope(scope, mount, original) for scope in held if scope.partition(":")[0] != original)
+    kept = (scope for scope in held if mount == original or scope.partition(":")[0] != original)
+    return tuple(moved_scope(scope, mount, original) for scope in kept)

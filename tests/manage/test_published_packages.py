@@ -44,13 +44,21 @@ def test_a_script_is_installed_once_it_has_its_arguments_and_then_managed_as_any
         "second": {"plugin": "acme-notes", "args": ["--folder", "b"], "prefix": "b_"},
     }
     server.configure(config={"plugins": tables})
-    assert "Installed acme-notes 1 (acme-notes)" in server.cli("plugins", "install", wheel).stdout
+    assert (
+        "Installed acme-notes 1 (acme-notes)" in server.cli("plugins", "install", wheel, "--with", "iniconfig").stdout
+    )
     first, second = (json.loads(server.client().text(tool)) for tool in ("where", "b_where"))
     assert (first["argv"][1:], second["argv"][1:]) == (["--folder", "a"], ["--folder", "b"])
     assert shutil.which("notes-admin", path=first["env"]["PATH"])
     assert "the cause" not in server.client().call("fail_open", how="result").text
     shown = server.cli_json("plugins", "show", "second")
     assert (shown["distribution"], shown["version"], shown["items"][0]["scopes"]) == ("acme-notes", "1", ["second"])
+
+    notes_wheel(tmp_path, "1", ("notes-mcp", "serve"), ("notes-new", "escape"))
+    server.cli("plugins", "upgrade", "acme-notes")
+    assert shutil.which("notes-new", path=json.loads(server.client().text("b_where"))["env"]["PATH"])
+    assert [each.added for each in Environments(server.state).installed().values()] == [["iniconfig"]]
+    assert list(environments(server)[-1].glob("lib/*/site-packages/iniconfig"))
 
     assert "[plugins.second] still names it" in server.cli("plugins", "uninstall", "acme-notes").stdout
     assert server.client().tool_names() == []

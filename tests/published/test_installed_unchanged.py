@@ -13,10 +13,11 @@ def test_a_published_server_installs_and_answers(idle, tmp_path, name):
     published = SERVERS[name](folder)
     script, *arguments = published.command
     package = Path(script).name
-    idle.env["UV_CONSTRAINT"] = str(Path(__file__).with_name(f"{Path(script).parents[1].name}.txt"))
+    pinned = Path(__file__).with_name(f"{Path(script).parents[1].name}.txt").read_text().splitlines()
+    spec, sdk = (next(line for line in pinned if line.startswith(f"{each}==")) for each in (package, "mcp"))
     table = {"args": arguments, "write": [str(folder)], "network": False, "start_seconds": 60}
     idle.configure(config={"plugins": {package: table}})
-    assert f"Installed {package} " in idle.cli("plugins", "install", package).stdout
+    assert f"Installed {spec.replace('==', ' ')} " in idle.cli("plugins", "install", spec, "--with", sdk).stdout
     with idle:
         results = [idle.client("stateless").result(*request) for request in published.succeeding]
     assert results and not any(result.get("isError") for result in results)

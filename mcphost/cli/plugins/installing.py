@@ -13,7 +13,7 @@ from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import PluginFailure
 from mcphost.manage.checks import Finding
 from mcphost.manage.installer import Installer
-from mcphost.manage.sources import to_remember
+from mcphost.manage.sources import added_requirement, to_remember
 
 
 def installer_for(config: Config) -> Installer:
@@ -22,13 +22,15 @@ def installer_for(config: Config) -> Installer:
 
 @click.command()
 @click.argument("spec")
+@click.option("--with", "added", multiple=True, metavar="REQUIREMENT", help="Also install this, such as 'mcp<2'.")
 @config_option
 @asynchronous
-async def install(spec: str, config_file: Path | None) -> None:
+async def install(spec: str, added: tuple[str, ...], config_file: Path | None) -> None:
     """Install SPEC (a folder, wheel, git URL or requirement) in an environment of its own."""
     config = read_config(config_file)
     with interruptible():
-        _report("Installed", config, *await installer_for(config).install(to_remember(spec)))
+        source, requirements = to_remember(spec), list(map(added_requirement, added))
+        _report("Installed", config, *await installer_for(config).install(source, requirements))
 
 
 @click.command()
@@ -44,7 +46,7 @@ async def upgrade(names: tuple[str, ...], config_file: Path | None) -> None:
     with interruptible():
         for each in installations:
             try:
-                _report("Upgraded to", config, *await installer.install(each.source, upgrades=each.distribution))
+                _report("Upgraded to", config, *await installer.install(each.source, each.added, each.distribution))
             except PluginFailure as failure:
                 failures.append(failure.cause)
     if failures:

@@ -24,8 +24,12 @@ class Catalog:
         down: Set[str] = frozenset(),
         unpinned: Mapping[str, list[Change]] = {},
         manifests: Mapping[str, Manifest] = {},
+        originals: Mapping[str, str | None] = {},
     ) -> None:
-        """`holders` gives each name's recorded plugin. It keeps the name while it is `down` or the item `unpinned`."""
+        """`holders` gives each name's recorded plugin. It keeps the name while it is `down` or the item `unpinned`.
+
+        `originals` gives the plugin that each mount repeats. Of a name that neither holds yet, the original gets it.
+        """
         self.items: dict[ItemKind, dict[str, Item]] = {kind: {} for kind in ItemKind}
         self.tools = self.items[ItemKind.TOOL]
         self.unpinned = unpinned
@@ -49,7 +53,8 @@ class Catalog:
             plugins = [item.plugin for item in claimants]
             holder = holders.get(label)
             if holder not in plugins and label not in absent:
-                holder = plugins[0] if len(plugins) == 1 else None
+                firsts = [plugin for plugin in plugins if originals.get(plugin) not in set(plugins) - {plugin}]
+                holder = firsts[0] if len(firsts) == 1 else None
             for item in claimants:
                 if item.plugin == holder:
                     self.items[item.kind][item.key] = item

@@ -30,6 +30,7 @@ class Installation(msgspec.Struct, frozen=True):
     source: str  # may hold credentials
     folder: Annotated[str, msgspec.Meta(pattern=f"^{_FOLDER_PATTERN}$")]
     scripts: list[str] | None = None  # its console scripts, if it has no entry point and so runs as a command
+    added: list[str] = []  # the requirements that the operator has added to its own
 
 
 class Environments:

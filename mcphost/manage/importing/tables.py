@@ -5,6 +5,7 @@ import itertools
 import re
 import shlex
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
@@ -21,20 +22,21 @@ _DOWNLOADERS = ("npx", "uvx", "uv", "bunx", "pnpm", "pipx", "docker")
 _DOWNLOAD_SECONDS = 120
 _Text = Annotated[str, msgspec.Meta(max_length=16_384)]
 _Scalar = _Text | int | float | bool
+_Few = msgspec.Meta(max_length=1000)
 
 
 class _Entry(msgspec.Struct, rename="camel"):
     """What the clients' formats have between them."""
 
     command: _Text | None = None
-    args: list[_Scalar] | None = None
-    env: dict[str, _Scalar | None] | None = None
+    args: Annotated[list[_Scalar], _Few] | None = None
+    env: Annotated[dict[str, _Scalar | None], _Few] | None = None
     env_file: str | None = None
     cwd: str | None = None
     url: _Text | None = None
     server_url: _Text | None = None
     http_url: _Text | None = None
-    headers: dict[str, _Scalar] | None = None
+    headers: Annotated[dict[str, _Scalar | None], _Few] | None = None
     disabled: bool | None = None
     enabled: bool | None = None
     include_tools: list[str] | None = None
@@ -106,6 +108,10 @@ def _text(value: _Scalar) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
+def _texts(values: Mapping[str, _Scalar | None] | None) -> dict[str, str]:
+    return {name: _text(value) for name, value in (values or {}).items() if value is not None}
+
+
 def _program_name(word: str) -> str:
     return re.sub(r"\.(exe|cmd)$", "", PureWindowsPath(word).name.lower())
 
@@ -125,7 +131,7 @@ class _TableBuilder:
         if entry.command:
             table = self._for_command(entry, _portable_command(entry.command, list(map(_text, entry.args or []))))
         elif url := entry.url or entry.server_url or entry.http_url:
-            table = self._for_url(url, {name: _text(value) for name, value in (entry.headers or {}).items()})
+            table = self._for_url(url, _texts(entry.headers))
         else:
             raise ValueError("it has no command or url")
         if entry.include_tools is not None:
@@ -151,8 +157,7 @@ class _TableBuilder:
         return table
 
     def _for_command(self, entry: _Entry, words: list[str]) -> dict[str, Any]:
-        given = {name: _text(value) for name, value in (entry.env or {}).items() if value is not None}
-        environment = self._read_env_file(entry.env_file) | given
+        environment = self._read_env_file(entry.env_file) | _texts(entry.env)
         if bridged := _behind_mcp_remote(words, environment):
             self.notes.append("mcp-remote is not needed, but a sign-in that it did in a browser is not carried over")
             return self._for_url(*bridged)
@@ -191,12 +196,12 @@ class _TableBuilder:
         except ConfigError as error:
             self.notes.append(f"add the variables of its envFile to env yourself: {error}")
             return {}
-        values = dotenv.dotenv_values(stream=io.StringIO(text), interpolate=False)
-        return {name: value for name, value in values.items() if value is not None}
+        return _texts(dotenv.dotenv_values(stream=io.StringIO(text), interpolate=False))
 
 
 def _portable_command(command: str, arguments: list[str]) -> list[str]:
     """Without what only Windows needs. Cursor also takes a whole line as the command."""
+    command = command.strip()
     if _program_name(command) == "cmd" and len(arguments) > 1 and arguments[0].lower() == "/c":
         command, *arguments = arguments[1:]
     is_line = not arguments and re.match(r"[\w.-]+ ", command)

@@ -66,6 +66,8 @@ URL = "https://a.example/mcp"
         ({"command": "cmd", "args": ["/c", "npx", "-y", "@acme/server@1.2.0"]}, NPX),
         ({"command": "cmd.exe", "args": ["/C", "npx.cmd -y @acme/server@1.2.0"]}, NPX),
         ({"command": "npx -y @acme/server@1.2.0", "env": {}}, NPX),
+        ({"command": " a "}, {"command": ["a"]}),
+        ({"url": URL, "headers": {"Authorization": None}}, {"url": URL}),
         ({"command": "/opt/my tools/server"}, {"command": ["/opt/my tools/server"]}),
         (
             {"command": "a", "args": ["~/notes", "${userHome}${/}b"]},
