@@ -17,7 +17,7 @@ from mcphost.protocol.results import Result
 from mcphost.serving.arguments import ArgumentRules, check_arguments, with_sorted_keys
 from mcphost.serving.item_call import ItemCall
 from mcphost.serving.results import NeedsTurns, ResultRules, read_in_turns, read_in_worker, read_on_loop
-from mcphost.workers.pool import NeedsWorker, TooCostly, Workers
+from mcphost.workers.pool import NeedsWorker, TooCostly, Workers, WorkersBusy
 
 T = TypeVar("T")
 
@@ -90,10 +90,14 @@ class CallChecks:
         finally:
             self._waiting_results.give_back(call.origin.principal.id, len(reply))
 
-    def _run(self, call: ItemCall, size: int, function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
-        return self._workers.run(
-            call.origin.principal.id, size, function, *arguments, memory_bytes=self.server.worker_bytes
-        )
+    async def _run(self, call: ItemCall, size: int, function: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return await self._workers.run(
+                call.origin.principal.id, size, function, *arguments, memory_bytes=self.server.worker_bytes
+            )
+        except WorkersBusy as error:
+            what = "The call ran, but its result" if function is read_in_worker else "The call"
+            raise Refusal(Fault.OVERLOADED, f"{what} cannot be checked now: {error}") from None
 
 
 def _denial(call: ItemCall, item: Item) -> Refusal:
