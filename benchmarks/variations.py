@@ -42,7 +42,7 @@ def _rows(contenders, options):
 
 @contextlib.contextmanager
 def _issuer():
-    """An identity provider on loopback: its configuration, and a token from it."""
+    """An identity provider on loopback: its configuration, and a function that signs a token with further claims."""
     key = rsa.generate_private_key(65537, 2048)
     keys = json.dumps({"keys": [jwt.algorithms.RSAAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "1"}]})
 
@@ -53,18 +53,31 @@ def _issuer():
     with HTTPServer(("127.0.0.1", 0), Keys) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
-        claims = {"iss": url, "aud": "bench", "sub": "caller", "scope": "bench", "exp": time.time() + 3600}
-        yield {"issuer": url, "audience": "bench", "jwks_url": url}, jwt.encode(claims, key, "RS256", {"kid": "1"})
+        claims = {"iss": url, "aud": "bench", "sub": "caller", "exp": time.time() + 3600}
+        entry = {"issuer": url, "audience": "bench", "jwks_url": url}
+        yield entry, lambda **more: jwt.encode(claims | more, key, "RS256", {"kid": "1"})
         server.shutdown()
 
 
 def credentials(options):
-    with _issuer() as (issuer, signed), servers.mcphost(SMALL, oauth={"enabled": True, "issuers": [issuer]}) as host:
+    roles = {
+        "readers": {"members": ["group:staff"], "tools": ["git/*", "sql/list_*"], "read_only": True},
+        "staff": {"members": ["group:staff"], "scopes": ["people"], "tools": ["wiki/*", "bench/a*"]},
+    }
+    with (
+        _issuer() as (issuer, sign),
+        servers.mcphost(SMALL, oauth={"enabled": True, "issuers": [issuer]}, roles=roles) as host,
+    ):
         client = host.deployment.ask("clients", "create", "bench")
         form = {"grant_type": "client_credentials"} | {key: client[key] for key in ("client_id", "client_secret")}
         granted = json.loads(post(host.url.replace("/mcp", "/oauth/token"), {}, urlencode(form))[1])["access_token"]
         contenders = {"Stored token": (host, small_call())}
-        for name, token in (("OAuth access token", granted), ("JWT", signed)):
+        others = {
+            "OAuth access token": granted,
+            "JWT": sign(scope="bench"),
+            "JWT with two roles": sign(groups=["staff"]),
+        }
+        for name, token in others.items():
             contenders[name] = host, replace(small_call(), headers={"Authorization": f"Bearer {token}"})
         yield from _rows(contenders, options)
 

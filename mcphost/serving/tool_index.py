@@ -4,7 +4,7 @@ import re
 import sqlite3
 import unicodedata
 from collections.abc import Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import msgspec
@@ -12,9 +12,10 @@ import msgspec
 from mcphost.access.policy import Rights, may_use
 from mcphost.hosting.catalog.items import Item
 
-MOST_QUERY_WORDS = 40
+_MOST_QUERY_WORDS = 40
 _MOST_CHARACTERS = 4000  # that are read of a tool's description, and of its parameters
 _MOST_PARAMETERS = 100
+_MOST_CANDIDATES = 400
 _MOST_CALLERS = 256  # with different rights, whose usable tools are remembered
 
 # Chinese and Japanese have no spaces, so each of their characters is a word.
@@ -30,24 +31,49 @@ _FUNCTION_WORDS = frozenset(
     under until ve very was we were what when where which while who whom why will with would you your yours""".split()  # noqa: SIM905
 )
 
-_CREATE = "CREATE VIRTUAL TABLE tools USING fts5(name, description, parameters, content='', tokenize='porter')"
-# One statement, so that SQLite works for long without the interpreter's lock.
-_FILL = """INSERT INTO tools (rowid, name, description, parameters)
-    SELECT key, json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
-    FROM json_each(?)"""
-_SEARCH = """SELECT rowid FROM tools WHERE tools MATCH ? AND substr(?, rowid + 1, 1) = x'01'
-    ORDER BY bm25(tools, 2, 1, 0.4), rowid LIMIT ?"""
+# What tools' names say, and what people say for it.
+_SYNONYMS = [
+    {"create", "make", "new", "add"},
+    {"delete", "remove", "erase"},
+    {"update", "edit", "change", "modify"},
+    {"search", "find", "lookup"},
+    {"directory", "folder"},
+]
+
+# Names are also in a table of their own, where a long description cannot lessen their weight.
+_CREATE = """
+    CREATE VIRTUAL TABLE names USING fts5(name, content='', tokenize='porter');
+    CREATE VIRTUAL TABLE texts USING fts5(name, description, details, content='', tokenize='porter');"""
+# One statement for each table, so that SQLite works for long without the interpreter's lock.
+_FILL = [
+    "INSERT INTO names (rowid, name) SELECT key, json_extract(value, '$[0]') FROM json_each(?)",
+    """INSERT INTO texts (rowid, name, description, details) SELECT
+    key, json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]') FROM json_each(?)""",
+]
+_COUNT = "SELECT count(*) FROM texts WHERE texts MATCH ?"
+# The plus signs keep SQLite from running a match again for each candidate.
+_SEARCH = """
+    WITH candidates AS (SELECT rowid FROM texts WHERE texts MATCH :rare AND substr(:usable, rowid + 1, 1) = x'01')
+    SELECT tool FROM (
+        SELECT rowid AS tool, bm25(texts, 1, 1, 0.6) AS score FROM texts WHERE texts MATCH :all AND +rowid IN candidates
+        UNION ALL
+        SELECT rowid, 0.25 * bm25(names) FROM names WHERE names MATCH :all AND +rowid IN candidates
+    ) GROUP BY tool ORDER BY sum(score), tool LIMIT :limit"""
 
 
 class ToolIndex:
     def __init__(self, tools: Sequence[Item]) -> None:
         self._tools = tools
-        self._positions = {tool.key: position for position, tool in enumerate(tools)}
+        self._by_name: dict[str, list[int]] = {}
+        for position, tool in enumerate(tools):
+            self._by_name.setdefault(_letters_of(tool.key), []).append(position)
         self._usable: dict[Rights, bytes] = {}
         self._database = sqlite3.connect(":memory:", check_same_thread=False)  # Any thread may collect it.
-        self._database.execute(_CREATE)
+        self._database.executescript(_CREATE)
+        texts = msgspec.json.encode([_texts_of(tool) for tool in tools]).decode()
         with self._database:
-            self._database.execute(_FILL, [msgspec.json.encode([_texts_of(tool) for tool in tools]).decode()])
+            for statement in _FILL:
+                self._database.execute(statement, [texts])
 
     def __del__(self) -> None:
         self._database.close()
@@ -55,13 +81,28 @@ class ToolIndex:
     def search(self, query: str, rights: Rights, limit: int) -> list[Item]:
         """The best of the tools that `rights` allow. One whose name is the whole query comes first."""
         usable, words = self._usable_by(rights), _words(query)
-        wanted = list(dict.fromkeys(_telling(words) or words))[:MOST_QUERY_WORDS]
-        # A word holds only letters and digits, and in quotes none is an operator.
-        expression = " OR ".join(f'"{word}"' for word in wanted)
-        found = [row[0] for row in self._database.execute(_SEARCH, [expression, usable, limit])] if wanted else []
-        if (named := self._positions.get(query.strip())) is not None and usable[named]:
-            found = list(dict.fromkeys([named, *found]))[:limit]
-        return [self._tools[position] for position in found]
+        wanted = list(dict.fromkeys(_telling(words) or words))[:_MOST_QUERY_WORDS]
+        named = [position for position in self._by_name.get(_letters_of(query), ()) if usable[position]]
+        named.sort(key=lambda position: self._tools[position].key != query)
+        found = dict.fromkeys([*named, *self._best(wanted, usable, limit)])
+        return [self._tools[position] for position in islice(found, limit)]
+
+    def _best(self, words: list[str], usable: bytes, limit: int) -> list[int]:
+        """Scoring is most of the cost, so among many matches only those of the rarest words are scored at first."""
+        counts = {word: count for word in words if (count := self._count(word))}
+        if not (present := sorted(counts, key=counts.__getitem__)):
+            return []
+        few = sum(total <= _MOST_CANDIDATES for total in accumulate(map(counts.__getitem__, present)))
+        telling = sum(count < len(self._tools) / 2 for count in counts.values())  # Any other word scores nothing.
+        for taken in sorted({max(few, 1), min(few + 1, len(present)), len(present)}):
+            matches = {"rare": _any_word(present[:taken]), "all": _any_word(present[: max(taken, telling)])}
+            found = self._database.execute(_SEARCH, matches | {"usable": usable, "limit": limit}).fetchall()
+            if len(found) == limit:
+                break
+        return [position for (position,) in found]
+
+    def _count(self, word: str) -> int:
+        return int(self._database.execute(_COUNT, [_any_word([word])]).fetchone()[0])
 
     def usable(self, rights: Rights) -> list[Item]:
         return [tool for tool, is_usable in zip(self._tools, self._usable_by(rights), strict=True) if is_usable]
@@ -75,6 +116,11 @@ class ToolIndex:
         return usable
 
 
+def _any_word(words: list[str]) -> str:
+    """A word holds only letters and digits, and in quotes none is an operator."""
+    return " OR ".join(f'"{word}"' for word in words)
+
+
 def _words(text: str) -> list[str]:
     """`getUser` gives get, user and getuser, since GitHub is also written github."""
     words = []
@@ -85,19 +131,26 @@ def _words(text: str) -> list[str]:
     return words
 
 
+def _letters_of(name: str) -> str:
+    """The same for `get_user`, `getUser` and "get user"."""
+    return "".join(_WORD.findall(name)).lower()
+
+
 def _telling(words: list[str]) -> list[str]:
     return [word for word in words if word not in _FUNCTION_WORDS]
 
 
 def _texts_of(tool: Item) -> list[str]:
-    """The words of its names, its description and its parameters."""
+    """The words of its names, its description, and its details: parameters, and synonyms of its names."""
     listing = tool.listing
     title = listing.get("title") or listing.get("annotations", {}).get("title", "")
     names = dict.fromkeys(_words(f"{tool.key} {title[:_MOST_CHARACTERS]}"))
     description = _telling(_words(f"{tool.plugin} {listing.get('description', '')[:_MOST_CHARACTERS]}"))
     parameters = islice(listing["inputSchema"].get("properties", {}).items(), _MOST_PARAMETERS)
     about_parameters = " ".join(_parameter_text(name, schema) for name, schema in parameters)[:_MOST_CHARACTERS]
-    return [" ".join(words) for words in (names, description, dict.fromkeys(_telling(_words(about_parameters))))]
+    synonyms = sorted({word for group in _SYNONYMS if not group.isdisjoint(names) for word in group} - names.keys())
+    details = dict.fromkeys([*synonyms, *_telling(_words(about_parameters))])
+    return [" ".join(words) for words in (names, description, details)]
 
 
 def _parameter_text(name: str, schema: Any) -> str:
