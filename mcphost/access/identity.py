@@ -4,6 +4,7 @@ import math
 import time
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcphost.access.policy import NO_RIGHTS, Rights
 from mcphost.protocol.principal import ALL_SCOPES, Principal
@@ -39,15 +40,24 @@ class Identity(Struct, frozen=True):
         )
 
     @classmethod
-    def stored(cls, secret: Secret, credential: Credential) -> "Identity":
-        scopes = credential.scopes if secret.scopes is None else secret.scopes
+    def of_credential(cls, credential: Credential) -> "Identity":
         return cls(
-            Principal(f"{credential.kind}:{credential.id}", credential.name, scopes),
-            min(deadline(secret.expires), deadline(credential.expires)),
-            secret.audience,
-            credential.requests_per_minute,
-            credential.tools_per_minute,
-            credential.id,
+            Principal(f"{credential.kind}:{credential.id}", credential.name, credential.scopes),
+            deadline(credential.expires),
+            requests_per_minute=credential.requests_per_minute,
+            tools_per_minute=credential.tools_per_minute,
+            credential_id=credential.id,
             given_roles=credential.roles,
+        )
+
+    @classmethod
+    def stored(cls, secret: Secret, credential: Credential) -> "Identity":
+        """The credential, as far as one of its secrets stands for it."""
+        whole, scopes = cls.of_credential(credential), credential.scopes if secret.scopes is None else secret.scopes
+        return replace(
+            whole,
+            principal=replace(whole.principal, scopes=scopes),
+            expires=min(deadline(secret.expires), whole.expires),
+            audience=secret.audience,
             asked_scopes=secret.asked_scopes or (None if scopes == credential.scopes else scopes),
         )

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from mcphost.access.credentials import CredentialError
+from mcphost.access.explanation import Explanation, explain_access
 from mcphost.hosting.catalog.pins import Offer
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.hosting.report import PluginReport
@@ -20,8 +22,11 @@ from mcphost.service.control import ControlError, ask_service
 from mcphost.version import VERSION
 
 if TYPE_CHECKING:
+    from mcphost.config import Config
     from mcphost.host import Host
+    from mcphost.hosting.fleet import Fleet
     from mcphost.service.service import Service
+    from mcphost.store import Store
 
 A = TypeVar("A")
 
@@ -185,3 +190,21 @@ class RunTool(Operation[dict[str, Any]], tag="call"):
         if failed and "error" in reply:
             reply["error"]["message"] += f" (failed to load: {', '.join(failed)}; see `mcphost plugins list`)"
         return reply
+
+
+class ExplainAccess(Operation[Explanation], tag="explain"):
+    answer_type = Explanation
+    who: str
+    item: str | None = None
+
+    async def run(self, service: "Service") -> Explanation:
+        try:
+            return await self.run_on(service.host.config, service.host.store, service.host.fleet)
+        except CredentialError as error:
+            raise ControlError(str(error)) from None
+
+    async def run_on(self, config: "Config", store: "Store", fleet: "Fleet") -> Explanation:
+        items = [(kind.noun, each.facts) for kind, of_kind in fleet.catalog.items.items() for each in of_kind.values()]
+        found = await explain_access(config, store, items, self.who, self.item)
+        found.notes += [f"the plugin {each.name} failed to load" for each in fleet.reports() if each.status == "failed"]
+        return found

@@ -11,7 +11,7 @@ from mcphost.config import config_from_mapping
 from mcphost.host import Host
 from tests.support.credentials import eventually, new_key, status_with
 from tests.support.issuer import Issuer
-from tests.support.server import DIALECTS, Server, events, reply_of
+from tests.support.server import DIALECTS, Client, Server, events, reply_of
 
 VAULT = """
 from typing import Annotated
@@ -68,25 +68,36 @@ REQUESTS = [
 STATELESS_ONLY = {"subscriptions/listen", "server/discover"}
 OLDER_ONLY = {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
 PUBLIC = ["initialize", "ping", "tools/list", "resources/list", "resources/templates/list", "prompts/list"]
-SOURCES = ["token", "client", "jwt"]
+SOURCES = ["token", "client", "jwt", "token by role", "client by role", "jwt by role"]
+ROLES = {
+    "keepers": {"members": ["group:keepers"], "tools": ["vault/*"]},
+    "outsiders": {"members": ["group:outsiders"], "scopes": ["vault:part"], "tools": ["vaul/*", "other/vault*"]},
+}
+TOOL_SETS = {"all": {"tools": ["*"]}, "none": {"tools": ["other/*"]}, "search": {"tools": ["*"], "search": True}}
 REFUSED = ["wrong", "expired", "revoked", "another audience"]
 ADMITTED = ["under-scoped", "another tenant", "right"]
 ELICITATION = {"elicitation": {}}
 
 
-def stored_callers(server, kind):
+def stored_callers(server, kind, by_role=False):
     """Each kind of caller: its token, and its principal if it has one."""
 
     def caller(key, **form):
         return (key.secret if kind == "token" else key.access_token(**form)), key.principal
 
-    expiring, revoked = new_key(server, kind, "vault", expires=time.time() + 5), new_key(server, kind, "vault")
+    def keeper(**terms):
+        return new_key(server, kind, roles=["keepers"], **terms) if by_role else new_key(server, kind, "vault", **terms)
+
+    expiring, revoked = keeper(expires=time.time() + 5), keeper()
+    lesser = (
+        new_key(server, kind, roles=["outsiders"]) if by_role else new_key(server, kind, "vault:part", "vaul", "other")
+    )
     found = {
         "expired": caller(expiring),
         "revoked": caller(revoked),
-        "right": caller(new_key(server, kind, "vault")),
-        "another tenant": caller(new_key(server, kind, "vault")),
-        "under-scoped": caller(new_key(server, kind, "vault:part", "vaul", "other")),
+        "right": caller(keeper()),
+        "another tenant": caller(keeper()),
+        "under-scoped": caller(lesser),
     }
     found["wrong"] = found["right"][0][:-1] + "!", None
     assert status_with(server, found["revoked"][0]) == 200  # so that it is cached
@@ -101,23 +112,25 @@ def stored_callers(server, kind):
     return found
 
 
-def jwt_callers(server, issuer):
-    def caller(sub="alice", scope="vault", **changes):
-        return issuer.token(sub=sub, scope=scope, **changes), f"jwt:{issuer.url}#{sub}"
+def jwt_callers(server, issuer, by_role=False):
+    def caller(name="alice", scope="vault", group="keepers", **changes):
+        sub, rights = (name.upper(), {"groups": [group], "scope": None}) if by_role else (name, {"scope": scope})
+        return issuer.token(sub=sub, **rights, **changes), f"jwt:{issuer.url}#{sub}"
 
-    issuer.add_key("withdrawn")
+    issuer.add_key(withdrawn := f"withdrawn {by_role}")
     issuer.add_key("unpublished", publish=False)
+    server.reload()  # so that it fetches the keys
     found = {
         "right": caller(),
         "another tenant": caller("bob"),
-        "under-scoped": caller("carol", "* vault:part"),
+        "under-scoped": caller("carol", "* vault:part", "outsiders"),
         "wrong": caller(key="unpublished", header={"kid": "first"}),
         "expired": caller(exp=time.time() - 1),
-        "revoked": caller(key="withdrawn"),
+        "revoked": caller(key=withdrawn),
         "another audience": caller(aud="https://elsewhere.example.test"),
     }
-    assert status_with(server, found["revoked"][0]) == 200
-    del issuer.published["withdrawn"]
+    eventually(lambda: status_with(server, found["revoked"][0]) == 200)
+    del issuer.published[withdrawn]
     server.reload()
     return found
 
@@ -126,9 +139,11 @@ def jwt_callers(server, issuer):
 def world(tmp_path_factory):
     with Issuer() as issuer:
         config = {"oauth": {"enabled": True, "issuers": [issuer.entry()]}, "auth": {"public_methods": PUBLIC}}
+        config |= {"roles": ROLES, "toolsets": TOOL_SETS}
         with Server(tmp_path_factory.mktemp("server"), {"vault": VAULT}, config) as server:
             callers = {kind: stored_callers(server, kind) for kind in ("token", "client")}
-            callers["jwt"] = jwt_callers(server, issuer)
+            callers |= {f"{kind} by role": stored_callers(server, kind, by_role=True) for kind in ("token", "client")}
+            callers |= {"jwt": jwt_callers(server, issuer), "jwt by role": jwt_callers(server, issuer, by_role=True)}
             ending = [each[kind][0] for each in callers.values() for kind in ("expired", "revoked")]
             eventually(lambda: all(status_with(server, token) == 401 for token in ending))
             yield server, callers
@@ -187,12 +202,13 @@ def test_a_bad_token_reaches_nothing_not_even_what_is_public(world, source, kind
             assert server.http.request(verb, server.url, headers=client.headers).status_code == 401
 
 
+@pytest.mark.parametrize("path", ["", "/all"])
 @pytest.mark.parametrize(("source", "kind", "dialect"), list(itertools.product(SOURCES, ADMITTED, DIALECTS)))
-def test_a_good_token_reaches_its_own_data_within_its_scopes(world, source, kind, dialect):
+def test_a_good_token_reaches_its_own_data_within_its_scopes(world, source, kind, dialect, path):
     server, callers = world
     (token, principal), has_scope = callers[source][kind], kind != "under-scoped"
-    client = server.client(dialect, token)
-    forged = {"id": callers[source]["right"][1], "name": "alice", "scopes": ["*"]}
+    client = Client(server.http, server.url + path, dialect, token)
+    forged = {"id": callers[source]["right"][1], "name": "alice", "scopes": ["*"], "roles": ["keepers"]}
     meta = {"mcphost/principal": forged, "mcphost/call": {"principal": forged}}
     for method, params, effect in requests_in(dialect):
         status, text = send(client, method, params | {"_meta": meta})
@@ -205,6 +221,34 @@ def test_a_good_token_reaches_its_own_data_within_its_scopes(world, source, kind
             assert text.count("data of") == text.count(f"data of {principal}.") == (effect == "data"), (method, text)
             if effect == "list":
                 assert ("vault" in text) == has_scope, method
+
+
+@pytest.mark.parametrize(("source", "dialect"), list(itertools.product(SOURCES, DIALECTS)))
+def test_a_tool_set_hides_what_is_outside_it(world, source, dialect):
+    server, callers = world
+    client = Client(server.http, server.url + "/none", dialect, callers[source]["right"][0])
+    for method, params, effect in requests_in(dialect):
+        _, text = send(client, method, params)
+        assert "data of" not in text, method
+        if effect == "list" or method == "subscriptions/listen":
+            assert "vault" not in text, method
+        elif effect in ("data", "scoped"):
+            assert "Unknown" in text or "not found" in text, (method, text)
+
+
+@pytest.mark.parametrize(("source", "dialect"), list(itertools.product(SOURCES, DIALECTS)))
+def test_search_and_call_tool_reach_what_a_direct_call_does(world, source, dialect):
+    server, callers = world
+    client = Client(server.http, server.url + "/search", "plain", None)
+    for kind in REFUSED:
+        assert presenting(client, callers[source][kind][0]).call("call_tool", name="vault_tool").status_code == 401
+    for kind in ADMITTED:
+        (token, principal), has_scope = callers[source][kind], kind != "under-scoped"
+        client = Client(server.http, client.url, dialect, token)
+        called = client.call("call_tool", name="vault_tool")
+        assert (called.status_code, f"data of {principal}." in called.text) == (200 if has_scope else 403, has_scope)
+        assert ("vault" in client.text("search_tools", query="vault_tool")) == has_scope
+        assert ("vault" in client.post("tools/list").text) == has_scope
 
 
 @pytest.mark.parametrize(("source", "other"), list(itertools.product(SOURCES, SOURCES)))

@@ -36,6 +36,17 @@ def test_todays_commands_work_on_a_service_that_is_not_yet_restarted(release, st
         assert [moved(each, today).text("added") for each in (session, *sessions)] == ["reloaded"] * 3
 
 
+def test_a_service_that_knows_no_roles_gives_their_holders_nothing(store, tmp_path):
+    with ReleasedServer(built_release(RELEASES[0]), tmp_path / "host", {"demo": PLUGIN}, **store) as old:
+        today = old.upgraded()
+        today.config_file.write_text(today.config_file.read_text() + '[roles.some]\ntools = ["demo/pid"]\n')
+        token = today.cli_json("tokens", "create", "later", "--role", "some")["token"]
+        assert old.client(token=token).call("pid").is_error
+        assert old.client().text("pid")
+    with today:
+        assert today.client(token=token).text("pid")
+
+
 def assert_refused(done, cause):
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1 and cause in line
