@@ -42,7 +42,8 @@ def main(url):
     oauth = {"oauth": {key: context[key] for key in ("client_id", "client_secret")}} if "client_id" in context else {}
     config = {"plugins": {"remote": {"url": url, **oauth}}}
     with tempfile.TemporaryDirectory() as folder, Server(folder, config=config) as host:
-        client = host.client("stateless", capabilities={"elicitation": {}})
+        # A plain caller sends none of the headers that the `http-` scenarios look for, so the host must make them.
+        client = host.client("plain" if scenario.startswith("http-") else "stateless", capabilities={"elicitation": {}})
         tools = {tool["name"]: tool for tool in client.result("tools/list")["tools"]}
         for name, arguments in planned_calls(scenario, context, tools):
             call(client, name, arguments)
