@@ -1,6 +1,5 @@
 """The one place that decides which adapter or bridge serves a plugin."""
 
-import pkgutil
 from pathlib import Path
 
 from mcphost.protocol.channel import Launch
@@ -18,12 +17,15 @@ from mcphost.sdk.runtime.bridge import Bridge
 
 def choose_adapter(launch: Launch, notify: Notify) -> Adapter | Bridge:
     """It runs before the event loop does. The adapter may use `notify`, from any thread, from `describe` on."""
+    # Each import below is made only for its own kind, so that other plugins do not need or pay for its libraries.
+    if launch.upstream and launch.upstream.openapi:
+        from mcphost.sdk.adapters.openapi.adapter import OpenApiAdapter
+
+        return OpenApiAdapter(launch)
     if launch.upstream:
-        # These are imported only here, so that other plugins do not pay for their HTTP library.
-        is_remote = launch.upstream.openapi is None
-        name = "remote.bridge:RemoteBridge" if is_remote else "openapi.adapter:OpenApiAdapter"
-        served: Adapter | Bridge = pkgutil.resolve_name(f"mcphost.sdk.adapters.{name}")(launch)
-        return served
+        from mcphost.sdk.adapters.remote.bridge import RemoteBridge
+
+        return RemoteBridge(launch)
     skip_breakpoints()
     exported = load_export(launch.name, launch.path, launch.object, launch.entry_point)
     if isinstance(exported, Plugin):
@@ -31,7 +33,7 @@ def choose_adapter(launch: Launch, notify: Notify) -> Adapter | Bridge:
             return MountedAdapter(exported, launch, notify)
         return NativeAdapter(exported, Path(launch.data_dir), notify)
     if is_server_object(exported):
-        from mcphost.sdk.adapters.objects.bridge import ObjectBridge  # It imports the object's own library.
+        from mcphost.sdk.adapters.objects.bridge import ObjectBridge
 
         return ObjectBridge(exported)
     source = f"`plugin` in {launch.path}" if launch.path else launch.object or "the entry point"

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 from mcphost.hosting.links.parked_calls import MAX_PARKED
+from mcphost.sdk.adapters.objects.bridge import MAX_SESSIONS
 from mcphost.testing import PluginClient, PluginFailed, caller
 from tests.support.server import Server, reply_of
 
@@ -127,3 +128,19 @@ def test_an_unanswered_call_outlives_its_timeout_and_is_cancelled_and_a_blocked_
         server.wait_for_log("incident", exception=lambda cause: "blocked its event loop" in cause)
         server.wait_for_log("plugin_started", plugin="subject")
         assert client.text("pid") != before
+
+
+def test_the_session_that_has_been_idle_longest_ends(tmp_path):
+    counting = """
+@server.tool()
+async def count(ctx: Context) -> int:
+    counts.setdefault(id(session := ctx.session.client_params), []).append(session)
+    return len(counts[id(session)])
+
+counts = {}
+"""
+    first, second, *others = [caller(str(number), "*") for number in range(MAX_SESSIONS + 1)]
+    with PluginClient(write(tmp_path, SOURCE + counting)) as client:
+        assert [client.call("count", principal=each).text for each in (first, second, first)] == ["1", "1", "2"]
+        assert {client.call("count", principal=each).text for each in others} == {"1"}
+        assert [client.call("count", principal=each).text for each in (first, second)] == ["3", "1"]
