@@ -6,7 +6,7 @@ import shutil
 import click
 
 from benchmarks import against_peers as peers
-from benchmarks import server_objects, variations
+from benchmarks import remote_servers, rest_apis, server_objects, variations
 from benchmarks.profile import profile
 from benchmarks.servers import LOAD_CORE, PEERS, RELEASE, RELEASED_MCPHOST
 
@@ -20,6 +20,9 @@ TABLES = [
         [variations.credentials, variations.kinds, variations.redis, variations.stdio],
     ),
     (server_objects.HEADERS, [server_objects.objects]),
+    (remote_servers.HEADERS, [remote_servers.remote]),
+    (rest_apis.CALL_HEADERS, [rest_apis.rest_calls]),
+    (rest_apis.LOAD_HEADERS, [rest_apis.rest_loads]),
 ]
 
 

@@ -12,6 +12,7 @@ from mcphost.access.policy import ALL_RIGHTS, Rights, Rule
 from mcphost.access.roles import tool_set_rules
 from mcphost.config import Config
 from mcphost.hosting.fleet import Fleet
+from mcphost.lockstep import next_stage
 from mcphost.protocol import params as shapes
 from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten, unknown_item
 from mcphost.protocol.headers import check_version
@@ -116,7 +117,11 @@ class Dispatcher:
                 raise message.defect
             if headers is not None and exchange.dialect in self._joining and message.method != "initialize":
                 await self._sessions.join(exchange, headers.get("mcp-session-id"))
+            if exchange.is_in_lockstep:
+                await next_stage()
             result = await self._route(exchange, self._methods if exchange.tool_set is None else self._narrow(exchange))
+            if exchange.is_in_lockstep:
+                await next_stage()
         except asyncio.CancelledError:
             self._outcomes.refuse(exchange, cancelled())
             raise

@@ -63,6 +63,7 @@ class Exchange(RequestRecord, eq=False):
     outlet: Outlet | None = None
     connection: str | None = None  # names a connection on which the client cancels by request id, without a session
     tool_set: str | None = None
+    is_in_lockstep: bool = False  # see `mcphost.lockstep`
 
     # Learnt on the way.
     identity: Identity | None = None

@@ -12,6 +12,7 @@ from tornado.http1connection import HTTP1Connection
 
 from mcphost.access.policy import may_use
 from mcphost.allowance import Allowance
+from mcphost.lockstep import next_stage
 from mcphost.protocol.errors import Fault, Refusal, cancelled, invalid_session, too_large
 from mcphost.protocol.messages import SHORT_BYTES, Incoming, parse_message
 from mcphost.protocol.revisions import Dialect, choose_dialect
@@ -62,7 +63,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
 
     # Reading.
 
-    def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> None:
+    def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> Awaitable[None] | None:
         site, connection = self._site, self._connection
         self._verb: str = start_line.method
         self._headers = named = lower_case(headers)
@@ -80,6 +81,9 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
             if "Expect" in headers:
                 del headers["Expect"]  # or Tornado would invite the body
             self._refuse_unread(refusal)
+            return None
+        self._is_in_lockstep = len(site.requests) > 0
+        return next_stage() if self._is_in_lockstep else None
 
     def data_received(self, chunk: bytes) -> Awaitable[None] | None:
         if self._linger is not None:
@@ -176,7 +180,12 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         try:
             if connection.stream.closed():  # before anything listened for that
                 self._client_left()
+            if self._is_in_lockstep:
+                exchange.is_in_lockstep = True
+                await next_stage()
             status, reply = await site.host.dispatcher.serve(exchange)
+            if self._is_in_lockstep:
+                await next_stage()
             if self._stream is not None:
                 written = connection.write(event(reply) if reply and self._verb == "POST" else b"")
                 if self._http10_headers is not None:  # with no chunks, only a close can end the stream

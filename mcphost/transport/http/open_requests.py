@@ -20,6 +20,9 @@ class OpenRequests:
         self._sweeper: asyncio.Task[None] | None = None
         self._all_ended: asyncio.Event | None = None  # made when somebody waits for it
 
+    def __len__(self) -> int:
+        return len(self._requests)
+
     def add(self, request: OpenRequest) -> None:
         self._requests[request] = None
         if self._sweeper is None or self._sweeper.done():
