@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Self
 
 from msgspec import json
 
-from mcphost.store.errors import RefusedError
-from mcphost.store.expiring import Holder, R, Records, RecordTable
+from mcphost.store.errors import NoRoomError, RefusedError
+from mcphost.store.expiring import Holder, R, Record, Records, RecordTable
 from mcphost.store.notices import Notice
-from mcphost.store.records import Contents, Credential, CredentialKind, Secret, Session, Window
+from mcphost.store.records import Contents, Credential, CredentialKind, Revocation, Secret, Session, Window
 
 
 def check_capabilities(session: Session) -> None:
@@ -20,6 +21,10 @@ def check_capabilities(session: Session) -> None:
         raise RefusedError.because("capabilities") from None
     if len(text) > 2**14 or text.count(b"{") + text.count(b"[") > 256:
         raise RefusedError.because("capabilities")
+
+
+def _subject(record: Record) -> str:
+    return f"{record.kind}:{record.key}"
 
 
 class Store(ABC):
@@ -118,6 +123,25 @@ class Store(ABC):
 
     def records(self, kind: type[R]) -> Records[R]:
         return Records(self._record_table, kind)
+
+    async def revoke_record(self, record: Record) -> None:
+        """Delete a record that gives access, and change the revocation mark.
+
+        Its readers must ask `is_revoked`: the record stays on a full disk, and comes back if Redis loses writes.
+        """
+        with suppress(NoRoomError):
+            await self.records(type(record)).delete(record.key)
+        await self._revoke(Revocation(kind="secret", subject=_subject(record), at=0, forget=record.expires))
+
+    async def is_revoked(self, record: Record) -> bool:
+        return await self._has_ended(_subject(record))
+
+    @abstractmethod
+    async def _revoke(self, revocation: Revocation) -> None: ...
+
+    @abstractmethod
+    async def _has_ended(self, subject: str) -> bool:
+        """Whether there is a revocation of a secret with this subject."""
 
     async def holders(self) -> dict[str, str]:
         """Which plugin holds each item's name."""

@@ -48,10 +48,14 @@ class RememberedRevocations:
 
     async def is_revoked(self, secret: Secret, credential: Credential) -> bool:
         """Whether either is revoked, whatever Redis has just said."""
+        return await self.has_ended(secret.digest) or ("credential", credential.id) in self._known
+
+    async def has_ended(self, subject: str) -> bool:
+        """The same for a secret alone."""
         if self._is_unchecked():
             await self.catch_up(if_unchecked=True)
-        ending = self._known.get(("secret", secret.digest))
-        return ("credential", credential.id) in self._known or bool(ending and ending.at <= time.time())
+        ending = self._known.get(("secret", subject))
+        return bool(ending and ending.at <= time.time())
 
     async def remember(self, rows: Iterable[Sequence[bytes]]) -> None:
         """Keep the revocations that a script has just returned."""

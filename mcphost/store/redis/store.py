@@ -92,6 +92,12 @@ class RedisStore(Store):
     async def remove_secret(self, digest: str) -> None:
         await self._change("remove_secret", digest, 0)
 
+    async def _revoke(self, revocation: records.Revocation) -> None:
+        await self._change("apply", revocation.kind, revocation.subject, revocation.at, deadline(revocation.forget))
+
+    async def _has_ended(self, subject: str) -> bool:
+        return await self._revocations.has_ended(subject)
+
     async def _change(self, *arguments: Argument) -> None:
         outcome = await self._redis.run("credentials", *arguments)
         if isinstance(outcome, bytes):

@@ -29,5 +29,9 @@ def in_force(db: Connection) -> list[Revocation]:
     ]
 
 
+def has_secret(db: Connection, subject: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM revocations WHERE kind = 'secret' AND subject = ?", [subject]).fetchone())
+
+
 def drop_expired(db: Connection) -> None:
     db.execute("DELETE FROM revocations WHERE forget <= ?", [time.time()])

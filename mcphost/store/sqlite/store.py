@@ -26,7 +26,7 @@ from mcphost.store.records import (
     Window,
     new_sealing_key,
 )
-from mcphost.store.sqlite import session_file, state_file
+from mcphost.store.sqlite import revocations, session_file, state_file
 from mcphost.store.sqlite.database import Database
 from mcphost.store.sqlite.pending_revocations import PendingRevocations
 from mcphost.store.sqlite.record_table import SqliteRecordTable
@@ -144,6 +144,16 @@ class SqliteStore(Store):
         pending, found = await self._read_with_pending(state_file.find_secret, digest)
         ended = {(each.kind, each.subject) for each in pending}
         return found if found and ended.isdisjoint([("secret", digest), ("credential", found[1].id)]) else None
+
+    async def _revoke(self, revocation: Revocation) -> None:
+        try:
+            await self._state.write(state_file.revoke_all, [revocation])
+        except NoRoomError:
+            await asyncio.to_thread(self._pending.add, revocation)
+
+    async def _has_ended(self, subject: str) -> bool:
+        pending, is_stored = await self._read_with_pending(revocations.has_secret, subject)
+        return is_stored or any(each.subject == subject for each in pending)
 
     async def revocation_mark(self) -> str:
         pending, mark = await self._read_with_pending(state_file.revocation_mark)
