@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mcphost.access.identity import Identity
 from mcphost.access.roles import Roles
-from mcphost.access.secrets import digest_of
+from mcphost.access.secrets import PERSON_TOKEN_PREFIX, digest_of
 from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
 from mcphost.logs import Log
@@ -15,6 +15,7 @@ from mcphost.store import Store
 
 if TYPE_CHECKING:
     from mcphost.access.oauth.issuers import Issuers
+    from mcphost.access.oauth.sign_in.authority import Authority
 
 POLL_SECONDS = 0.25
 MAX_CACHED = 100_000
@@ -44,6 +45,7 @@ class Authenticator:
     def __init__(self, store: Store, log: Log) -> None:
         self.store_is_up = True
         self.admits_anyone = False
+        self.sign_in: Authority | None = None
         self._store = store
         self._log = log
         self._configured: dict[str, Identity] = {}
@@ -58,7 +60,14 @@ class Authenticator:
         has_stored = await self._store.has_credentials()
         if config.auth.allow_unauthenticated and has_stored:
             raise ConfigError("auth.allow_unauthenticated cannot be combined with stored tokens or clients")
-        self.roles = Roles(config)
+        roles, sign_in = Roles(config), None
+        if config.oauth.sign_in:
+            from mcphost.access.oauth.sign_in.authority import Authority
+
+            sign_in = Authority(
+                config.oauth.sign_in, config.oauth.token_seconds, self._store, self._log, roles, self.forget
+            )
+        self.roles, self.sign_in = roles, sign_in
         self._configured, self._cache = {digest: self.roles.apply(each) for digest, each in tokens.items()}, {}
         self._accepts_access_tokens = config.oauth.enabled
         if config.oauth.issuers and self._issuers is None:
@@ -71,7 +80,7 @@ class Authenticator:
         self.admits_anyone = config.auth.allow_unauthenticated
         if self.admits_anyone:
             self._log.warning("unauthenticated", message="anyone on this machine can call every tool")
-        elif not (tokens or has_stored or config.oauth.issuers):
+        elif not (tokens or has_stored or config.oauth.issuers or sign_in):
             self._log.warning("locked", message="no credential exists; make one with `mcphost tokens create NAME`")
 
     def recall(self, token: str, resource: str) -> Identity | None:
@@ -82,7 +91,7 @@ class Authenticator:
 
     async def identify(self, token: str, resource: str) -> Identity | None:
         """The same, but it also asks the store. Raises StoreError."""
-        identity = self.recall(token, resource) or (None if is_jwt(token) else await self._look_up(digest_of(token)))
+        identity = self.recall(token, resource) or (None if is_jwt(token) else await self._look_up(token))
         return identity if identity is not None and identity.is_good_for(resource) else None
 
     async def verify_jwt(self, token: str, *, may_fetch: bool) -> Identity | None:
@@ -96,14 +105,27 @@ class Authenticator:
             return None
         return _keep(self._verified, digest_of(token), self.roles.apply(identity))
 
-    async def _look_up(self, digest: str) -> Identity | None:
+    async def _look_up(self, token: str) -> Identity | None:
         cache = self._cache  # if a revocation replaces it meanwhile, this answer is not kept
+        digest = digest_of(token)
+        if self.sign_in and token.startswith(PERSON_TOKEN_PREFIX):
+            identity = await self.sign_in.tokens.identify(token)
+            return identity and _keep(cache, digest, identity)
         found = await self._store.find_secret(digest)
         if not found or not (
             found[0].kind == "token" or (found[0].kind == "access_token" and self._accepts_access_tokens)
         ):
             return None
         return _keep(cache, digest, self.roles.apply(Identity.stored(*found)))
+
+    async def was_revoked(self, identity: Identity) -> bool:
+        """For an identity whose token has expired since it was admitted. Raises StoreError."""
+        if not identity.credential_id:
+            return False
+        if identity.principal.id.startswith("person:"):
+            return not (self.sign_in and await self.sign_in.tokens.grant(identity.credential_id))
+        credential = await self._store.credential(identity.credential_id)
+        return bool(credential and credential.revoked)
 
     def forget(self) -> None:
         self._cache = {}

@@ -1,5 +1,7 @@
 """Making secrets, and the digests that are all the host keeps of them."""
 
+import base64
+import hmac
 import secrets
 
 from cryptography.hazmat.primitives import hashes
@@ -8,10 +10,16 @@ from mcphost.store.records import SecretKind
 
 _PREFIXES: dict[SecretKind, str] = {"token": "mcph_tk_", "client_secret": "mcph_cs_", "access_token": "mcph_at_"}
 _EMPTY_HASH = hashes.Hash(hashes.SHA256())  # A copy is quicker to make than a new one.
+PERSON_TOKEN_PREFIX = "mcph_pa_"
 
 
 def new_secret(kind: SecretKind) -> str:
     return _PREFIXES[kind] + secrets.token_urlsafe(32)
+
+
+def derived(secret: str, purpose: str) -> str:
+    """Another secret, which tells nothing of `secret`, nor of those for other purposes."""
+    return base64.urlsafe_b64encode(hmac.digest(secret.encode(), purpose.encode(), "sha256")).decode().rstrip("=")
 
 
 def digest_of(secret: str) -> str:

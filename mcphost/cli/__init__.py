@@ -19,6 +19,8 @@ _COMMANDS = {
     "plugins": ("plugins", "List, write, check, install and pin plugins."),
     "tokens": ("credentials", "Manage tokens."),
     "clients": ("credentials", "Manage OAuth clients."),
+    "people": ("people", "List the people who have signed in, and end their access."),
+    "access": ("access", "Explain who may use what."),
     "store": ("store", "Export and import stored state."),
 }
 

@@ -91,10 +91,10 @@ def test_a_client_revoked_in_the_middle_of_its_request_is_invalid(tmp_path):
         async with host_in(tmp_path, OAUTH) as host:
             credential, secret = await create_credential(host.store, "client", "alice")
             request = OAuthRequest(credential.id, secret, "client_credentials")
-            client = await find_client(host.store, request)
+            client = await find_client(host.store, request, host.gate.authenticator.roles)
             await host.store.revoke_credential(credential.id)
             with pytest.raises(OAuthError) as raised:
-                await issue_token(host.store, host.config, client, request, "")
+                await issue_token(host.store, host.config, client, request, [""])
             assert (raised.value.code, raised.value.status) == ("invalid_client", 401)
 
     asyncio.run(run())

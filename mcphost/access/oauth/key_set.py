@@ -4,18 +4,16 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
 import msgspec
-from tornado.simple_httpclient import SimpleAsyncHTTPClient
 
+from mcphost.access.oauth.fetching import fetch_json
 from mcphost.logs import Log
 from mcphost.protocol.errors import shorten
 
 REFRESH_SECONDS = 300  # so also how long a key that the issuer has withdrawn can go on working
 RETRY_SECONDS = 10  # after a failure, and between fetches that callers cause
-FETCH_SECONDS = 5
 MAX_BYTES = 256 * 2**10
 
 Key = dict[str, Any]
@@ -72,14 +70,6 @@ class KeySet:
 
 
 async def _download(url: str) -> list[Key]:
-    """A redirect could lead off https, and a compressed body past the limit, so neither is taken."""
-    with closing(SimpleAsyncHTTPClient(force_instance=True, max_body_size=MAX_BYTES)) as http:
-        response = await http.fetch(
-            url,
-            headers={"Accept": "application/json"},
-            request_timeout=FETCH_SECONDS,
-            follow_redirects=False,
-            decompress_response=False,
-        )
+    response = await fetch_json(url, MAX_BYTES)
     keys = msgspec.json.decode(response.body.decode("utf-8-sig"), type=_Document).keys
     return [key for key in keys if key.get("use", "sig") == "sig" and "d" not in key]  # "d" is a leaked private key

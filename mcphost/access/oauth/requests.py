@@ -8,7 +8,10 @@ from msgspec import Struct, field
 
 FORM = "application/x-www-form-urlencoded"
 MAX_FORM_BYTES = 16 * 2**10
-_SINGLE_FIELDS = ("client_id", "client_secret", "grant_type", "scope", "token")
+SECRET_METHODS = ("client_secret_basic", "client_secret_post")
+AUTHENTICATION_METHODS = (*SECRET_METHODS, "none")
+PEOPLES_GRANT_TYPES = ("authorization_code", "refresh_token")
+REGISTERED_ID_PREFIX = "dcr_"  # of a client that has registered itself, to sign people in
 
 
 class OAuthError(Exception):
@@ -18,6 +21,10 @@ class OAuthError(Exception):
         super().__init__(description)
         self.code = code
         self.status = status
+
+
+class ProviderFailure(Exception):
+    """The sign-in provider is down, is set up wrongly, or gave an unusable answer. The text is for the log."""
 
 
 def invalid_client() -> OAuthError:
@@ -30,19 +37,31 @@ class OAuthRequest(Struct):
     grant_type: str = ""
     scope: str = ""
     token: str = ""
+    code: str = ""
+    code_verifier: str = ""
+    redirect_uri: str = ""
+    refresh_token: str = ""
     resources: list[str] = field(default_factory=list)
+
+
+_SINGLE_FIELDS = frozenset(OAuthRequest.__struct_fields__) - {"resources"}
+
+
+def read_pairs(encoded: bytes) -> list[tuple[str, str]]:
+    """Of a form or a query. A parameter with no value counts as absent. Raises OAuthError."""
+    if len(encoded) > MAX_FORM_BYTES:
+        raise OAuthError("invalid_request", f"the form is larger than {MAX_FORM_BYTES} bytes", 413)
+    try:
+        return parse_qsl(encoded.decode("utf-8-sig").strip(), errors="strict")
+    except ValueError:
+        raise OAuthError("invalid_request", "the form is not UTF-8") from None
 
 
 def read_request(headers: Mapping[str, str], body: bytes) -> OAuthRequest:
     """Only the body and the Authorization header count, never the URL. Raises OAuthError."""
-    if len(body) > MAX_FORM_BYTES:
-        raise OAuthError("invalid_request", f"the form is larger than {MAX_FORM_BYTES} bytes", 413)
+    pairs = read_pairs(body)
     if headers.get("content-type", "").partition(";")[0].strip().lower() != FORM:
         raise OAuthError("invalid_request", f"Content-Type must be {FORM}")
-    try:
-        pairs = parse_qsl(body.decode("utf-8-sig").strip(), errors="strict")
-    except ValueError:
-        raise OAuthError("invalid_request", "the form is not UTF-8") from None
     request = OAuthRequest(resources=[value for name, value in pairs if name == "resource"])
     for name, value in pairs:
         if name in _SINGLE_FIELDS:

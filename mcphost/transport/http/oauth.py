@@ -1,20 +1,33 @@
-"""OAuth over HTTP: discovery, and the token, revocation and authorization endpoints. All are 404 while it is off."""
+"""OAuth over HTTP: discovery, registration, and the token and revocation endpoints. All are 404 while it is off."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tornado.web import HTTPError
 
+from mcphost.access.identity import Identity
+from mcphost.access.limits import Traffic
 from mcphost.access.oauth.grants import GRANT_TYPE, Client, find_client, issue_token, revoke_token
-from mcphost.access.oauth.requests import OAuthError, OAuthRequest, invalid_client, read_request
+from mcphost.access.oauth.requests import (
+    AUTHENTICATION_METHODS,
+    PEOPLES_GRANT_TYPES,
+    REGISTERED_ID_PREFIX,
+    SECRET_METHODS,
+    OAuthError,
+    OAuthRequest,
+    invalid_client,
+    read_request,
+)
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.principal import ALL_SCOPES
 from mcphost.transport.http.handlers import GuardedHandler
 from mcphost.transport.http.responses import RESOURCE_METADATA_PATH, cors_headers, preflight_headers
 from mcphost.transport.http.site import Site
 
+if TYPE_CHECKING:
+    from mcphost.access.oauth.sign_in.authority import Authority
+
 SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
-_CLIENT_AUTHENTICATION = ("client_secret_basic", "client_secret_post")
 _ERROR_CODES = {Fault.FORBIDDEN: "access_denied", Fault.RATE_LIMITED: "too_many_requests"}
 
 
@@ -62,6 +75,10 @@ class _OAuthHandler(GuardedHandler):
     def resources(self) -> list[str]:
         return [self.origin + path for path in self.site.resource_paths()]
 
+    @property
+    def sign_in(self) -> "Authority | None":
+        return self.site.host.gate.authenticator.sign_in
+
     def offered_scopes(self) -> list[str]:
         kinds = self.site.host.fleet.catalog.items.values()
         return sorted({scope for items in kinds for item in items.values() for scope in item.scopes} - {ALL_SCOPES})
@@ -103,15 +120,47 @@ class ServerMetadataHandler(_OAuthHandler):
                 "revocation_endpoint": self.issuer + "/oauth/revoke",
                 "response_types_supported": [],
                 "grant_types_supported": [GRANT_TYPE],
-                "token_endpoint_auth_methods_supported": _CLIENT_AUTHENTICATION,
-                "revocation_endpoint_auth_methods_supported": _CLIENT_AUTHENTICATION,
+                "token_endpoint_auth_methods_supported": SECRET_METHODS,
+                "revocation_endpoint_auth_methods_supported": SECRET_METHODS,
                 "scopes_supported": self.offered_scopes(),
+                **(self._for_people() if self.sign_in else {}),
             }
         )
 
+    def _for_people(self) -> dict[str, Any]:
+        return {
+            "registration_endpoint": self.issuer + "/oauth/register",
+            "response_types_supported": ["code"],
+            "response_modes_supported": ["query"],
+            "grant_types_supported": [*PEOPLES_GRANT_TYPES, GRANT_TYPE],
+            "token_endpoint_auth_methods_supported": AUTHENTICATION_METHODS,
+            "revocation_endpoint_auth_methods_supported": AUTHENTICATION_METHODS,
+            "code_challenge_methods_supported": ["S256"],
+            "authorization_response_iss_parameter_supported": True,
+            "client_id_metadata_document_supported": True,
+        }
+
+
+class RegistrationHandler(_OAuthHandler):
+    """RFC 7591."""
+
+    allowed = "POST, OPTIONS"
+
+    async def post(self) -> None:
+        if not (sign_in := self.sign_in):
+            raise HTTPError(404)
+        await self.site.host.gate.limits.count(None, self.address)
+        try:
+            registration = await sign_in.register(self.request.body)
+        except OAuthError as error:
+            self.refuse(error)
+        else:
+            self.set_status(201)
+            self.finish(registration)
+
 
 class AuthorizationHandler(_OAuthHandler):
-    """Never redirects: no redirect address is registered."""
+    """The authorization endpoint without `[oauth.sign_in]`. It never redirects: no address is registered."""
 
     allowed = "GET, POST, OPTIONS"
 
@@ -129,21 +178,40 @@ class _ClientHandler(_OAuthHandler):
     """The same guards as at the MCP endpoint, in the same order: the rate limit, then authentication."""
 
     allowed = "POST, OPTIONS"
+    _caller: Identity | None = None
 
     async def post(self) -> None:
-        host, client, outcome = self.site.host, None, "ok"
+        host, outcome = self.site.host, "ok"
         try:
             request = await self._read_request()
-            client = await find_client(host.store, request, host.gate.authenticator.roles)
-            await host.gate.limits.count(client.identity if client else None, self.address)
-            if client is None:
-                raise invalid_client()
-            self.finish(await self.serve(client, request))
+            if self.sign_in and request.client_id.startswith((REGISTERED_ID_PREFIX, "https://")):
+                self.finish(await self._answer_for_person(self.sign_in, request))
+            else:
+                self.finish(await self._answer_client(request))
         except OAuthError as error:
             outcome = error.code
             self.refuse(error)
-        caller = client and client.identity.principal.id
+        caller = self._caller and self._caller.principal.id
         host.log.info("oauth", path=self.request.path, caller=caller, address=self.address, outcome=outcome)
+
+    async def _answer_client(self, request: OAuthRequest) -> dict[str, Any]:
+        host = self.site.host
+        client = await find_client(host.store, request, host.gate.authenticator.roles)
+        self._caller = client.identity if client else None
+        await host.gate.limits.count(self._caller, self.address)
+        if client is None:
+            raise invalid_client()
+        return await self.serve(client, request)
+
+    async def _answer_for_person(self, sign_in: "Authority", request: OAuthRequest) -> dict[str, Any]:
+        self._caller = await sign_in.tokens.holder_of(request)
+        # A client that cannot refresh drops its tokens, so a person's calls must not use up the room for that.
+        host = self.site.host
+        windows, limits = host.gate.limits.windows_of(self._caller, self.address, Traffic.HOUSEKEEPING)
+        if windows and (wait := await host.store.admit(windows)):
+            await host.gate.limits.refuse(self._caller, limits, wait)
+        await sign_in.authenticate(request)
+        return await self.serve_person(sign_in, request)
 
     async def _read_request(self) -> OAuthRequest:
         try:
@@ -155,16 +223,30 @@ class _ClientHandler(_OAuthHandler):
     async def serve(self, client: Client, request: OAuthRequest) -> dict[str, Any]:
         raise NotImplementedError
 
+    async def serve_person(self, sign_in: "Authority", request: OAuthRequest) -> dict[str, Any]:
+        raise NotImplementedError
+
 
 class TokenHandler(_ClientHandler):
     async def serve(self, client: Client, request: OAuthRequest) -> dict[str, Any]:
         return await issue_token(self.site.host.store, self.site.host.config, client, request, self.resources)
+
+    async def serve_person(self, sign_in: "Authority", request: OAuthRequest) -> dict[str, Any]:
+        if request.grant_type not in PEOPLES_GRANT_TYPES:
+            code = "unauthorized_client" if request.grant_type == GRANT_TYPE else "unsupported_grant_type"
+            raise OAuthError(code, f"this client's grant_type must be {' or '.join(PEOPLES_GRANT_TYPES)}")
+        is_refresh = request.grant_type == "refresh_token"
+        return await (sign_in.tokens.refresh(request) if is_refresh else sign_in.tokens.redeem(request))
 
 
 class RevocationHandler(_ClientHandler):
     async def serve(self, client: Client, request: OAuthRequest) -> dict[str, Any]:
         if await revoke_token(self.site.host.store, client, request):
             self.site.host.gate.authenticator.forget()  # other hosts learn of it from the store
+        return {}
+
+    async def serve_person(self, sign_in: "Authority", request: OAuthRequest) -> dict[str, Any]:
+        await sign_in.tokens.revoke(request)
         return {}
 
 
@@ -177,6 +259,7 @@ def oauth_handlers(site: Site) -> dict[str, type[GuardedHandler]]:
         SERVER_METADATA_PATH + prefix: ServerMetadataHandler,
         prefix + SERVER_METADATA_PATH: ServerMetadataHandler,
         prefix + "/oauth/authorize": AuthorizationHandler,
+        prefix + "/oauth/register": RegistrationHandler,
         prefix + "/oauth/token": TokenHandler,
         prefix + "/oauth/revoke": RevocationHandler,
     }

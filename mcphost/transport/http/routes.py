@@ -1,14 +1,19 @@
-"""The host's other paths: health checks, metrics and OAuth."""
+"""The host's other paths: health checks, metrics, OAuth and the pages."""
 
 import re
+from typing import Any
 
-from tornado.routing import Rule, URLSpec
+from tornado.httputil import HTTPServerRequest
+from tornado.routing import PathMatches, Rule, URLSpec
 
 from mcphost.access.policy import require_use
 from mcphost.protocol.errors import unauthorized
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.transport.http.handlers import GuardedHandler, JsonHandler
 from mcphost.transport.http.oauth import oauth_handlers
+from mcphost.transport.http.pages.callback import CallbackPage
+from mcphost.transport.http.pages.consent import ConsentPage
+from mcphost.transport.http.pages.page import CALLBACK_PATH
 from mcphost.transport.http.site import Site
 
 METRICS_SCOPE = "metrics"
@@ -46,7 +51,22 @@ class MetricsHandler(GuardedHandler):
         self.finish(host.outcomes.metrics.render())
 
 
+class _WithSignIn(PathMatches):
+    """A path that is served only while `[oauth.sign_in]` is set, which a reload can change."""
+
+    def __init__(self, site: Site, path: str) -> None:
+        super().__init__(re.escape(site.prefix + path))
+        self._host = site.host
+
+    def match(self, request: HTTPServerRequest) -> dict[str, Any] | None:
+        return super().match(request) if self._host.config.oauth.sign_in else None
+
+
 def routes(site: Site) -> list[Rule]:
     handlers = {"/healthz": HealthHandler, "/readyz": ReadinessHandler, "/metrics": MetricsHandler}
     paths = {re.escape(site.prefix + path): handler for path, handler in handlers.items()} | oauth_handlers(site)
-    return [URLSpec(pattern, handler, {"site": site}) for pattern, handler in paths.items()]
+    pages = {"/oauth/authorize": ConsentPage, CALLBACK_PATH: CallbackPage}
+    return [
+        *(Rule(_WithSignIn(site, path), page, {"site": site}) for path, page in pages.items()),
+        *(URLSpec(pattern, handler, {"site": site}) for pattern, handler in paths.items()),
+    ]

@@ -13,7 +13,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from mcphost.access.authenticator import Authenticator
-from mcphost.access.oauth import key_set
+from mcphost.access.oauth import fetching, key_set
 from mcphost.config import config_from_mapping
 from mcphost.logs import Log
 from mcphost.store import open_store
@@ -254,7 +254,7 @@ def test_made_up_key_ids_cause_one_fetch_an_interval(tmp_path, issuer, monkeypat
 
 
 def test_an_issuer_that_hangs_is_given_up_on_and_tried_again(tmp_path, issuer, monkeypatch):
-    monkeypatch.setattr(key_set, "FETCH_SECONDS", 0.5)
+    monkeypatch.setattr(fetching, "FETCH_SECONDS", 0.5)
     monkeypatch.setattr(key_set, "RETRY_SECONDS", 0)
     issuer.may_answer.clear()
 

@@ -1,0 +1,83 @@
+"""`mcphost people`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mcphost.access.credentials import CredentialError
+from mcphost.access.oauth.sign_in.people import find_people, grants_of, revoke_person
+from mcphost.access.oauth.sign_in.records import Person
+from mcphost.access.roles import Roles
+from mcphost.cli.common import asynchronous, config_option, json_option, read_config
+from mcphost.cli.output import print_json, print_table, printable, timestamp
+from mcphost.store import Store, open_store
+
+people = click.Group("people", help="List the people who have signed in, and end their access.")
+
+
+async def _describe(roles: Roles, store: Store, person: Person) -> dict[str, Any]:
+    clients = [
+        {
+            "client_id": each.client_id,
+            "name": each.client_name,
+            "destination": each.destination,
+            "resource": each.resource,
+            "signed_in": timestamp(each.created),
+            "expires": timestamp(each.expires),
+        }
+        for each in await grants_of(store, person.key)
+    ]
+    return {
+        "id": person.key,
+        "name": person.name,
+        "email": person.email,
+        "subject": person.subject,
+        "groups": person.groups,
+        "roles": roles.names_for(person.key, person.groups, person.email),
+        "last_seen": timestamp(person.seen),
+        "clients": clients,
+    }
+
+
+@people.command("list")
+@config_option
+@json_option
+@asynchronous
+async def list_people(config_file: Path | None, as_json: bool) -> None:
+    """List who has signed in, and the clients that still have their access."""
+    roles = Roles(config := read_config(config_file))
+    async with await open_store(config, serving=False) as store:
+        everybody = sorted(await store.records(Person).list(), key=lambda each: each.name.casefold())
+        found = [await _describe(roles, store, each) for each in everybody]
+    if as_json:
+        print_json(found)
+        return
+    rows = (
+        [each["id"], each["name"], each["email"], " ".join(each["roles"]), each["last_seen"], _clients_of(each)]
+        for each in found
+    )
+    print_table(["id", "name", "email", "roles", "last_seen", "clients"], rows, "Nobody has signed in.")
+
+
+def _clients_of(person: dict[str, Any]) -> str:
+    return "\n".join(f"{each['name']} ({each['destination']})" for each in person["clients"]) or "none"
+
+
+@people.command()
+@click.argument("who")
+@config_option
+@json_option
+@asynchronous
+async def revoke(who: str, config_file: Path | None, as_json: bool) -> None:
+    """End every sign-in of WHO, an id or a verified address. Running hosts refuse them within a second."""
+    async with await open_store(read_config(config_file), serving=False) as store:
+        if not (found := await find_people(store, who)):
+            raise CredentialError("nobody with that id or verified address has signed in; see `mcphost people list`")
+        ended = [{"id": each.key, "name": each.name, "ended": await revoke_person(store, each.key)} for each in found]
+    if as_json:
+        print_json(ended)
+        return
+    for each in ended:
+        click.echo(printable(f"Revoked {each['id']} ({each['name']}). Sign-ins ended: {each['ended']}."))
+    click.echo("They can sign in again for as long as the provider and a role let them.")

@@ -1,0 +1,126 @@
+"""What every page shares: its look, its guards, the browser's cookie, and the trip to the provider."""
+
+import base64
+import hashlib
+import re
+import secrets
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tornado.template import Loader
+from tornado.web import HTTPError
+
+from mcphost.access.addresses import limit_group
+from mcphost.access.oauth.requests import OAuthError, ProviderFailure, read_pairs
+from mcphost.protocol.errors import Fault, Refusal
+from mcphost.serving.exchange import RequestRecord
+from mcphost.store import StoreError
+from mcphost.transport.http.handlers import GuardedHandler
+
+if TYPE_CHECKING:
+    from mcphost.access.oauth.sign_in.authority import Authority
+
+CALLBACK_PATH = "/oauth/callback"
+PAGES_FACTOR = 5  # times limits.requests_per_minute: a sign-in takes three pages, and an office has one address
+_TEMPLATES = Path(__file__).with_name("templates")
+_loader = Loader(str(_TEMPLATES))
+
+
+@cache
+def _style() -> str:
+    return (_TEMPLATES / "style.css").read_text()
+
+
+def _guard_headers() -> dict[str, str]:
+    style_hash = base64.b64encode(hashlib.sha256(_style().encode()).digest()).decode()
+    return {
+        # There is no form-action, since browsers apply it to each redirect that follows, through any provider.
+        "Content-Security-Policy": (
+            f"default-src 'none'; style-src 'sha256-{style_hash}'; base-uri 'none'; frame-ancestors 'none'"
+        ),
+        "X-Frame-Options": "DENY",
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "same-origin",  # With no-referrer, a browser would post a form with "Origin: null".
+        "Cache-Control": "no-store",
+    }
+
+
+class PageHandler(GuardedHandler):
+    """Whatever is raised in it becomes a page that says what went wrong. Templates escape all that they are given."""
+
+    authority: "Authority"
+
+    def set_default_headers(self) -> None:
+        super().set_default_headers()
+        for header in _guard_headers().items():
+            self.set_header(*header)
+
+    async def prepare(self) -> None:  # type: ignore[override]
+        super().prepare()
+        host = self.site.host
+        if (authority := host.gate.authenticator.sign_in) is None:
+            raise HTTPError(404)
+        self.authority = authority
+        if self.request.method == "POST" and self.headers.get("origin", self.origin) != self.origin:
+            raise Refusal(Fault.FORBIDDEN, "This form was sent from another site")
+        window = "pages " + limit_group(self.address), PAGES_FACTOR * host.config.limits.requests_per_minute
+        if host.config.limits.enabled and (wait := await host.store.admit([window])):
+            raise Refusal(Fault.RATE_LIMITED, "Too many pages were asked for from your address", retry_after=wait)
+
+    def fields(self) -> dict[str, str]:
+        """The form of a POST, or else the query. Raises OAuthError."""
+        pairs = self.pairs()
+        if len(fields := dict(pairs)) - ("resource" in fields) < sum(name != "resource" for name, _ in pairs):
+            raise OAuthError("invalid_request", "a parameter is given twice")
+        return fields
+
+    def pairs(self) -> list[tuple[str, str]]:
+        return read_pairs(self.request.body if self.request.method == "POST" else self.request.query.encode())
+
+    @cached_property
+    def browser(self) -> str:
+        """A secret that only this browser has. Over https, the cookie's name keeps sibling domains from setting it."""
+        is_secure = self.origin.startswith("https:")
+        name = "__Host-" * is_secure + "mcphost-browser"
+        if not re.fullmatch(r"[\w-]{43}", secret := self.get_cookie(name) or "", re.ASCII):
+            secret = secrets.token_urlsafe(32)
+            self.set_cookie(name, secret, httponly=True, secure=is_secure, samesite="Lax")
+        return secret
+
+    @property
+    def callback_url(self) -> str:
+        return self.origin + self.site.prefix + CALLBACK_PATH
+
+    async def go_to_provider(self, errand: str, details: Any, *, is_lasting: bool = False) -> None:
+        """Once the person is back, the function that `errand` names in callback.py gets them, and `details`."""
+        trips = self.authority.trips
+        self.redirect(
+            await trips.begin(self.browser, self.callback_url, errand, details, is_lasting=is_lasting), status=303
+        )
+
+    def show(self, template: str, **values: Any) -> None:
+        self.set_header("Content-Type", "text/html; charset=utf-8")
+        self.finish(_loader.load(template).generate(style=_style(), **values))
+
+    def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
+        if isinstance(value, ProviderFailure):
+            self.site.host.log.error("provider_unavailable", cause=str(value))
+        elif isinstance(value, OAuthError):
+            self.site.host.log.info("oauth", path=self.request.path, address=self.address, outcome=value.code)
+        else:
+            super().log_exception(typ, value, tb)
+
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        error, cause = kwargs["exc_info"][1] if "exc_info" in kwargs else None, self._reason
+        if isinstance(error, OAuthError):
+            status_code, cause = error.status, str(error)
+        elif isinstance(error, ProviderFailure):
+            status_code, cause = 502, "the sign-in provider gave no usable answer. This server's log has the cause"
+        elif isinstance(error, Refusal | StoreError):
+            refusal = self.site.host.outcomes.refuse(RequestRecord(address=self.address), error)
+            status_code, cause = refusal.render()[0], refusal.message
+            if refusal.retry_after:
+                self.set_header("Retry-After", refusal.retry_after)
+        self.set_status(status_code)
+        self.show("problem.html", cause=cause)
