@@ -10,6 +10,7 @@ from tests.support.programs import NODE_PACKAGES, ROOT, node
 
 FIXTURE = ROOT / "tests" / "conformance" / "fixture.py"
 SUITE = NODE_PACKAGES / "conformance"
+_RESULT_FOLDER = re.compile(r"(?:authorization-)?server-(.+?)-\d{4}-\d\d-\d\dT.+")
 REQUIRED_COUNTS = {"2025-11-25": 30, "2026-07-28": 37}
 
 
@@ -18,10 +19,14 @@ def run_suite(url, *arguments):
     with tempfile.TemporaryDirectory() as folder:
         command = [node(), SUITE / "dist" / "index.js", "server", "--url", url, "--output-dir", folder, *arguments]
         done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
-        return done, {
-            re.fullmatch(r"server-(.+?)-\d{4}-\d\d-\d\dT.+", file.parent.name)[1]: json.loads(file.read_text())
-            for file in Path(folder).rglob("checks.json")
-        }
+        return done, checks_in(folder)
+
+
+def checks_in(folder):
+    return {
+        _RESULT_FOLDER.fullmatch(file.parent.name)[1]: json.loads(file.read_text())
+        for file in Path(folder).rglob("checks.json")
+    }
 
 
 def assert_passed(scenarios, checks):

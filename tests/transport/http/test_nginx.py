@@ -1,21 +1,13 @@
 """etc/nginx.conf as it is, but for its addresses and files."""
 
-import re
-import shutil
-import socket
-import ssl
-import subprocess
-import tomllib
-
 import httpx
 import pytest
 
-from tests.support.operating import PLUGIN, release, until, write_certificate
-from tests.support.programs import ROOT, require
+from tests.support.nginx import ADVISED, nginx_before
+from tests.support.operating import PLUGIN, release
 from tests.support.redis import free_port
 from tests.support.server import DIALECTS, TOKEN, WAIT_SECONDS, Client, Server, events
 
-EXAMPLE = (ROOT / "etc" / "nginx.conf").read_text()
 REPORTING = """
 @plugin.tool
 async def reporting(ctx: Context) -> str:
@@ -24,35 +16,13 @@ async def reporting(ctx: Context) -> str:
 """
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture(scope="module")
 def proxied(tmp_path_factory):
-    nginx = require(shutil.which("nginx") or shutil.which("/usr/sbin/nginx"), "nginx")
     folder, port = tmp_path_factory.mktemp("nginx"), free_port()
-    write_certificate(folder / "fullchain.pem", folder / "privkey.pem")
-    settings = tomllib.loads("\n".join(re.findall(r"^#   (.*)", EXAMPLE, re.MULTILINE)))
-    with Server(folder, {"a": PLUGIN + REPORTING}, settings) as server:
-        site = EXAMPLE.replace("listen 443", f"listen 127.0.0.1:{port}").replace(":9292", f":{server.port}")
-        temp_paths = [f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")]
-        (folder / "nginx.conf").write_text(
-            "daemon off; master_process off; pid nginx.pid; events {}\n"
-            f"http {{ access_log off; {' '.join(temp_paths)}\n{site.replace('/etc/ssl/mcphost', str(folder))} }}"
-        )
-        trust = ssl.create_default_context(cafile=folder / "fullchain.pem")
+    with Server(folder, {"a": PLUGIN + REPORTING}, ADVISED) as server, nginx_before(server, port) as trust:
         transport = httpx.HTTPTransport(verify=trust)
-        with (
-            subprocess.Popen([nginx, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as proxy,
-            httpx.Client(transport=transport, headers={"Host": "mcp.example.com"}, timeout=WAIT_SECONDS) as http,
-        ):
-            try:
-                until(lambda: is_listening(port))
-                yield server, lambda dialect="plain": Client(http, f"https://127.0.0.1:{port}/_mcp", dialect, TOKEN)
-            finally:
-                proxy.terminate()
+        with httpx.Client(transport=transport, headers={"Host": "mcp.example.com"}, timeout=WAIT_SECONDS) as http:
+            yield server, lambda dialect="plain": Client(http, f"https://127.0.0.1:{port}/_mcp", dialect, TOKEN)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

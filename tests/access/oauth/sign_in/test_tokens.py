@@ -1,0 +1,198 @@
+"""Codes, access tokens and refresh tokens, and how each ends."""
+
+import asyncio
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import httpx
+import pytest
+from msgspec.structs import replace
+
+from mcphost.access.oauth.sign_in.records import Code, Grant
+from mcphost.access.oauth.sign_in.tokens import CODE_SECONDS, GRACE_SECONDS
+from mcphost.config import load_config
+from mcphost.store import open_store
+from tests.support.server import merged
+from tests.support.sign_in import PLUGIN, Application, error_of
+
+INVALID_GRANT = (400, "invalid_grant")
+
+
+def change_all(server, kind, change):
+    async def work():
+        async with await open_store(load_config(server.config_file), serving=False) as store:
+            records = store.records(kind)
+            await records.write({each.key: change(each) for each in await records.list()})
+
+    asyncio.run(work())
+
+
+def test_the_principal_is_the_person_whatever_the_client(server, provider, site, app):
+    login, other = provider.hire(), Application(server.http, server.origin, site.publish())
+    answers = [each.calling(each.tokens_for(login)).text("whoami") for each in (app, other)]
+    assert answers[0] == answers[1] != app.calling(app.tokens_for(provider.hire())).text("whoami")
+    assert answers[0].startswith("person:") and answers[0].endswith(" staff")
+
+
+def test_a_code_needs_its_own_client_verifier_redirect_and_resource(server, provider, app):
+    code, other = app.code_for(provider.hire()), Application(server.http, server.origin)
+    assert error_of(other.redeem(code, code_verifier=app.verifier)) == INVALID_GRANT
+    challenge = app.url().partition("code_challenge=")[2][:43]
+    for verifier in "", challenge, other.verifier, "é" * 43:
+        assert error_of(app.redeem(code, code_verifier=verifier)) == INVALID_GRANT
+    assert error_of(app.redeem(code, redirect_uri="http://127.0.0.1:1/callback")) == INVALID_GRANT
+    assert error_of(app.redeem(code, resource=server.url + "/one")) == (400, "invalid_target")
+    assert app.is_admitted(app.redeem(code, resource=server.url).json())
+
+
+def test_a_code_expires(server, provider, app):
+    code = app.code_for(provider.hire())
+    change_all(server, Code, lambda each: replace(each, expires=each.expires - CODE_SECONDS))
+    assert error_of(app.redeem(code)) == INVALID_GRANT
+
+
+def test_a_code_works_once_and_its_reuse_ends_what_it_gave(provider, app):
+    code = app.code_for(provider.hire())
+    tokens = app.redeem(code).json()
+    assert app.is_admitted(tokens)
+    assert error_of(app.redeem(code)) == INVALID_GRANT
+    assert not app.is_admitted(tokens)
+    raced = app.code_for(provider.hire())
+    with ThreadPoolExecutor(6) as threads:
+        assert sorted(each.status_code for each in threads.map(app.redeem, [raced] * 6)) == [200] + [400] * 5
+
+
+def test_no_kind_of_secret_serves_as_another(provider, app):
+    code = app.code_for(provider.hire())
+    assert not app.is_admitted({"access_token": code})
+    access, refresh = map((tokens := app.redeem(code).json()).get, ("access_token", "refresh_token"))
+    for wrong in refresh, refresh.replace("mcph_rt_", "mcph_pa_"), "mcph_pa_" + "A" * 43 + access[51:]:
+        assert not app.is_admitted({"access_token": wrong})
+    for wrong in access, code, access.replace("mcph_pa_", "mcph_rt_"):
+        assert error_of(app.refresh({"refresh_token": wrong})) == INVALID_GRANT
+    assert error_of(app.redeem(refresh)) == INVALID_GRANT
+    assert app.is_admitted(tokens)
+
+
+def test_a_token_for_a_tool_set_is_good_only_there(server, provider, app):
+    metadata = server.http.get(server.origin + "/.well-known/oauth-protected-resource/_mcp/one").json()
+    assert (metadata["resource"], metadata["authorization_servers"]) == (server.url + "/one", [server.origin])
+    assert server.http.get(server.origin + "/.well-known/oauth-protected-resource/_mcp/none").status_code == 404
+    tokens = app.tokens_for(provider.hire(), resource=metadata["resource"])
+    assert error_of(app.refresh(tokens, resource=server.url)) == (400, "invalid_target")
+    tokens = app.refresh(tokens).json()
+    assert [app.is_admitted(tokens, "/_mcp" + path) for path in ("/one", "/two", "")] == [True, False, False]
+
+
+def test_a_refresh_token_is_its_clients_alone(server, provider, app):
+    tokens, other = app.tokens_for(provider.hire()), Application(server.http, server.origin)
+    assert error_of(other.refresh(tokens)) == INVALID_GRANT
+    assert error_of(other.post("/oauth/revoke", token=tokens["refresh_token"])) == INVALID_GRANT
+    assert app.is_admitted(app.refresh(tokens).json())
+
+
+@pytest.mark.parametrize("is_late", [True, False], ids=["after the grace", "two refreshes back"])
+def test_reusing_a_refresh_token_ends_its_family_and_no_other(server, provider, app, is_late):
+    login = provider.hire()
+    first, unrelated = app.tokens_for(login), app.tokens_for(login)
+    newest = app.refresh(first).json()
+    if is_late:
+        change_all(server, Grant, lambda g: replace(g, rotation=g.rotation and aged(g.rotation)))
+    else:
+        newest = app.refresh(newest).json()
+    assert app.is_admitted(newest)
+    assert error_of(app.refresh(first)) == INVALID_GRANT
+    assert not app.is_admitted(newest)
+    assert error_of(app.refresh(newest)) == INVALID_GRANT
+    assert app.is_admitted(unrelated)
+
+
+def aged(rotation):
+    return replace(rotation, at=rotation.at - GRACE_SECONDS)
+
+
+def test_parallel_refreshes_all_get_the_same_new_tokens(provider, app):
+    """The provider ends a grant whose refresh token comes twice, so this also shows that it was asked once."""
+    first = app.tokens_for(provider.hire())
+    with ThreadPoolExecutor(8) as threads:
+        answers = [each.raise_for_status().json() for each in threads.map(app.refresh, [first] * 8)]
+    assert len({(each["access_token"], each["refresh_token"]) for each in answers}) == 1
+    assert answers[0]["refresh_token"] != first["refresh_token"]
+    assert app.is_admitted(first) and app.is_admitted(answers[0])
+    assert app.is_admitted(app.refresh(answers[0]).json())
+
+
+@pytest.mark.parametrize("gives_refresh_tokens", [True, False])
+@pytest.mark.parametrize("account", [None, {"groups": ["former"]}], ids=["removed", "no role"])
+def test_each_refresh_asks_the_provider_again(provider, app, account, gives_refresh_tokens):
+    with provider.changed(givesRefreshTokens=gives_refresh_tokens):
+        tokens = app.tokens_for(login := provider.hire())
+    provider.change(accounts={login: {"groups": ["sales"], "email": "a@partner.test", "email_verified": True}})
+    tokens = app.refresh(tokens).json()
+    assert app.calling(tokens).text("whoami").split()[1:] == ["partners"]
+    provider.change(accounts={login: account})
+    assert error_of(app.refresh(tokens)) == INVALID_GRANT
+    assert not app.is_admitted(tokens)
+
+
+@pytest.mark.parametrize("path", ["/token", "/me"])
+def test_a_provider_that_is_down_gives_no_token_and_ends_no_sign_in(provider, app, path):
+    tokens = app.tokens_for(provider.hire())
+    with provider.changed(failing=path):
+        assert error_of(app.refresh(tokens)) == (503, "temporarily_unavailable")
+    assert app.is_admitted(app.refresh(tokens).json())
+
+
+@pytest.mark.parametrize("which", ["access_token", "refresh_token"])
+def test_a_client_signs_out_with_either_token(provider, app, which):
+    tokens = app.tokens_for(provider.hire())
+    assert app.is_admitted(tokens)
+    assert app.post("/oauth/revoke", token=tokens[which]).status_code == 200
+    assert not app.is_admitted(tokens)
+    assert error_of(app.refresh(tokens)) == INVALID_GRANT
+
+
+def test_people_revoke_ends_codes_tokens_sessions_and_streams(server, provider, app):
+    login = provider.hire()
+    tokens, code, colleague = app.tokens_for(login), app.code_for(login), app.tokens_for(provider.hire())
+    session, stateless = app.calling(tokens, "session"), app.calling(tokens, "stateless")
+    (listed,) = [each for each in server.cli_json("people", "list") if each["subject"] == login]
+    assert [listed["id"], *listed["roles"]] == session.text("whoami").split()
+    assert [(each["name"], each["destination"]) for each in listed["clients"]] == [("Notes", "127.0.0.1")]
+    waiting = {"name": "wait", "_meta": {"progressToken": 1}}
+    with session.listen() as stream, stateless.stream("tools/call", waiting) as call:
+        assert (stream.status_code, call.status_code) == (200, 200)
+        assert listed["id"] in server.cli("people", "revoke", f"{login}@EXAMPLE.test").stdout
+        for response in stream, call:
+            with pytest.raises(httpx.RemoteProtocolError):
+                response.read()
+    assert session.call("whoami").status_code == 401
+    assert error_of(app.refresh(tokens)) == error_of(app.redeem(code)) == INVALID_GRANT
+    assert app.is_admitted(colleague)
+    (row,) = [line for line in server.cli("people", "list").stdout.splitlines() if listed["id"] in line]
+    assert row.endswith("none")
+    assert "people list" in server.cli("people", "revoke", "nobody@example.test", check=False).stderr
+
+
+def test_the_store_and_the_log_hold_no_secret(server, provider, app):
+    code = app.code_for(provider.hire())
+    tokens = app.redeem(code).json()
+    with closing(sqlite3.connect(server.state / "state.db")) as db:
+        kept = repr(db.execute("SELECT * FROM records").fetchall()) + repr(server.log)
+    assert "Notes" in kept
+    refresh = tokens["refresh_token"]
+    for secret in code[8:], tokens["access_token"][8:51], refresh[8:51], refresh[51:], '"refresh_token"':
+        assert secret not in kept
+
+
+def test_a_reload_applies_new_roles_and_a_new_provider_to_tokens_at_once(server, provider, app):
+    tokens = app.tokens_for(provider.hire())
+    for change in (
+        {"roles": {"staff": {"members": ["group:other"]}}},
+        {"oauth": {"sign_in": {"issuer": provider.issuer + "/other"}}},
+    ):
+        for settings, is_admitted in (merged(server.settings, change), False), (server.settings, True):
+            server.configure({"demo": PLUGIN}, settings)
+            server.reload()
+            assert app.is_admitted(tokens) == is_admitted
