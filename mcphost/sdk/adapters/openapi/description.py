@@ -38,7 +38,7 @@ def read_api(upstream: Upstream) -> RestApi:
     declared = (root.components.security_schemes or {}).values()
     schemes = [node.at(each).followed().read_as(SchemeObject, "a security scheme") for each in declared]
     places = CredentialPlaces(upstream.headers, schemes)
-    operations, warnings = _find_operations(node, root)
+    operations, warnings = _find_operations(node, root, upstream.prefix)
     for most_bytes in SCHEMA_BYTES:
         api = RestApi(servers.base, places, list(warnings))
         reader = OperationReader(
@@ -51,7 +51,9 @@ def read_api(upstream: Upstream) -> RestApi:
     raise ValueError(f"its {len(operations)} operations do not fit in server.max_result_bytes")
 
 
-def _find_operations(node: Located, root: RootObject) -> tuple[dict[str, tuple[str, str, Located]], list[str]]:
+def _find_operations(
+    node: Located, root: RootObject, prefix: str
+) -> tuple[dict[str, tuple[str, str, Located]], list[str]]:
     """The method, path and path item of each, by its tool's name, and warnings."""
     found, identities, warnings = [], [], []
     for path, value in root.paths.items():
@@ -69,7 +71,7 @@ def _find_operations(node: Located, root: RootObject) -> tuple[dict[str, tuple[s
             warnings.append(f"path {shorten(path)} is held back: {error}")
     if not found and not warnings:
         raise ValueError("it has no operation under `paths`")
-    return dict(zip(tool_names(identities), found, strict=True)), warnings
+    return dict(zip(tool_names(identities, prefix), found, strict=True)), warnings
 
 
 def _add_tools(

@@ -13,6 +13,7 @@ import yaml
 from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
 
 MAX_REPEATED_VALUES = 1_000_000  # that YAML aliases may stand for, in one file
+_CHARACTERS_OF_ONE_VALUE = 64  # A long text counts as several.
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 _WORDS = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
@@ -28,19 +29,21 @@ def parse(data: bytes) -> Any:
     """Raises ValueError."""
     if (encoding := json.detect_encoding(data)) != "utf-8":
         data = data.decode(encoding).encode()
-    if not data.lstrip().startswith(b"{"):
-        return _parse_yaml(data)
+    value = _parse_json(data) if data.lstrip().startswith(b"{") else _parse_yaml(data)
+    if is_too_deep(value):
+        raise ValueError(_TOO_DEEP)
+    return value
+
+
+def _parse_json(data: bytes) -> Any:
     try:
-        value = msgspec.json.decode(data)
+        return msgspec.json.decode(data)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except msgspec.DecodeError:
         with contextlib.suppress(ValueError):  # YAML can begin with a brace too.
             return _parse_yaml(data)
         raise
-    if is_too_deep(value):
-        raise ValueError(_TOO_DEEP)
-    return value
 
 
 def _parse_yaml(data: bytes) -> Any:
@@ -76,6 +79,7 @@ class _YamlReader:
         before = self._values
         self._values += 1
         if isinstance(event, yaml.ScalarEvent):
+            self._values += len(event.value) // _CHARACTERS_OF_ONE_VALUE
             is_text = not event.implicit[0] and (event.tag or "str").endswith("str")
             value = event.value if is_text else _scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):

@@ -17,14 +17,14 @@ def portable(text: str, also: str = "") -> str:
     return "_".join(re.findall(rf"[A-Za-z0-9_{also}-]+", letters))
 
 
-def tool_names(operations: Sequence[tuple[str, str, str]]) -> list[str]:
+def tool_names(operations: Sequence[tuple[str, str, str]], prefix: str = "") -> list[str]:
     """For each method, path and operationId. No name depends on the order of the operations."""
     wanted = [portable(given) or portable(f"{method.lower()} {path}") for method, path, given in operations]
     wanting, having = Counter(wanted), Counter(given for _, _, given in operations)
-    names = []
+    names, limit = [], max(MAX_NAME - len(prefix), 2 * _DIGEST_LENGTH)
     for name, (method, path, given) in zip(wanted, operations, strict=True):
         is_its_own = wanting[name] == 1 or (name == given and having[given] == 1)
-        names.append(_within_limit(name) if is_its_own else _with_digest(name, f"{method} {path}"))
+        names.append(_within(limit, name) if is_its_own else _with_digest(limit, name, f"{method} {path}"))
     return names
 
 
@@ -38,17 +38,17 @@ def argument_names(inputs: Sequence[tuple[str, str]]) -> list[str]:
     ]
     wanting = Counter(placed)
     return [
-        _within_limit(name) if wanting[name] == 1 else _with_digest(name, " ".join(each))
+        _within(MAX_NAME, name) if wanting[name] == 1 else _with_digest(MAX_NAME, name, " ".join(each))
         for name, each in zip(placed, inputs, strict=True)
     ]
 
 
-def _within_limit(name: str) -> str:
-    return name if len(name) <= MAX_NAME else _with_digest(name, name)
+def _within(limit: int, name: str) -> str:
+    return name if len(name) <= limit else _with_digest(limit, name, name)
 
 
-def _with_digest(name: str, identity: str) -> str:
-    return f"{name[: MAX_NAME - _DIGEST_LENGTH - 1]}_{hashlib.sha256(identity.encode()).hexdigest()[:_DIGEST_LENGTH]}"
+def _with_digest(limit: int, name: str, identity: str) -> str:
+    return f"{name[: limit - _DIGEST_LENGTH - 1]}_{hashlib.sha256(identity.encode()).hexdigest()[:_DIGEST_LENGTH]}"
 
 
 def brief(value: Any, limit: int) -> str:

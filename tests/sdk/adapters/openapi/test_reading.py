@@ -47,6 +47,8 @@ def test_any_value_survives_yaml(value):
     ("text", "cause"),
     [
         ("a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "aliases stand for"),
+        (f"long: &a {'x' * 100_000}\nb: [{'*a, ' * 1000}]", "aliases stand for"),
+        ("deep: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(200)), "nested more than 100"),
         ("a: &a [*a]", "use \\$ref for a cycle"),
         ("[" * 101 + "]" * 101, "nested more than 100"),
         ("[" * 100_000, "line 1: .*nest"),
@@ -160,3 +162,8 @@ def test_names_are_portable_distinct_and_independent_of_order(texts):
         assert len(set(names)) == len(names)
         assert all(re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII) for name in names)
         assert name_all(named[::-1]) == names[::-1]
+
+
+def test_a_long_name_leaves_room_for_the_prefix(tmp_path):
+    api = read_document(tmp_path, description({"/a": {"get": {"operationId": "x" * 64}}}), prefix="shop_")
+    assert [len(f"shop_{name}") for name in api.plans] == [64]
