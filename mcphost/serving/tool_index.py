@@ -3,7 +3,8 @@
 import re
 import sqlite3
 import unicodedata
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 from typing import Any
 
@@ -15,7 +16,8 @@ from mcphost.hosting.catalog.items import Item
 _MOST_QUERY_WORDS = 40
 _MOST_CHARACTERS = 4000  # that are read of a tool's description, and of its parameters
 _MOST_PARAMETERS = 100
-_MOST_CANDIDATES = 400
+_MOST_CANDIDATES, _MOST_SCORED_MATCHES = 250, 4000
+_MOST_COMMON_WORDS = 10_000
 _MOST_CALLERS = 256  # with different rights, whose usable tools are remembered
 
 # Chinese and Japanese have no spaces, so each of their characters is a word.
@@ -53,11 +55,11 @@ _FILL = [
 _COUNT = "SELECT count(*) FROM texts WHERE texts MATCH ?"
 # The plus signs keep SQLite from running a match again for each candidate.
 _SEARCH = """
-    WITH candidates AS (SELECT rowid FROM texts WHERE texts MATCH :rare AND substr(:usable, rowid + 1, 1) = x'01')
+    WITH chosen AS (SELECT rowid FROM texts WHERE texts MATCH :candidates AND substr(:usable, rowid + 1, 1) = x'01')
     SELECT tool FROM (
-        SELECT rowid AS tool, bm25(texts, 1, 1, 0.6) AS score FROM texts WHERE texts MATCH :all AND +rowid IN candidates
+        SELECT rowid AS tool, bm25(texts, 1, 1, 0.6) AS score FROM texts WHERE texts MATCH :scored AND +rowid IN chosen
         UNION ALL
-        SELECT rowid, 0.25 * bm25(names) FROM names WHERE names MATCH :all AND +rowid IN candidates
+        SELECT rowid, 0.25 * bm25(names) FROM names WHERE names MATCH :scored AND +rowid IN chosen
     ) GROUP BY tool ORDER BY sum(score), tool LIMIT :limit"""
 
 
@@ -67,6 +69,7 @@ class ToolIndex:
         self._by_name: dict[str, list[int]] = {}
         for position, tool in enumerate(tools):
             self._by_name.setdefault(_letters_of(tool.key), []).append(position)
+        self._common_words: dict[str, int] = {}
         self._usable: dict[Rights, bytes] = {}
         self._database = sqlite3.connect(":memory:", check_same_thread=False)  # Any thread may collect it.
         self._database.executescript(_CREATE)
@@ -88,21 +91,21 @@ class ToolIndex:
         return [self._tools[position] for position in islice(found, limit)]
 
     def _best(self, words: list[str], usable: bytes, limit: int) -> list[int]:
-        """Scoring is most of the cost, so among many matches only those of the rarest words are scored at first."""
         counts = {word: count for word in words if (count := self._count(word))}
-        if not (present := sorted(counts, key=counts.__getitem__)):
-            return []
-        few = sum(total <= _MOST_CANDIDATES for total in accumulate(map(counts.__getitem__, present)))
-        telling = sum(count < len(self._tools) / 2 for count in counts.values())  # Any other word scores nothing.
-        for taken in sorted({max(few, 1), min(few + 1, len(present)), len(present)}):
-            matches = {"rare": _any_word(present[:taken]), "all": _any_word(present[: max(taken, telling)])}
-            found = self._database.execute(_SEARCH, matches | {"usable": usable, "limit": limit}).fetchall()
-            if len(found) == limit:
+        found = []
+        for candidates, scored in _attempts(counts):
+            values = {"candidates": candidates, "scored": scored, "usable": usable, "limit": limit}
+            if len(found := self._database.execute(_SEARCH, values).fetchall()) == limit:
                 break
         return [position for (position,) in found]
 
     def _count(self, word: str) -> int:
-        return int(self._database.execute(_COUNT, [_any_word([word])]).fetchone()[0])
+        """How many tools have it. Only a common word's count is slow to get, and there are few of those to keep."""
+        if (count := self._common_words.get(word)) is None:
+            [count] = self._database.execute(_COUNT, [_joined("OR", [word])]).fetchone()
+            if count > _MOST_CANDIDATES and len(self._common_words) < _MOST_COMMON_WORDS:
+                self._common_words[word] = count
+        return int(count)
 
     def usable(self, rights: Rights) -> list[Item]:
         return [tool for tool, is_usable in zip(self._tools, self._usable_by(rights), strict=True) if is_usable]
@@ -116,9 +119,23 @@ class ToolIndex:
         return usable
 
 
-def _any_word(words: list[str]) -> str:
+def _attempts(counts: dict[str, int]) -> Iterator[tuple[str, str]]:
+    """Expressions for which tools to score, and by which words. Each attempt takes in more tools than the last.
+
+    Scoring is most of a search's cost, and common words add little to a score. So the rarest words are tried first.
+    """
+    words = sorted(counts, key=counts.__getitem__)
+    totals = list(accumulate(map(counts.__getitem__, words)))
+    rare, scored = bisect_right(totals, _MOST_CANDIDATES), bisect_right(totals, _MOST_SCORED_MATCHES)
+    if not rare and len(words) > 1:
+        yield _joined("AND", words[:2]), _joined("OR", words[: max(scored, 2)])
+    for taken in sorted({rare, min(rare + 1, len(words)), len(words)} - {0}):
+        yield _joined("OR", words[:taken]), _joined("OR", words[: max(scored, taken)])
+
+
+def _joined(operator: str, words: list[str]) -> str:
     """A word holds only letters and digits, and in quotes none is an operator."""
-    return " OR ".join(f'"{word}"' for word in words)
+    return f" {operator} ".join(f'"{word}"' for word in words)
 
 
 def _words(text: str) -> list[str]:
