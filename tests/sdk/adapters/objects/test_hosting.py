@@ -36,6 +36,11 @@ async def pid(seconds: float = 0) -> int:
     time.sleep(seconds)
     return os.getpid()
 
+@server.tool()
+async def sample(ctx: Context) -> str:
+    "Ask the client's model."
+    return (await ctx.session.create_message([], max_tokens=1)).content.text
+
 if __name__ == "__main__":
     server.run()
 """
@@ -64,6 +69,8 @@ def test_the_test_client_calls_a_file_as_windows_saves_it(tmp_path):
     (path := tmp_path / "subject.py").write_bytes(b"\xef\xbb\xbf" + SOURCE.replace("\n", "\r\n").encode())
     with PluginClient(path) as client:
         assert client.call("ask", answers=ADA).text.startswith("Ada ")
+        said = {"role": "assistant", "model": "any", "content": {"type": "text", "text": "Hi"}}
+        assert client.call("sample", answers={"answer": said}).text == "Hi"
         assert client.tools(principal=caller("eve", "other")) == {}
 
 
