@@ -23,6 +23,7 @@ from mcphost.hosting.links.replies import (
     PluginError,
     PluginMessage,
     decode_if_small,
+    huge_result,
     unchecked_result,
 )
 from mcphost.protocol.call_stages import AWAITING_THREAD, CELLS, FINISHED, RUNNING, StageReader, request_ids
@@ -319,8 +320,11 @@ class PluginLink(asyncio.Protocol):
             return
         try:
             # A long result is checked when its caller decodes it; finding its end here would double that cost.
-            is_long = len(line) > _LONG_LINE_BYTES and self.client.ends_with_result
-            message = (unchecked_result(line) if is_long else None) or self._decoder.decode(line)
+            message = (
+                (unchecked_result if self.client.ends_with_result else huge_result)(line)
+                if len(line) > _LONG_LINE_BYTES
+                else None
+            ) or self._decoder.decode(line)
             error = message.error
             details = decode_if_small(error.data if error else message.params) if error or message.params else None
         except (ValueError, RecursionError):
