@@ -5,6 +5,7 @@ Threads would not do: the JSON and schema libraries keep the interpreter's lock,
 
 import asyncio
 import contextlib
+import copyreg
 import os
 import pickle
 import signal
@@ -16,6 +17,10 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
+
+from msgspec import Raw
+
+from mcphost.loop_turns import loop_turns
 
 T = TypeVar("T")
 
@@ -44,6 +49,13 @@ class _OutOfMemory(TooCostly):
 
 class WorkersBusy(TooCostly):
     """A job waited too long behind others, and may be tried again."""
+
+
+class _Pieces(list[memoryview]):
+    """A file for a pickler, which hands it long text uncopied. Each copy of a large result holds up the loop."""
+
+    def write(self, piece: Any) -> None:
+        self.append(memoryview(piece))
 
 
 class _Worker:
@@ -75,8 +87,11 @@ class _Worker:
     ) -> Any:
         """The function's result and its exception, one of them None."""
         try:
-            await self._send(pickle.dumps((function, arguments, cpu_seconds, memory_bytes)))
-            return pickle.loads(await self._receive(int.from_bytes(await self._receive(LENGTH_BYTES))))
+            await self._send((function, arguments, cpu_seconds, memory_bytes))
+            outcome = await self._receive(int.from_bytes(await self._receive(LENGTH_BYTES)))
+            if len(outcome) <= LARGE_JOB_BYTES:
+                return pickle.loads(outcome)
+            return await loop_turns().run("workers", pickle.loads, outcome)
         except ConnectionError:
             await asyncio.to_thread(self._reaper.join, 1)
             if self._process.returncode == -signal.SIGPROF:
@@ -85,8 +100,13 @@ class _Worker:
                 raise _OutOfMemory(f"it takes more than {memory_bytes // 2**20} MiB of memory") from None
             raise RuntimeError(f"a worker process ended with status {self._process.returncode}") from None
 
-    async def _send(self, job: bytes) -> None:
-        await asyncio.get_running_loop().sock_sendall(self._socket, len(job).to_bytes(LENGTH_BYTES) + job)
+    async def _send(self, job: object) -> None:
+        pieces = _Pieces()
+        pickler = pickle.Pickler(pieces, protocol=5)
+        pickler.dispatch_table = copyreg.dispatch_table | {Raw: lambda text: (Raw, (pickle.PickleBuffer(text),))}
+        pickler.dump(job)
+        for piece in (sum(map(len, pieces)).to_bytes(LENGTH_BYTES), *pieces):
+            await asyncio.get_running_loop().sock_sendall(self._socket, piece)
 
     async def _receive(self, size: int) -> bytearray:
         rest = memoryview(data := bytearray(size))

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 
+import msgspec
 import psutil
 import pytest
 
@@ -35,6 +36,12 @@ async def test_a_refusal_comes_back_whole_and_its_worker_is_used_again(workers):
         await workers.run("a", 0, decode_json, b"{")
     assert raised.value.fault is Fault.INVALID_JSON
     assert await workers.run("b", 0, os.getpid) == first != os.getpid()
+
+
+@pytest.mark.parametrize("size", [3, 3_000_000])
+async def test_undecoded_text_reaches_a_worker_whole(workers, size):
+    text = msgspec.Raw(memoryview(b'ignored"%b"ignored' % (b"x" * size))[7:-7])
+    assert await workers.run("a", size, decode_json, text) == "x" * size
 
 
 async def test_a_worker_gets_none_of_the_hosts_secrets(workers, monkeypatch):
