@@ -77,7 +77,8 @@ def credentials(options):
             "JWT": sign(scope="bench"),
             "JWT with two roles": sign(groups=["staff"]),
         }
-        for name, token in others.items():
+        with_roles = host.deployment.ask("tokens", "create", "bench", "--role", "readers", "--role", "staff")["token"]
+        for name, token in ({"Stored token with two roles": with_roles} | others).items():
             contenders[name] = host, replace(small_call(), headers={"Authorization": f"Bearer {token}"})
         yield from _rows(contenders, options)
 

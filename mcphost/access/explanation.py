@@ -109,6 +109,7 @@ async def _find(config: Config, store: Store, who: str) -> _Subject:
     found = [each for each in found if not each.is_ended] or found
     if (role := who.removeprefix("role:")) in config.roles:
         found.append(_Subject(Identity(Principal(f"role:{role}", role, ()), given_roles=(role,))))
+    found += await _people(config, store, who)
     if len(found) > 1:
         ids = ", ".join(each.identity.principal.id for each in found[:10])
         raise CredentialError(f"{shorten(who)} can mean several; give one of these: {ids}")
@@ -132,3 +133,14 @@ def _stored(credential: Credential) -> _Subject:
     if credential.is_live(time.time()):
         return _Subject(identity)
     return _Subject(identity, f"the {credential.kind} is {'revoked' if credential.revoked else 'expired'}", True)
+
+
+async def _people(config: Config, store: Store, who: str) -> list[_Subject]:
+    if config.oauth.sign_in is None:
+        return []
+    from mcphost.access.oauth.sign_in.people import find_people
+
+    return [
+        _Subject(Identity(Principal(each.key, each.name, ()), groups=each.groups, email=each.email))
+        for each in await find_people(store, who)
+    ]

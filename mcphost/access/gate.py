@@ -109,5 +109,4 @@ class Gate:
             return True
         if not (is_call and identity and identity.expires <= time.time()):
             return False
-        credential = identity.credential_id and await self._store.credential(identity.credential_id)
-        return not (credential and credential.revoked)
+        return not await authenticator.was_revoked(identity)

@@ -7,11 +7,14 @@ import time
 
 import pytest
 
+from mcphost.access.oauth.sign_in.people import find_people, revoke_person
 from mcphost.config import config_from_mapping
 from mcphost.host import Host
-from tests.support.credentials import eventually, new_key, status_with
+from tests.support.credentials import eventually, in_store, new_key, status_with
 from tests.support.issuer import Issuer
-from tests.support.server import DIALECTS, Client, Server, events, reply_of
+from tests.support.redis import free_port
+from tests.support.server import DIALECTS, Client, Server, events, merged, reply_of
+from tests.support.sign_in import Application, Provider
 
 VAULT = """
 from typing import Annotated
@@ -68,12 +71,13 @@ REQUESTS = [
 STATELESS_ONLY = {"subscriptions/listen", "server/discover"}
 OLDER_ONLY = {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
 PUBLIC = ["initialize", "ping", "tools/list", "resources/list", "resources/templates/list", "prompts/list"]
-SOURCES = ["token", "client", "jwt", "token by role", "client by role", "jwt by role"]
+SOURCES = ["token", "client", "jwt", "token by role", "client by role", "jwt by role", "person"]
 ROLES = {
     "keepers": {"members": ["group:keepers"], "tools": ["vault/*"]},
     "outsiders": {"members": ["group:outsiders"], "scopes": ["vault:part"], "tools": ["vaul/*", "other/vault*"]},
 }
 TOOL_SETS = {"all": {"tools": ["*"]}, "none": {"tools": ["other/*"]}, "search": {"tools": ["*"], "search": True}}
+ELSEWHERE = {"toolsets": {"elsewhere": {"tools": ["*"]}}}
 REFUSED = ["wrong", "expired", "revoked", "another audience"]
 ADMITTED = ["under-scoped", "another tenant", "right"]
 ELICITATION = {"elicitation": {}}
@@ -135,15 +139,37 @@ def jwt_callers(server, issuer, by_role=False):
     return found
 
 
+def people(server, provider, config):
+    application = Application(server.http, server.origin)
+
+    def caller(group="keepers"):
+        token = application.tokens_for(login := provider.hire(groups=[group]))["access_token"]
+        assert status_with(server, token) == 200  # so that it is cached
+        return token, in_store(server, find_people, f"{login}@example.test")[0].key
+
+    found = {kind: caller() for kind in ("right", "another tenant", "revoked")} | {"under-scoped": caller("outsiders")}
+    found["wrong"] = application.tokens_for(provider.hire(groups=["keepers"]))["refresh_token"], None
+    in_store(server, revoke_person, found["revoked"][1])
+    for kind, changes in {"expired": {"oauth": {"token_seconds": 1}}, "another audience": ELSEWHERE}.items():
+        server.configure({"vault": VAULT}, merged(config, changes))
+        server.reload()
+        terms = {"resource": server.url + "/elsewhere"} if changes is ELSEWHERE else {}
+        found[kind] = application.tokens_for(provider.hire(groups=["keepers"]), **terms)["access_token"], None
+    return found
+
+
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
-    with Issuer() as issuer:
+    folder, port = tmp_path_factory.mktemp("server"), free_port()
+    with Issuer() as issuer, Provider() as provider:
         config = {"oauth": {"enabled": True, "issuers": [issuer.entry()]}, "auth": {"public_methods": PUBLIC}}
-        config |= {"roles": ROLES, "toolsets": TOOL_SETS}
-        with Server(tmp_path_factory.mktemp("server"), {"vault": VAULT}, config) as server:
+        config = merged(provider.settings_for(f"http://127.0.0.1:{port}", folder), config)
+        config |= {"roles": ROLES, "toolsets": TOOL_SETS, "server": {"port": port}}
+        with Server(folder, {"vault": VAULT}, config) as server:
             callers = {kind: stored_callers(server, kind) for kind in ("token", "client")}
             callers |= {f"{kind} by role": stored_callers(server, kind, by_role=True) for kind in ("token", "client")}
             callers |= {"jwt": jwt_callers(server, issuer), "jwt by role": jwt_callers(server, issuer, by_role=True)}
+            callers["person"] = people(server, provider, config)
             ending = [each[kind][0] for each in callers.values() for kind in ("expired", "revoked")]
             eventually(lambda: all(status_with(server, token) == 401 for token in ending))
             yield server, callers
@@ -285,6 +311,15 @@ def test_a_stream_hears_nothing_of_another_tenant(world, source, dialect):
         other.call("vault_touch", name="b").raise_for_status()
         updates = (event for event in events(stream) if event["method"] == "notifications/resources/updated")
         assert next(updates)["params"]["uri"] == WATCHED[1]
+
+
+def test_a_person_is_explained_and_is_not_sent_to_sign_in_again_for_a_scope(world):
+    server, callers = world
+    token, person = callers["person"]["under-scoped"]
+    refused = server.client(token=token).call("vault_tool")
+    assert refused.status_code == 403 and "www-authenticate" not in refused.headers
+    found = server.cli_json("access", "explain", person, "vault_tool")
+    assert (found["roles"], found["items"][0]["allowed"]) == ({"outsiders": "group:outsiders"}, False)
 
 
 def answer(word):
