@@ -43,14 +43,14 @@ class Service:
         self._read_config = read_config
         self._passed_sockets = systemd.passed_sockets()
         self._one_reload = asyncio.Lock()
+        self._passed_network_sockets = [each for each in self._passed_sockets if each.family != socket.AF_UNIX]
         self._reloads = TaskSet()
 
     async def start(self) -> None:
         config = self.host.config
         self._check_exposure(config)
-        for listener in self._passed_sockets:
-            if listener.family != socket.AF_UNIX:
-                hold_twin_address(listener)
+        for listener in self._passed_network_sockets:
+            hold_twin_address(listener)
         # A port of its own is taken first: a clash then runs no plugin, and health checks are answered meanwhile.
         # Clients of any other port are better off in systemd's queue, or with another host, until this one is ready.
         is_own_port = not (self._passed_sockets or config.server.share_port)
@@ -70,7 +70,7 @@ class Service:
 
     def _check_exposure(self, config: Config) -> None:
         """The configuration checks `server.host`, but a socket unit overrides that setting."""
-        addresses = [each.getsockname()[0] for each in self._passed_sockets if each.family != socket.AF_UNIX]
+        addresses = [each.getsockname()[0] for each in self._passed_network_sockets]
         if config.auth.allow_unauthenticated and not all(map(is_loopback, addresses)):
             raise ConfigError("auth.allow_unauthenticated cannot be combined with a socket unit that is not loopback")
 

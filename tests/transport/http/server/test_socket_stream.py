@@ -8,7 +8,9 @@ from random import Random
 
 import pytest
 import uvloop
-from tornado.iostream import StreamClosedError
+from tornado import httputil
+from tornado.http1connection import HTTP1Connection, HTTP1ConnectionParameters
+from tornado.iostream import IOStream, StreamClosedError
 
 from mcphost.allowance import Allowance
 from mcphost.loop_turns import SLICE_SECONDS, loop_turns
@@ -65,6 +67,43 @@ def test_bytes_pass_unchanged_however_they_are_cut_and_nothing_stays_counted(tls
     received = []
     uvloop.run(check())
     assert b"".join(received) == whole
+
+
+def test_tornado_reads_each_head_as_it_does_from_its_own_stream():
+    random = Random(2)
+    lines = [b"A: b", b"A: c ", b"Host:x", b"B:", b"C: d\r", b" folded", b"no colon"]
+
+    def ending():
+        return random.choice([b"\r\n", b"\r\n", b"\r\n", b"\n"])
+
+    class Heads(httputil.HTTPMessageDelegate):
+        found = None
+
+        def headers_received(self, start_line, headers):
+            self.found = start_line, list(headers.get_all())
+            self.connection.detach()
+
+    async def read(stream, client, head):
+        client.sendall(head)
+        heads = Heads()
+        heads.connection = HTTP1Connection(stream, False, HTTP1ConnectionParameters(max_body_size=1))
+        await heads.connection.read_response(heads)
+        return heads.found
+
+    async def check():
+        accepted = 0
+        for _ in range(150):
+            chosen = [b"GET / HTTP/1.1", *random.choices(lines, [9, 9, 9, 9, 1, 1, 1], k=random.randrange(4)), b""]
+            head = random.choice([b"", b"\r\n"]) + b"".join(line + ending() for line in chosen)
+            ours, theirs = socket.socketpair()
+            with theirs, contextlib.closing(IOStream(ours)) as stream:
+                expected = await read(stream, theirs, head)
+            async with connected(None) as (connection, client):
+                assert await read(connection.stream, client, head) == expected, head
+            accepted += expected is not None
+        assert 100 < accepted < 150
+
+    uvloop.run(check())
 
 
 def test_little_is_read_ahead_of_a_reader(tls):
