@@ -2,30 +2,47 @@
 
 import asyncio
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
 import pytest
 from msgspec.structs import replace
 
+from mcphost.access.oauth.sign_in.people import find_people, revoke_person
 from mcphost.access.oauth.sign_in.records import Code, Grant
-from mcphost.access.oauth.sign_in.tokens import CODE_SECONDS, GRACE_SECONDS
+from mcphost.access.oauth.sign_in.tokens import CODE_SECONDS, GRACE_SECONDS, GRANTS_PER_PERSON
 from mcphost.config import load_config
 from mcphost.store import open_store
+from mcphost.store.errors import NoRoomError
+from mcphost.store.sqlite.database import Database
+from tests.support.operating import until
 from tests.support.server import merged
 from tests.support.sign_in import PLUGIN, Application, error_of
 
 INVALID_GRANT = (400, "invalid_grant")
 
 
-def change_all(server, kind, change):
-    async def work():
+def in_store(server, work):
+    async def run():
         async with await open_store(load_config(server.config_file), serving=False) as store:
-            records = store.records(kind)
-            await records.write({each.key: change(each) for each in await records.list()})
+            return await work(store)
 
-    asyncio.run(work())
+    return asyncio.run(run())
+
+
+def change_all(server, kind, change):
+    async def work(store):
+        records = store.records(kind)
+        await records.write({each.key: change(each) for each in await records.list()})
+
+    in_store(server, work)
+
+
+def id_of(server, login):
+    (person,) = in_store(server, lambda store: find_people(store, f"{login}@example.test"))
+    return person.key
 
 
 def test_the_principal_is_the_person_whatever_the_client(server, provider, site, app):
@@ -173,6 +190,59 @@ def test_people_revoke_ends_codes_tokens_sessions_and_streams(server, provider, 
     (row,) = [line for line in server.cli("people", "list").stdout.splitlines() if listed["id"] in line]
     assert row.endswith("none")
     assert "people list" in server.cli("people", "revoke", "nobody@example.test", check=False).stderr
+
+
+def test_a_call_outlives_its_token_but_not_a_revocation(server, provider, app):
+    tokens, expires = app.tokens_for(login := provider.hire()), time.time() + 2
+    person = id_of(server, login)
+
+    def shortened(grant):
+        return replace(grant, access_tokens=((grant.access_tokens[0][0], expires),)) if grant.owner == person else grant
+
+    change_all(server, Grant, shortened)
+    since, waiting = len(server.log), {"name": "wait", "_meta": {"progressToken": 1}}
+    with app.calling(tokens, "stateless").stream("tools/call", waiting) as call:
+        assert call.status_code == 200
+        with (
+            app.calling(tokens, "stateless").listen(toolsListChanged=True) as stream,
+            suppress(httpx.RemoteProtocolError),
+        ):
+            stream.read()  # It ends when the host finds the token expired.
+        assert [each for each in server.log[since:] if each.get("method") == "tools/call"] == []
+        in_store(server, lambda store: revoke_person(store, person))
+        with pytest.raises(httpx.RemoteProtocolError):
+            call.read()
+    server.wait_for_log("call", since=since, item="wait", outcome="cancelled")
+
+
+def test_a_person_is_revoked_even_if_the_disk_is_full(server, provider, app, monkeypatch):
+    async def no_room(*arguments):
+        raise NoRoomError("the disk is full")
+
+    async def revoke(store):
+        monkeypatch.setattr(Database, "write", no_room)
+        return await revoke_person(store, person)
+
+    tokens = app.tokens_for(login := provider.hire())
+    person = id_of(server, login)
+    assert app.is_admitted(tokens)
+    assert in_store(server, revoke) == 1
+    until(lambda: not app.is_admitted(tokens))
+    assert error_of(app.refresh(tokens)) == INVALID_GRANT
+
+
+def test_one_sign_in_too_many_ends_the_persons_oldest(server, provider, app):
+    async def fill(store):
+        (grant,) = await store.records(Grant).list(person)
+        copies = [replace(grant, key=f"copy{n}", created=time.time()) for n in range(GRANTS_PER_PERSON - 2)]
+        await store.records(Grant).write({each.key: each for each in copies})
+
+    oldest = app.tokens_for(login := provider.hire())
+    person = id_of(server, login)
+    in_store(server, fill)
+    second = app.tokens_for(login)
+    assert app.is_admitted(oldest)
+    assert app.is_admitted(app.tokens_for(login)) and app.is_admitted(second) and not app.is_admitted(oldest)
 
 
 def test_the_store_and_the_log_hold_no_secret(server, provider, app):
