@@ -52,7 +52,7 @@ class Consent(Struct, frozen=True, kw_only=True):
 class Code(Record, frozen=True, kw_only=True):
     """An authorization code. The key is its digest, and the owner is the person."""
 
-    kind = "code"
+    kind = "authorization_code"
     consent: Consent
     person: Person
     provider_tokens: str  # sealed with a key that only the code gives
@@ -73,7 +73,7 @@ class Grant(Record, frozen=True, kw_only=True):
     Each refresh token of the family starts with the same secret, whose digest is the key.
     """
 
-    kind = "grant"
+    kind = "person_grant"
     person: Person
     client_id: str
     client_name: str
