@@ -6,7 +6,7 @@ import shutil
 import click
 
 from benchmarks import against_peers as peers
-from benchmarks import remote_servers, rest_apis, server_objects, variations
+from benchmarks import remote_servers, rest_apis, server_objects, tool_search, variations
 from benchmarks.profile import profile
 from benchmarks.servers import LOAD_CORE, PEERS, RELEASE, RELEASED_MCPHOST
 
@@ -23,6 +23,7 @@ TABLES = [
     (remote_servers.HEADERS, [remote_servers.remote]),
     (rest_apis.CALL_HEADERS, [rest_apis.rest_calls]),
     (rest_apis.LOAD_HEADERS, [rest_apis.rest_loads]),
+    (["Tool search", "Searches", "Each", ""], [tool_search.search_speed]),
 ]
 
 
