@@ -9,12 +9,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mcp.client.oauth import ClientCredentialsAuth
+from tornado.httpserver import HTTPServer
+from tornado.netutil import bind_sockets
+from tornado.web import Application
 
+from mcphost.access.credentials import create_credential
 from mcphost.access.policy import ALL_RIGHTS, rights_from_scopes
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.serving.tool_index import ToolIndex
+from mcphost.transport.http.mount import mount
+from tests.access.test_embedded import host_in
 from tests.support.cluster import balancer
-from tests.support.credentials import new_key
+from tests.support.credentials import OAUTH, new_key
 from tests.support.issuer import Issuer
 from tests.support.server import DIALECTS, TOKEN, Client, Server, events, merged, reply_of
 
@@ -279,6 +285,24 @@ def test_a_reload_changes_adds_and_removes_sets(server):
         finally:
             server.configure(PLUGINS, CONFIG)
             server.reload()
+
+
+def test_an_embedded_host_serves_its_sets_under_its_prefix(tmp_path):
+    async def run():
+        async with host_in(tmp_path, {"toolsets": {"some": {"tools": ["demo/who*"]}}, **OAUTH}) as host:
+            mount(application := Application(), host, "/agents")
+            (listener := HTTPServer(application)).add_sockets(sockets := bind_sockets(0, "127.0.0.1"))
+            origin = f"http://127.0.0.1:{sockets[0].getsockname()[1]}"
+            key, secret = await create_credential(host.store, "client", "alice")
+            url, issuer = origin + "/agents/_mcp/some", origin + "/agents"
+            auth = ClientCredentialsAuth(url, issuer=issuer, client_id=key.id, client_secret=secret, scopes=[])
+            async with mcp.Client(url, auth=auth) as client:
+                listed = await client.list_tools()
+            listener.stop()
+            await listener.close_all_connections()
+            return [tool.name for tool in listed.tools]
+
+    assert asyncio.run(run()) == ["whoami"]
 
 
 def index_of(descriptions):
