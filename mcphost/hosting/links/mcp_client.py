@@ -13,7 +13,7 @@ from mcphost.config import PluginConfig
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.links.line_rescue import UNKNOWN_METHOD
 from mcphost.hosting.links.link import MAX_UNSENT_BYTES, LinkClient, Observer, PluginLink
-from mcphost.hosting.links.parked_calls import QUESTION_METHODS, Question, is_parked
+from mcphost.hosting.links.parked_calls import QUESTION_METHODS, ServerQuestion, is_parked
 from mcphost.hosting.links.replies import PluginError
 from mcphost.hosting.links.sdk_client import exception_by_fault
 from mcphost.hosting.links.server_listens import OpenListen, ServerListens
@@ -159,7 +159,8 @@ class McpClient(LinkClient):
             if self._link.unsent_bytes() >= MAX_UNSENT_BYTES:
                 return  # It asks without reading, so the answers would pile up in the host.
             if type(call_id) is int and method in QUESTION_METHODS:
-                self._memory.parked.ask(self._link, call_id, Question(request_id, method, params))
+                question = ServerQuestion(request_id, method, msgspec.Raw(msgspec.json.encode(params)))
+                self._memory.parked.ask(self._link, call_id, question)
                 return
             unknown = {"error": {"code": UNKNOWN_METHOD, "message": "Method not found"}}
             self._link.send({"jsonrpc": "2.0", "id": request_id, **({"result": {}} if method == "ping" else unknown)})

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from mcphost.budget import Budget
 from mcphost.headroom import has_headroom
 from mcphost.hosting.links.line_rescue import UNKNOWN_METHOD
 from mcphost.hosting.links.link import Observer, PluginLink
@@ -23,14 +24,15 @@ from mcphost.protocol.translate import without_private_meta
 QUESTION_METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
 MAX_PARKED = 100  # for one plugin; as many again are kept for callers that have few
 MAX_QUESTIONS = 32  # that one call has open at once
+MAX_QUESTION_BYTES = 8 * 2**20  # of all the open questions of one plugin
 _STATE_PREFIX = f"{PRIVATE_PREFIX}parked/"
 _ANSWER_NAME = "answer"
 
 
-class Question(msgspec.Struct):
+class ServerQuestion(msgspec.Struct):
     id: int | str
     method: str
-    params: dict[str, Any]
+    params: msgspec.Raw
 
 
 @dataclass(eq=False)
@@ -38,7 +40,7 @@ class _ParkedCall:
     link: PluginLink
     call_id: int
     caller: str
-    questions: list[Question]  # the first is the one that its caller has been asked
+    questions: list[ServerQuestion]  # the first is the one that its caller has been asked
     reply: asyncio.Future[msgspec.Raw] = field(init=False)
     expiry: asyncio.TimerHandle = field(init=False)
 
@@ -56,18 +58,21 @@ class ParkedCalls:
         self._by_state: dict[str, _ParkedCall] = {}
         self._by_call: dict[tuple[PluginLink, int], _ParkedCall] = {}
         self._held: Counter[str] = Counter()  # by caller
+        self._memory = Budget(lambda: MAX_QUESTION_BYTES)
 
-    def ask(self, link: PluginLink, call_id: int, question: Question) -> None:
+    def ask(self, link: PluginLink, call_id: int, question: ServerQuestion) -> None:
         """The server has sent `question` during the request `call_id`."""
-        if waiting := self._by_call.get((link, call_id)):
-            if len(waiting.questions) < MAX_QUESTIONS:
-                waiting.questions.append(question)
-            else:
-                _refuse(link, question, "This call has too many questions open")
-        elif (caller := link.caller_awaiting(call_id)) is None:
+        waiting = self._by_call.get((link, call_id))
+        if (caller := waiting.caller if waiting else link.caller_awaiting(call_id)) is None:
             _refuse(link, question, "The call has ended")
-        elif not has_headroom(MAX_PARKED, len(self._by_state), self._held[caller]):
+        elif waiting and len(waiting.questions) >= MAX_QUESTIONS:
+            _refuse(link, question, "This call has too many questions open")
+        elif not waiting and not has_headroom(MAX_PARKED, len(self._by_state), self._held[caller]):
             _refuse(link, question, "Too many calls are waiting for answers")
+        elif not self._memory.try_take(caller, len(question.params)):
+            _refuse(link, question, "The questions that wait for this caller hold too much memory")
+        elif waiting:
+            waiting.questions.append(question)
         else:
             self._park(_ParkedCall(link, call_id, caller, [question]))
 
@@ -89,6 +94,8 @@ class ParkedCalls:
             raise Refusal(Fault.INVALID_PARAMS, "The call that asked this is no longer waiting; make it again")
         call = self._take(state)
         link, reply, question = call.link, call.reply, call.questions.pop(0)
+        ended = [question, *call.questions] if reply.done() else [question]
+        self._memory.give_back(caller, sum(len(each.params) for each in ended))
         if reply.done():
             return reply
         if answers and _ANSWER_NAME in answers:
@@ -106,6 +113,7 @@ class ParkedCalls:
         """Cancel the call, if `state` stands for one that still waits."""
         if state in self._by_state:
             call = self._take(state)
+            self._memory.give_back(call.caller, sum(len(question.params) for question in call.questions))
             if not call.reply.cancel():
                 call.reply.exception()  # so that asyncio does not log it as never retrieved
                 return
@@ -125,5 +133,5 @@ class ParkedCalls:
         return call
 
 
-def _refuse(link: PluginLink, question: Question, message: str) -> None:
+def _refuse(link: PluginLink, question: ServerQuestion, message: str) -> None:
     link.send({"jsonrpc": "2.0", "id": question.id, "error": {"code": UNKNOWN_METHOD, "message": message}})

@@ -15,6 +15,12 @@ _SECRET_SHAPE = re.compile(
     r"|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 )
 _SECRET_OPTION = re.compile(r"-[kp]|(?i:.*(webhook|dsn|bearer|jwt).*)")
+_SHORT_SECRET_NAME = re.compile(r"(?i)(.*[-_])?(pw|pin|otp|session([-_]?id)?)")
+_PASSWORD_LIKE = re.compile(
+    r"[\w.-]*[!#%^&?+][\w!#%^&?+.*@-]*"  # a word with signs
+    r"|(?=.*[A-Za-z])(?=.*\d.*\d)\w{6,}"  # or with several digits
+    r"|-p(?=.*[A-Za-z])[^\s=]{6,}"  # as mysql takes one
+)
 _OPTION_WITHIN = re.compile(r"(?<!\S)(?=(--?[A-Za-z][\w-]*)\s+(?!--)(\S+))")  # as in a line for a shell
 _SETTING_WITHIN = re.compile(r"(?:(?<![^\s=])([A-Z][A-Z0-9_]*)|[?&#]([\w.-]+))=([^\s&]*)")
 
@@ -44,10 +50,22 @@ def _holds_secret(name: str, text: str, *, is_setting: bool = False) -> bool:
         (is_setting and not _is_plain_setting(name, text))
         or any(secrets_in({name: text}))
         or _SECRET_SHAPE.search(text)
+        or _SHORT_SECRET_NAME.fullmatch(name)
+        or (not is_setting and not is_ordinary_name(name) and _PASSWORD_LIKE.fullmatch(text))
         or (_SECRET_OPTION.fullmatch(name) and not re.fullmatch(r"[\d.:]{1,21}|@\S+/\S+", text))
         or (name in ("-u", "--user") and ":" in text)
-        or (not text.startswith("/") and any(map(_looks_random, re.findall(r"[A-Za-z0-9]{12,}", text))))
+        or _has_random_part(text)
     )
+
+
+def _has_random_part(text: str) -> bool:
+    """A folder may have a random name, but a key in base64 may begin with a slash too."""
+    if re.match(r"/([a-z.]+|[A-Z][a-z]+)(/|$)", text):
+        return False
+    keys = [
+        re.sub("[-_]", "", word) for word in re.findall(r"[\w-]{20,}", text) if word.lower() != word != word.upper()
+    ]
+    return any(map(_looks_random, [*re.findall(r"[A-Za-z0-9]{12,}", text), *keys]))
 
 
 def _looks_random(word: str) -> bool:

@@ -131,7 +131,9 @@ def test_ordinary_arguments_are_printed(tmp_path, command):
 @pytest.mark.parametrize(
     "entry",
     [
-        *({"command": "a", "env": {name: "SECRET"}} for name in ("API_KEY", "GITHUB_PAT", "WHATEVER")),
+        *({"command": "a", "env": {name: "SECRET"}} for name in ("API_KEY", "GITHUB_PAT", "WHATEVER", "SESSION_ID")),
+        {"command": "a", "env": {"X": "/9j4AAQSkZJRgABAQ8x7SECRET"}},
+        {"url": "https://a.example/s/aB3-x_9Qz-7Kd_2mP-w8Rt_4Yn-SECRET/mcp"},
         {"command": "a", "env": {"DATABASE_URL": "postgres://app:SECRET@db/shop"}},
         {"command": "a", "env": {"HEADERS": '{"Authorization": "Bearer SECRET"}'}},
         {"command": "a", "env": {"TOKEN": "${UNSET_TOKEN:-SECRET}"}},
@@ -152,6 +154,10 @@ def test_ordinary_arguments_are_printed(tmp_path, command):
                 ["Server=db;Password=SECRET;"],
                 ["-c", "TOKEN=SECRET exec server"],
                 ["sk-live-SECRET"],
+                ["-uroot", "-pSECRET"],
+                ["--pw", "SECRET"],
+                ["localhost", "root", "SECRET!"],
+                ["localhost", "root", "SECRET2024"],
                 ["SECRET4fG7h2Kq9Zx"],
                 ["--password", "${UNSET_WORD:-SECRET}"],
                 ["${A}:${B} --password SECRET"],

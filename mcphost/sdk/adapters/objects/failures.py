@@ -17,7 +17,7 @@ from mcphost.sdk.handlers.other_libraries import as_own_error
 
 _LIBRARY_MODULES = ("mcp.", "fastmcp.")
 _MIDDLEWARE_MODULES = "fastmcp.server.middleware."  # The author chose these, and their refusals are for the caller.
-_PROTOCOL_ERRORS = {("mcp", "McpError"), ("mcp", "MCPError")}
+_REFUSALS = {("mcp", "McpError"), ("mcp", "MCPError"), ("fastmcp", "AuthorizationError")}
 _NOT_FOUND_ERRORS = {("fastmcp", "NotFoundError"), ("fastmcp", "DisabledError"), ("mcp", "ResourceNotFoundError")}
 _MOST_WRAPPERS = 100  # A chain of causes can be a circle.
 
@@ -56,9 +56,9 @@ def _is_not_found(error: BaseException) -> bool:
 def _is_deliberate(error: Exception) -> bool:
     """One that a library raised by itself may repeat another server's exception, as a client or a proxy does."""
     module = _raised_in(error)
-    if module.startswith(_LIBRARY_MODULES):
-        return module.startswith(_MIDDLEWARE_MODULES)
-    return isinstance(as_own_error(error), ToolError) or not _PROTOCOL_ERRORS.isdisjoint(library_classes(error))
+    if module.startswith(_LIBRARY_MODULES) and not module.startswith(_MIDDLEWARE_MODULES):
+        return False
+    return isinstance(as_own_error(error), ToolError) or not _REFUSALS.isdisjoint(library_classes(error))
 
 
 def _is_about_arguments(error: ValidationError) -> bool:

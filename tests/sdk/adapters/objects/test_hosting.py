@@ -122,6 +122,18 @@ def test_parked_calls_are_bounded_in_number_and_do_not_hold_up_a_stop(tmp_path):
     assert not [each for each in server.log if "before its calls finished" in str(each)]
 
 
+def test_a_callers_open_questions_are_bounded_in_size_and_an_answer_makes_room(tmp_path):
+    with hosted(tmp_path) as server:
+        write(tmp_path, SOURCE.replace("'Who?'", "'?' * 1_500_000"))
+        server.reload()
+        client = server.client("stateless", capabilities={"elicitation": {}})
+        first, _ = asked(client), asked(client)
+        assert reply_of(client.call("ask"))["result"]["isError"]
+        assert "hold too much memory" in server.wait_for_log("incident")["exception"]
+        assert client.result("tools/call", first)["content"][0]["text"].startswith("Ada")
+        assert asked(client)
+
+
 def test_an_unanswered_call_outlives_its_timeout_and_is_cancelled_and_a_blocked_process_is_replaced(tmp_path):
     with hosted(tmp_path, {"input_seconds": 1}, timeout_seconds=0.5) as server:
         client = server.client("stateless", capabilities={"elicitation": {}})

@@ -132,6 +132,8 @@ def test_a_low_level_server_keeps_the_same_rule(server, name):
 @pytest.mark.parametrize("name", ["fastmcp2", "fastmcp3", "fastmcp4"])
 def test_middleware_runs(server, name):
     assert server.client().call(f"{name}_add", a=13, b=1).json()["error"]["message"] == "Unlucky"
+    crashed = server.client().call(f"{name}_add", a=14, b=1).json()["error"]["message"]
+    assert "incident" in crashed and "PrivateClass" not in crashed
 
 
 @each_library

@@ -18,6 +18,7 @@ if LIBRARY.startswith("fastmcp"):
     from fastmcp.server.dependencies import get_access_token
     from fastmcp.server.middleware import Middleware
     from fastmcp.server.middleware.error_handling import ErrorHandlingMiddleware
+    from fastmcp.server.middleware.rate_limiting import RateLimitingMiddleware
 elif LIBRARY == "sdk1":
     from mcp.server.auth.middleware.auth_context import get_access_token
     from mcp.server.fastmcp import Context, FastMCP
@@ -156,6 +157,8 @@ if LIBRARY.startswith("fastmcp"):
         async def on_call_tool(self, context, call_next):
             if context.message.arguments.get("a") == 13:
                 raise ToolError("Unlucky")
+            if context.message.arguments.get("a") == 14:  # The library's own middleware fails, in its own code.
+                await RateLimitingMiddleware().on_request(context, type("PrivateClass", (), {})())
             return await call_next(context)
 
     mcp.add_middleware(ErrorHandlingMiddleware())  # It puts each exception's text into an McpError.
