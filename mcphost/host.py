@@ -9,6 +9,7 @@ from typing import Self
 
 from mcphost.access.authenticator import Authenticator
 from mcphost.access.gate import Gate
+from mcphost.access.oauth.accounts.vault import AccountVault
 from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
 from mcphost.hosting.errors import PluginFailure
@@ -29,6 +30,7 @@ class Host:
     store: Store
     fleet: Fleet
     gate: Gate
+    accounts: AccountVault
     outcomes: Outcomes
     dispatcher: Dispatcher
 
@@ -77,9 +79,12 @@ class Host:
         if isinstance(config.store.url, SecretReference):
             self.log.hide(config.store.url.read())
 
+        self.accounts = AccountVault(self.store, self.log)
+        self._cleanup.push_async_callback(self.accounts.close)
         authenticator = Authenticator(self.store, self.log)
         self.gate = Gate(config, self.store, authenticator)
         if not self._is_private:
+            self.accounts.use_key(self.accounts.key_under(config))
             await authenticator.configure(config)
             self._cleanup.callback(asyncio.create_task(authenticator.follow_store()).cancel)
 
@@ -87,7 +92,7 @@ class Host:
         self.fleet = Fleet(self.store, self.log)
         self._cleanup.push_async_callback(lambda: self.fleet.stop(self.begin_drain()))
         self.outcomes = Outcomes(self.fleet, self.log)
-        self.dispatcher = Dispatcher(config, self.gate, self.store, self.fleet, self.outcomes)
+        self.dispatcher = Dispatcher(config, self.gate, self.store, self.fleet, self.outcomes, self.accounts)
         await self.store.listen(self.dispatcher.hear)
         for protection in missing_protections():
             self.log.warning("sandbox_incomplete", missing=protection)
@@ -113,7 +118,9 @@ class Host:
     async def _take_up_settings(self, config: Config) -> None:
         gate = Gate(config, self.store, self.gate.authenticator)
         if not self._is_private:
+            key = self.accounts.key_under(config)
             await gate.authenticator.configure(config)  # Nothing has changed before this, and nothing fails after it.
+            self.accounts.use_key(key)
         self.config, self.gate = config, gate
         self.dispatcher.configure(config, gate)
 

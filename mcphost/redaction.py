@@ -23,6 +23,7 @@ _STUB_LENGTHS = range(4, _SHORTEST_OPERATOR_PIECE)
 _ELLIPSIS = re.compile(r"\.{3,}|…".encode())
 _MOST_ELLIPSES = 1000  # in one text; no program cuts more, and each takes microseconds to look at
 _WORD_BYTES = 4
+_MOST_PASSING = 500  # secrets in each of two generations
 
 
 class Redactor:
@@ -58,6 +59,10 @@ class Redactor:
                     if has_pieces and self._hides_stubs:
                         self._first_stubs.update(spelling[:length] for length in _STUB_LENGTHS)
                         self._last_stubs.update(spelling[-length:] for length in _STUB_LENGTHS)
+
+    @property
+    def count(self) -> int:
+        return len(self._known)
 
     def _index(self, spelling: bytes, piece: int) -> None:
         for anchor in (spelling[:piece], spelling[-piece:]):
@@ -132,6 +137,7 @@ class HostSecrets:
     def __init__(self) -> None:
         self._all = Redactor(lambda _: _SHORTEST_OPERATOR_PIECE, hides_stubs=True)
         self._by_plugin: dict[str, Redactor] = {}
+        self._passing: list[Redactor] = []  # the newest first
 
     def add(self, secret: str, plugin: str | None = None) -> None:
         if not secret:
@@ -141,10 +147,18 @@ class HostSecrets:
             own = self._by_plugin.setdefault(plugin, Redactor(lambda size: max(_SHORTEST_CALLER_PIECE, size // 2)))
             own.add(secret)
 
+    def add_passing(self, secret: str) -> None:
+        """For one of an endless series, such as people's tokens. Add it at each use: only the latest are kept."""
+        if not self._passing or self._passing[0].count >= _MOST_PASSING:
+            self._passing = [Redactor(lambda size: max(_SHORTEST_OPERATOR_PIECE, size // 4)), *self._passing[:1]]
+        self._passing[0].add(secret)
+
     def has_any(self, plugin: str) -> bool:
         return plugin in self._by_plugin
 
     def hide_from_operator(self, value: Any) -> Any:
+        for each in self._passing:
+            value = each.hide(value)
         return self._all.hide(value)
 
     def hide_from_caller(self, plugin: str, value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 import tempfile
 import threading
 from collections.abc import Coroutine, Mapping
@@ -14,6 +15,7 @@ import uvloop
 from pydantic import BaseModel, RootModel
 
 from mcphost.access.identity import LOCAL_PRINCIPAL
+from mcphost.access.oauth.accounts.records import AccountSecrets
 from mcphost.config import config_from_mapping
 from mcphost.host import Host
 from mcphost.hosting.discovery import name_for_file
@@ -21,6 +23,7 @@ from mcphost.hosting.errors import PluginFailure
 from mcphost.logs import Log
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.revisions import CAPABILITIES_KEY, LOG_LEVEL_KEY, STATELESS_REVISION, VERSION_KEY
+from mcphost.serving.personal_calls import PERSON_PREFIX
 from mcphost.serving.relay import MAX_ROUNDS
 from mcphost.transport.local import ask
 
@@ -29,6 +32,8 @@ __all__ = ["PluginClient", "PluginFailed", "Refused", "Reply", "caller"]
 T = TypeVar("T")
 
 _CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+# A per-user plugin needs a provider. A private host never asks it.
+_SIGN_IN = {"issuer": "https://provider.invalid", "client_id": "unused", "client_secret": {"env": "MCPHOST_UNUSED"}}
 
 
 Answers = Mapping[str, dict[str, Any]]
@@ -127,7 +132,10 @@ class PluginClient:
         with contextlib.ExitStack() as cleanup:
             state = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mcphost-")))
             self.data_dir = state / "data" / self.name
-            config = config_from_mapping({"server": {"state_dir": state}, "plugins": {self.name: self._options}})
+            oauth = {"enabled": True, "sign_in": _SIGN_IN} if self._options.get("auth") else {}
+            config = config_from_mapping(
+                {"server": {"state_dir": state}, "oauth": oauth, "plugins": {self.name: self._options}}
+            )
             log = Log(lambda lines: self.log.extend(map(msgspec.json.decode, lines.splitlines())))
             cleanup.callback(log.close)
             self._loop = cleanup.enter_context(contextlib.closing(uvloop.new_event_loop()))
@@ -138,6 +146,7 @@ class PluginClient:
             self._host = Host(config, log, is_private=True, only=[self.name])
             self._run(self._host.start())
             cleanup.callback(lambda: self._run(self._host.stop()))
+            self._host.accounts.use_key(secrets.token_hex(32))
             supervisor = self._host.fleet.supervisors.get(self.name)
             if supervisor and supervisor.failure:
                 raise PluginFailed(supervisor.failure)
@@ -150,6 +159,13 @@ class PluginClient:
     def close(self) -> None:
         """Stop the plugin, and delete its data."""
         self._cleanup.close()
+
+    def connect(self, name: str, token: str) -> Principal:
+        """For a plugin with auth="per-user": a person to call as, with every scope, whose account has `token`."""
+        person, vault = Principal(PERSON_PREFIX + name, name, LOCAL_PRINCIPAL.scopes), self._host.accounts
+        service = vault.service(self.name, self._host.config.plugins[self.name])
+        self._run(vault.connect(person.id, service, AccountSecrets(token=token)))
+        return person
 
     def call(
         self,

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from mcphost.access.credentials import CredentialError
+from mcphost.access.oauth.accounts.records import StoredAccount, disconnect
 from mcphost.access.oauth.sign_in.people import find_people, grants_of, revoke_person
 from mcphost.access.oauth.sign_in.records import Person
 from mcphost.access.roles import Roles
@@ -37,6 +38,10 @@ async def _describe(roles: Roles, store: Store, person: Person) -> dict[str, Any
         "roles": roles.names_for(person.key, person.groups, person.email),
         "last_seen": timestamp(person.seen),
         "clients": clients,
+        "accounts": [
+            {"plugin": each.plugin, "connected": timestamp(each.connected)}
+            for each in await store.records(StoredAccount).list(person.key)
+        ],
     }
 
 
@@ -54,14 +59,49 @@ async def list_people(config_file: Path | None, as_json: bool) -> None:
         print_json(found)
         return
     rows = (
-        [each["id"], each["name"], each["email"], " ".join(each["roles"]), each["last_seen"], _clients_of(each)]
+        [
+            *(each[name] for name in ("id", "name", "email")),
+            " ".join(each["roles"]),
+            each["last_seen"],
+            _clients_of(each),
+            " ".join(account["plugin"] for account in each["accounts"]),
+        ]
         for each in found
     )
-    print_table(["id", "name", "email", "roles", "last_seen", "clients"], rows, "Nobody has signed in.")
+    print_table(["id", "name", "email", "roles", "last_seen", "clients", "accounts"], rows, "Nobody has signed in.")
 
 
 def _clients_of(person: dict[str, Any]) -> str:
     return "\n".join(f"{each['name']} ({each['destination']})" for each in person["clients"]) or "none"
+
+
+async def _named(store: Store, who: str) -> list[Person]:
+    if not (found := await find_people(store, who)):
+        raise CredentialError("nobody with that id or verified address has signed in; see `mcphost people list`")
+    return found
+
+
+@people.command("disconnect")
+@click.argument("who")
+@click.argument("plugin", required=False)
+@config_option
+@json_option
+@asynchronous
+async def disconnect_accounts(who: str, plugin: str | None, config_file: Path | None, as_json: bool) -> None:
+    """Drop the account that WHO has connected for PLUGIN, or all of their accounts. They stay signed in."""
+    async with await open_store(read_config(config_file), serving=False) as store:
+        dropped = [
+            {"id": each.key, "name": each.name, "plugin": name}
+            for each in await _named(store, who)
+            for name in await disconnect(store, each.key, plugin)
+        ]
+    if not dropped:
+        raise CredentialError("they have connected no such account; see `mcphost people list`")
+    if as_json:
+        print_json(dropped)
+        return
+    for each in dropped:
+        click.echo(printable(f"Disconnected {each['plugin']} for {each['id']} ({each['name']})."))
 
 
 @people.command()
@@ -70,10 +110,9 @@ def _clients_of(person: dict[str, Any]) -> str:
 @json_option
 @asynchronous
 async def revoke(who: str, config_file: Path | None, as_json: bool) -> None:
-    """End every sign-in of WHO, an id or a verified address. Running hosts refuse them within a second."""
+    """End every sign-in of WHO, an id or a verified address, within a second, and drop their accounts."""
     async with await open_store(read_config(config_file), serving=False) as store:
-        if not (found := await find_people(store, who)):
-            raise CredentialError("nobody with that id or verified address has signed in; see `mcphost people list`")
+        found = await _named(store, who)
         ended = [{"id": each.key, "name": each.name, "ended": await revoke_person(store, each.key)} for each in found]
     if as_json:
         print_json(ended)

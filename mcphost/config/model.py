@@ -12,7 +12,7 @@ from mcphost.config.fields import Count, FilePath, Seconds, Section, Text
 from mcphost.config.plugin import PLUGIN_NAME, PluginConfig
 from mcphost.config.roles import Name, RoleConfig, Scope, ToolSetConfig
 from mcphost.config.secrets import SecretReference, references_in
-from mcphost.config.sign_in import SignInConfig
+from mcphost.config.sign_in import NamedSecret, SignInConfig
 from mcphost.protocol.principal import SCOPE_PATTERN
 
 SYSTEM_FILE = Path("/etc/mcphost/mcphost.toml")
@@ -30,6 +30,7 @@ class ServerConfig(Section):
     public_url: fields.Origin | None = None
     state_dir: FilePath | None = None
     pin_file: FilePath | None = None
+    accounts_key: NamedSecret | None = Field(default=None, repr=False)
     streaming: bool = True
     validation: bool = True
     allowed_hosts: list[fields.HostName] = []
@@ -161,7 +162,13 @@ class Config(Section):
 
     @property
     def _own_secrets(self) -> list[SecretReference]:
-        return list(references_in([self.store.url, self.oauth.sign_in and self.oauth.sign_in.client_secret]))
+        sign_in = self.oauth.sign_in
+        return list(references_in([self.store.url, self.server.accounts_key, sign_in and sign_in.client_secret]))
+
+    @property
+    def has_accounts(self) -> bool:
+        """Whether a plugin calls as each person."""
+        return any(each.auth and each.enabled for each in self.plugins.values())
 
     @property
     def private_paths(self) -> list[Path]:
@@ -177,6 +184,10 @@ class Config(Section):
             raise ValueError("server.share_port needs store.url: hosts that share a port must share a store")
         if self.server.share_port and not self.server.port:
             raise ValueError("server.share_port needs a server.port other than 0")
+        if self.has_accounts and not self.oauth.sign_in:
+            raise ValueError('auth = "per-user" needs [oauth.sign_in], which says who each person is')
+        if self.has_accounts and self.store.url and not self.server.accounts_key:
+            raise ValueError('auth = "per-user" with store.url needs server.accounts_key, the same on every host')
         own = {*self.auth.token_env, *(secret.env for secret in self._own_secrets)}
         for name, plugin in self.plugins.items():
             inherited = [variable for variable, source in plugin.env.items() if source is None]

@@ -1,6 +1,6 @@
 """The settings of one plugin: [plugins.NAME]."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, StringConstraints, ValidationInfo, model_validator
 
@@ -42,6 +42,9 @@ class PluginConfig(Section):
     variables: dict[str, str] = {}
     headers: upstream.Headers = Field(default={}, repr=False)
     oauth: upstream.UpstreamOAuthConfig | None = Field(default=None, repr=False)
+    auth: Literal["per-user"] | None = None
+    key: upstream.KeyConfig | None = None
+    call_headers: upstream.PlainHeaders = {}
     pass_errors: Annotated[bool | list[str], PlainValidator(_flag_or_names)] = False
     prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,64}$")] = ""
     include: list[Text] | None = None
@@ -84,7 +87,7 @@ class PluginConfig(Section):
             raise ValueError("rename gives two items one name")
         if self.pass_errors and (self.path or self.openapi or self.object):
             raise ValueError("pass_errors is for command plugins and remote servers only")
-        if (self.headers or self.oauth) and not self.is_upstream:
+        if (self.headers or (self.oauth and not self.auth)) and not self.is_upstream:
             raise ValueError("headers and oauth go with url or openapi")
         if self.variables and not self.openapi:
             raise ValueError("variables goes with openapi")
@@ -94,4 +97,35 @@ class PluginConfig(Section):
             raise ValueError("a command plugin takes arguments and env, not settings")
         if not self.network and not self.sandbox:
             raise ValueError("network = false needs the sandbox")
+        return self
+
+    @model_validator(mode="after")
+    def _credentials_agree(self) -> Self:
+        oauth = self.oauth or upstream.UpstreamOAuthConfig()
+        is_for_all = self.oauth and (oauth.for_listing or not self.auth)  # the client credentials grant
+        if is_for_all and not (oauth.client_id and oauth.client_secret):
+            raise ValueError("oauth needs client_id and client_secret")
+        if not self.auth:
+            own = {"key": self.key, "call_headers": self.call_headers}
+            own |= {
+                f"oauth.{name}": getattr(oauth, name) for name in ("authorization_url", "parameters", "for_listing")
+            }
+            if given := [name for name, value in own.items() if value]:
+                raise ValueError(f'{given[0]} goes with auth = "per-user"')
+            return self
+        if self.command or self.script or self.object:
+            raise ValueError('auth = "per-user" is for remote servers, REST APIs and plugins written for mcphost')
+        if oauth.for_listing and not self.is_upstream:
+            raise ValueError("oauth.for_listing goes with url or openapi")
+        if (self.key or upstream.KeyConfig()).header.lower() in map(str.lower, self.call_headers):
+            raise ValueError("call_headers cannot set the header that carries each person's credential")
+        if self.key:
+            if self.oauth and (oauth.authorization_url or not oauth.for_listing):
+                raise ValueError("people connect by key or by oauth, not both")
+        elif oauth.authorization_url or oauth.token_url or self.openapi or not self.url:
+            if not (oauth.authorization_url and oauth.token_url and oauth.client_id):
+                needs = "oauth.authorization_url, oauth.token_url and oauth.client_id"
+                raise ValueError(f'auth = "per-user" needs {needs}, or else key = {{}} for a key that people enter')
+        elif oauth.client_secret and not oauth.client_id:
+            raise ValueError("oauth.client_secret needs client_id")
         return self

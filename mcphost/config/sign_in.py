@@ -33,12 +33,16 @@ def _parameters(value: dict[str, str]) -> dict[str, str]:
     return value
 
 
+NamedSecret = Annotated[SecretReference, PlainValidator(_secret)]
+ExtraParameters = Annotated[dict[str, str], AfterValidator(_parameters)]
+
+
 class SignInConfig(Section):
     issuer: Annotated[fields.KeyUrl, AfterValidator(_issuer)]
     client_id: Text
-    client_secret: Annotated[SecretReference, PlainValidator(_secret)] = Field(repr=False)
+    client_secret: NamedSecret = Field(repr=False)
     groups_claim: Text = "groups"
     scopes: list[Annotated[str, StringConstraints(pattern=f"^{SCOPE_PATTERN}$")]] | None = None
-    parameters: Annotated[dict[str, str], AfterValidator(_parameters)] = {}
+    parameters: ExtraParameters = {}
     lifetime_seconds: Annotated[Count, Field(le=10**9)] = 30 * 86400
     private_client_hosts: list[fields.HostName] = []

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, PlainValidator, ValidationInfo
 
 from mcphost.config.fields import KeyUrl, Section, Text, TextOrSecret, base_of
 from mcphost.config.secrets import SecretReference, resolve_path
+from mcphost.config.sign_in import ExtraParameters
 from mcphost.protocol.headers import HEADER_NAME
 
 
@@ -26,6 +27,18 @@ def _header_names(headers: dict[str, Any]) -> dict[str, Any]:
     return headers
 
 
+def _header_name(name: str) -> str:
+    if not HEADER_NAME.fullmatch(name):
+        raise ValueError("must be a header's name")
+    return name
+
+
+def _header_value(value: str) -> str:
+    if not value.isprintable():
+        raise ValueError("must hold no line break or other control character")
+    return value
+
+
 def _url(value: str | SecretReference) -> str | SecretReference:
     if isinstance(value, str) and not is_http_url(value):
         raise ValueError("must be an http or https URL")
@@ -39,10 +52,28 @@ def _description(value: Any, info: ValidationInfo) -> str | Path:
 Url = Annotated[TextOrSecret, AfterValidator(_url)]
 Description = Annotated[str | Path, PlainValidator(_description)]  # a URL, or a file
 Headers = Annotated[dict[str, TextOrSecret], AfterValidator(_header_names)]
+HeaderValue = Annotated[str, AfterValidator(_header_value)]
+PlainHeaders = Annotated[dict[str, HeaderValue], AfterValidator(_header_names)]
 
 
 class UpstreamOAuthConfig(Section):
-    client_id: Text
-    client_secret: TextOrSecret
+    client_id: Text | None = None
+    client_secret: TextOrSecret | None = None
     token_url: KeyUrl | None = None
     scopes: list[Text] = []
+    # The rest go with auth = "per-user".
+    authorization_url: KeyUrl | None = None
+    parameters: ExtraParameters = {}
+    for_listing: bool = False
+
+
+class KeyConfig(Section):
+    """How the key that a person enters is sent."""
+
+    header: Annotated[str, AfterValidator(_header_name)] = "Authorization"
+    prefix: HeaderValue | None = None
+    help: Text | None = None
+
+    def value_for(self, key: str) -> str:
+        usual = "Bearer " if self.header.lower() == "authorization" else ""
+        return (usual if self.prefix is None else self.prefix) + key

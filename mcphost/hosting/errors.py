@@ -41,6 +41,14 @@ class ToolRefused(PluginFailure):
     """A tool gave an error result whose text is kept from callers. The plugin is not at fault."""
 
 
+class AccountRejected(PluginFailure):
+    """The service behind a plugin has refused the caller's own account."""
+
+    def __init__(self, cause: str, *, is_unstarted: bool) -> None:
+        super().__init__(cause)
+        self.is_unstarted = is_unstarted
+
+
 class NeedsSettings(PluginFailure):
     """A plugin is installed, but has required settings and the operator has given none."""
 

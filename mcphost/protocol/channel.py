@@ -12,6 +12,7 @@ from typing import Any, Protocol, cast
 import msgspec
 from msgspec import Struct, field
 
+from mcphost.protocol.accounts import Account
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.revisions import CAPABILITIES_KEY, LOG_LEVEL_KEY, VERSION_KEY
 from mcphost.protocol.upstream import Upstream
@@ -46,6 +47,7 @@ class CallOrigin(Struct, omit_defaults=True):
     address: str
     headers: dict[str, str] | None = None
     server_meta: dict[str, Any] | None = None  # what an existing server gets of the request's `_meta`
+    account: Account | None = None
 
 
 class CallMeta(Struct, omit_defaults=True):

@@ -14,11 +14,12 @@ from typing import Any, Generic, Never, SupportsFloat, cast
 import msgspec
 from typing_extensions import TypeVar
 
+from mcphost.protocol.accounts import Account
 from mcphost.protocol.channel import OPERATOR_LOG, REQUEST_KEY, CallMeta, CallOrigin
 from mcphost.protocol.params import LOG_LEVELS, LogLevel
 from mcphost.protocol.principal import Principal
 from mcphost.sdk.conversion.exact_json import to_json
-from mcphost.sdk.errors import printable
+from mcphost.sdk.errors import DeclarationError, printable
 
 Notify = Callable[[str, dict[str, Any]], None]
 SettingsT = TypeVar("SettingsT", default=Any, covariant=True)
@@ -105,6 +106,13 @@ class Context(Generic[SettingsT, LifespanT]):
     @property
     def principal(self) -> Principal:
         return self._call.principal
+
+    @property
+    def account(self) -> Account:
+        """The caller's own account at the service that the plugin calls. The host has had them connect it."""
+        if self._call.account is None:
+            raise DeclarationError('ctx.account needs auth = "per-user" in the plugin\'s configuration')
+        return self._call.account
 
     @property
     def request_id(self) -> str:

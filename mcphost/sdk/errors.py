@@ -12,6 +12,12 @@ class NotFound(Exception):
     """There is no such resource. The caller is told that and no more."""
 
 
+class AccountRefused(Exception):
+    """The service has refused `ctx.account`. The host refreshes it, or asks the caller to connect it again."""
+
+    is_unstarted = False  # Only an adapter can know that nothing has been done, so that the call may be sent again.
+
+
 class ArgumentError(Exception):
     """An argument passed the schema but cannot be converted to its type."""
 

@@ -31,6 +31,7 @@ class Calls:
         self._relay = relay
         self._questions = questions
         self._passed_headers = server.pass_headers
+        self._endpoint = server.endpoint.rstrip("/")
 
     async def call_tool(self, exchange: Exchange, params: shapes.CallTool) -> Any:
         tool = self._fleet.catalog.tools.get(params.name)
@@ -106,6 +107,9 @@ class Calls:
             exchange.message.size,
             exchange.rights,
         )
+        if item.personal:
+            endpoint = self._endpoint + (f"/{exchange.tool_set}" if exchange.tool_set else "")
+            call.site_url = exchange.resource.rstrip("/").removesuffix(endpoint)
         if item.is_foreign:
             call.links, origin.server_meta = [], params.meta.for_server()
         if exchange.dialect is Dialect.STATELESS:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mcphost.access.gate import END_SESSION, Gate
+from mcphost.access.oauth.accounts.vault import AccountVault
 from mcphost.access.policy import ALL_RIGHTS, Rights, Rule
 from mcphost.access.roles import tool_set_rules
 from mcphost.config import Config
@@ -45,7 +46,10 @@ StatusAndReply = tuple[int, dict[str, Any] | None]
 
 
 class Dispatcher:
-    def __init__(self, config: Config, gate: Gate, store: Store, fleet: Fleet, outcomes: Outcomes) -> None:
+    def __init__(
+        self, config: Config, gate: Gate, store: Store, fleet: Fleet, outcomes: Outcomes, vault: AccountVault
+    ) -> None:
+        self._vault = vault
         self._store = store
         self._fleet = fleet
         self._outcomes = outcomes
@@ -64,7 +68,7 @@ class Dispatcher:
         self._gate, self._sessions.config, self._checks.server = gate, config, config.server
         # A plain request has no session to join, unless it is to be refused for that.
         self._joining = {Dialect.SESSION, Dialect.PLAIN} if config.sessions.required else {Dialect.SESSION}
-        relay = Relay(self._store, self._fleet, self._checks, config.server)
+        relay = Relay(self._store, self._fleet, self._checks, self._vault, config.server)
         calls = Calls(self._fleet, relay, self._questions, self._links, config.server)
         common: dict[str, _Method] = {
             "tools/call": (shapes.CallTool, calls.call_tool),

@@ -32,6 +32,9 @@ class ItemCall(Struct):
     plain_uri: str | None = None  # a plain client's spelling of the resource, which its result repeats
     links: list[str] | None = None  # if it is a list, the URIs that the result links to are added
 
+    site_url: str = ""  # where its caller finds the host's pages, if its item is personal
+    was_rejected: bool = False  # the service has refused its caller's account once
+
     observer: Observer | None = None
     log_level: str | None = None
     wants_progress: bool = False

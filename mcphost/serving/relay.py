@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
+from mcphost.access.oauth.accounts.vault import AccountVault
 from mcphost.access.sealing import seal, unseal
 from mcphost.config.model import ServerConfig
-from mcphost.hosting.errors import NeverStarted, NoAnswer, PluginFailure
+from mcphost.hosting.errors import AccountRejected, NeverStarted, NoAnswer, PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.links.parked_calls import is_parked
 from mcphost.hosting.links.server_profile import ServerError
@@ -20,6 +21,7 @@ from mcphost.protocol.results import Result, ToolResult
 from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION
 from mcphost.serving.checks import CallChecks
 from mcphost.serving.item_call import ItemCall
+from mcphost.serving.personal_calls import PersonalCalls, hide_account
 from mcphost.store import Store
 from mcphost.store.records import WINDOW_SECONDS
 
@@ -28,7 +30,10 @@ MAX_RESENDS = 3  # of a call that has not started, from a failed process to anot
 
 
 class Relay:
-    def __init__(self, store: Store, fleet: Fleet, checks: CallChecks, server: ServerConfig) -> None:
+    def __init__(
+        self, store: Store, fleet: Fleet, checks: CallChecks, vault: AccountVault, server: ServerConfig
+    ) -> None:
+        self._personal = PersonalCalls(vault, server.input_seconds)
         self._store = store
         self._fleet = fleet
         self._checks = checks
@@ -37,7 +42,7 @@ class Relay:
     def run(self, call: ItemCall) -> Awaitable[Result | msgspec.Raw]:
         """The complete result, or for a stateless client one that asks for input. Raises Refusal or PluginFailure."""
         checking = self._checks.check_call(call, call.item)
-        if checking or call.answers or call.sealed_state is not None or call.item.calls_per_minute:
+        if checking or call.answers or call.sealed_state is not None or call.item.needs_store:
             return self._prepare_and_send(call, checking)
         return self._send(call, {}, True)
 
@@ -48,7 +53,20 @@ class Relay:
         is_recent = call.sealed_state is not None and await self._unseal(call, call.sealed_state, resumption)
         if call.item.calls_per_minute:
             await self._count(call, call.item.calls_per_minute, is_recent)
-        return await self._send(call, resumption, True)
+        return await (
+            self._send_as_caller(call, resumption) if call.item.personal else self._send(call, resumption, True)
+        )
+
+    async def _send_as_caller(self, call: ItemCall, resumption: dict[str, Any]) -> Result | msgspec.Raw:
+        if asking := await self._personal.prepare(call, resumption):
+            return await self._hand_back(call, asking)
+        try:
+            result = await self._send(call, resumption, True)
+        except Refusal as refusal:
+            hide_account(call, refusal)
+            raise
+        hide_account(call, result)
+        return result
 
     async def _send(
         self, call: ItemCall, resumption: dict[str, Any], is_first_round: bool = False, resends: int = 0
@@ -72,6 +90,10 @@ class Relay:
             if resends == MAX_RESENDS:
                 raise
             return await self._send(call, resumption, is_first_round, resends + 1)
+        except AccountRejected as rejection:
+            if asking := await self._personal.recover(call, rejection, is_fresh=is_first_round and not resumption):
+                return await self._hand_back(call, asking)
+            return await self._send(call, resumption, is_first_round, resends)
         read = self._checks.read_result(call, reply)
         result = read if isinstance(read, Result) else await read
         if is_first_round and isinstance(result, Result) and result.result_type == "input_required":
@@ -88,6 +110,8 @@ class Relay:
             current = call.catalog.items[item.kind].get(item.key)
             if supervisor is None or current is None or current.plugin != item.plugin:
                 raise Refusal(Fault.UNKNOWN_ITEM, f"No longer offered: {item.label}")
+            if current.personal != item.personal:  # Its account, or its lack of one, was for the earlier settings.
+                raise Refusal(Fault.OVERLOADED, "The plugin's settings have just changed", retry_after=1)
             if current is item or not (checking := self._checks.check_call(call, current)):
                 return supervisor
             await checking

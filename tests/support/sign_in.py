@@ -40,6 +40,8 @@ ROLES = {
     "staff": {"members": ["group:staff"], "scopes": ["demo"]},
     "partners": {"members": ["email:*@partner.test"], "tools": ["demo/whoami"]},
 }
+BROWSER_OPTIONS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+BROWSER_OPTIONS += ["--disable-sync", "--no-first-run"]
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody, and is quick to make.
 
 

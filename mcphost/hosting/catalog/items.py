@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from mcphost.config import PluginConfig
 from mcphost.hosting.catalog.selection import ClosedUris
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.protocol.headers import ParamHeader
@@ -28,6 +29,8 @@ class Item:
     facts: ItemFacts
     timeout: float
     calls_per_minute: int | None = None
+    personal: PluginConfig | None = None  # its plugin's table, if each call needs its caller's own account
+    needs_store: bool = False  # before each call, for either of those
     masks_errors: bool = False  # the text of an error result
     passes_errors: bool = False  # the text of an existing server's JSON-RPC error
     arguments: Checker | None = None

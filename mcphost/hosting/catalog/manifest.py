@@ -47,6 +47,8 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
     """
     if in_host and len(data) > _MOST_BYTES_IN_HOST:
         raise NeedsWorker
+    if spec.config.auth and spec.kind.is_foreign and not spec.config.is_upstream:
+        raise PluginFailure('auth = "per-user" has no way to reach it, since it was not written for mcphost')
     where = "manifest"
     checkers = _Checkers(in_host, spec.kind.is_foreign)
     try:
@@ -82,6 +84,8 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
         for item in items.values():
             item.excluded, item.passes_errors = closed, selection.passes_errors(item.kind, item.own_key)
             item.masks_errors = spec.kind.masks_errors() and not item.passes_errors
+            item.personal = spec.config if spec.config.auth else None
+            item.needs_store = bool(item.personal or item.calls_per_minute)
         where = "instructions"
         instructions = _instructions(document.get("instructions") or "", spec, warnings)
         where = "settings schema"

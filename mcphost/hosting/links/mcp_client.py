@@ -44,6 +44,7 @@ class McpClient(LinkClient):
         self.unresponsive_seconds = max(self.unresponsive_seconds, config.timeout_seconds)
         self._link = link
         self._is_bridged = is_bridged
+        self._is_personal = config.auth is not None
         self._memory = memory
         self._server = ServerProfile(link, memory, None if is_bridged else config.command)
         self._listens = ServerListens(link)
@@ -71,7 +72,8 @@ class McpClient(LinkClient):
     async def start(self, timeout: float) -> None:
         if self._link.has_closed_input or self._link.closed.done():
             raise PluginFailure("the process has ended")
-        if self._server.offers("resources", "subscribe"):
+        # A subscription is shared by all who listen, so it could be made as nobody's account.
+        if self._server.offers("resources", "subscribe") and not self._is_personal:
             self._memory.attach(self._set_subscribed)
 
     async def stop(self, timeout: float) -> None:

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from mcphost.hosting.errors import NeverStarted, PluginFailure
+from mcphost.hosting.errors import AccountRejected, NeverStarted, PluginFailure
 from mcphost.hosting.links.link import LinkClient, Observer, PluginLink
 from mcphost.hosting.links.replies import PluginError
 from mcphost.protocol import channel
+from mcphost.protocol.accounts import UNSTARTED_KEY
 from mcphost.protocol.bridging import SERVER_OBJECT
 from mcphost.protocol.errors import Fault, Refusal, shorten
 
@@ -87,4 +88,6 @@ def exception_by_fault(error: PluginError) -> Exception:
             return Refusal(Fault.UNKNOWN_RESOURCE, "Resource not found")
         case Fault.OVERLOADED.label:
             return NeverStarted()
+        case Fault.UNAUTHORIZED.label:
+            return AccountRejected(error.message, is_unstarted=data.get(UNSTARTED_KEY) is True)
     return PluginFailure(error.message, str(data.get("traceback", "")))

@@ -4,15 +4,16 @@ from urllib.parse import urlsplit
 
 from mcphost.config import ConfigError, PluginConfig
 from mcphost.config.secrets import SecretReference
-from mcphost.config.upstream import is_http_url
+from mcphost.config.upstream import KeyConfig, is_http_url
 from mcphost.hosting.errors import PluginFailure
 from mcphost.protocol.upstream import OAuthClient, Upstream
 
 
 def plan_upstream(table: PluginConfig, max_reply_bytes: int) -> Upstream:
     oauth = None
-    if client := table.oauth:
-        oauth = OAuthClient(client.client_id, _read("oauth", client.client_secret), client.token_url, client.scopes)
+    if (client := table.oauth) and client.client_id and client.client_secret and (client.for_listing or not table.auth):
+        scopes = [] if table.auth and not table.key else client.scopes  # Those that people grant may not suit it.
+        oauth = OAuthClient(client.client_id, _read("oauth", client.client_secret), client.token_url, scopes)
     upstream = Upstream(
         url=_read("url", table.url) if table.url else None,
         openapi=str(table.openapi) if table.openapi else None,
@@ -22,6 +23,7 @@ def plan_upstream(table: PluginConfig, max_reply_bytes: int) -> Upstream:
         max_reply_bytes=max_reply_bytes,
         timeout_seconds=table.timeout_seconds,
         start_seconds=table.start_seconds,
+        account_headers=[(table.key or KeyConfig()).header, *table.call_headers] if table.auth else None,
         prefix=table.prefix,
     )
     _check(upstream)
@@ -40,6 +42,8 @@ def _check(upstream: Upstream) -> None:
         "an Authorization header": "authorization" in map(str.lower, upstream.headers),
         "oauth": upstream.oauth,
     }
+    if upstream.account_headers and ways["a user in url"]:
+        raise PluginFailure('url: with auth = "per-user" it cannot name a user, since every call would carry it')
     if len(given := [way for way, is_given in ways.items() if is_given]) > 1:
         raise PluginFailure(f"give only one of {' and '.join(given)}, since each says who is calling")
 

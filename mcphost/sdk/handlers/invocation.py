@@ -7,7 +7,7 @@ from typing import Any
 from mcphost.protocol.call_stages import StageWriter
 from mcphost.protocol.results import Completion, CompletionResult
 from mcphost.sdk.context import Context
-from mcphost.sdk.errors import NotFound, ToolError, printable
+from mcphost.sdk.errors import AccountRefused, NotFound, ToolError, printable
 from mcphost.sdk.handlers.declarations import Completable, Declaration, Declarations
 from mcphost.sdk.handlers.other_libraries import as_own_error
 from mcphost.sdk.handlers.results import error_result
@@ -57,7 +57,7 @@ class Invocation:
                 cause = ToolError("Not found.")
             if isinstance(cause, ToolError) and method == "tools/call":
                 return error_result(printable(str(cause)))
-            if isinstance(cause, ToolError | NotFound):
+            if isinstance(cause, ToolError | NotFound | AccountRefused):
                 raise cause from None
             raise
 

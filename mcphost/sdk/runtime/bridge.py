@@ -74,9 +74,9 @@ class Bridge(LineChannel):
     def answer(self, request_id: int | str, result: JsonObject) -> None:
         self.send({"jsonrpc": "2.0", "id": request_id, "result": result})
 
-    def fail(self, request_id: int | str, fault: Fault, message: str, traceback: str = "") -> None:
+    def fail(self, request_id: int | str, fault: Fault, message: str, traceback: str = "", **details: Any) -> None:
         """Answer with an error of the bridge's own. The caller never reads the text of a FAILED one."""
-        data = {FAULT_KEY: fault.label, "traceback": printable(traceback[-60_000:])}
+        data = {FAULT_KEY: fault.label, "traceback": printable(traceback[-60_000:]), **details}
         error = {"code": -32603, "message": printable(message), "data": data}
         self.send({"jsonrpc": "2.0", "id": request_id, "error": error})
 

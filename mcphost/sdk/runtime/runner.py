@@ -11,10 +11,11 @@ import msgspec
 import uvloop
 
 from mcphost.protocol import channel
+from mcphost.protocol.accounts import UNSTARTED_KEY
 from mcphost.protocol.call_stages import CallWithdrawn, StageWriter
 from mcphost.protocol.errors import Fault
 from mcphost.sdk.context import Notify
-from mcphost.sdk.errors import ArgumentError, DeclarationError, NotFound, ToolError, printable
+from mcphost.sdk.errors import AccountRefused, ArgumentError, DeclarationError, NotFound, ToolError, printable
 from mcphost.sdk.runtime.adapter import AcceptedCall, Adapter, HostRequest
 from mcphost.sdk.runtime.background_errors import BackgroundErrors
 from mcphost.sdk.runtime.bridge import Bridge
@@ -23,6 +24,7 @@ _FAULTS = {
     ToolError: Fault.DECLINED,
     ArgumentError: Fault.INVALID_ARGUMENTS,
     NotFound: Fault.UNKNOWN_RESOURCE,
+    AccountRefused: Fault.UNAUTHORIZED,
     CallWithdrawn: Fault.OVERLOADED,
 }
 
@@ -125,5 +127,7 @@ def _error_member(error: BaseException) -> dict[str, Any]:
     report = traceback.TracebackException.from_exception(error)
     is_for_people = isinstance(error, ToolError | ArgumentError | DeclarationError)
     message = str(report) if is_for_people else f"{type(error).__name__}: {report}"
-    data = {channel.FAULT_KEY: fault.label, "traceback": printable("".join(report.format())[-60_000:])}
+    data: dict[str, Any] = {channel.FAULT_KEY: fault.label, "traceback": printable("".join(report.format())[-60_000:])}
+    if isinstance(error, AccountRefused):
+        data[UNSTARTED_KEY] = error.is_unstarted
     return {"code": -32603 if fault is Fault.FAILED else -32602, "message": printable(message), "data": data}

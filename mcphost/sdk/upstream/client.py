@@ -13,6 +13,7 @@ import aiohttp
 from aiohttp import ClientResponse
 from yarl import URL
 
+from mcphost.protocol.oauth_discovery import is_same_origin
 from mcphost.sdk.upstream.errors import ReplyTooLarge, UpstreamError, explain, place_of
 from mcphost.version import VERSION
 
@@ -156,10 +157,6 @@ def _tls_context() -> ssl.SSLContext:
         except OSError as error:
             raise UpstreamError(f"the certificates that {name} names cannot be read: {error.strerror}") from None
     return context
-
-
-def is_same_origin(one: URL, other: URL) -> bool:
-    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
 
 
 def redirect_target(reply: ClientResponse) -> URL | None:

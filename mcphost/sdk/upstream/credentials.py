@@ -12,16 +12,11 @@ import msgspec
 from aiohttp import ClientResponse
 from yarl import URL
 
+from mcphost.protocol.oauth_discovery import MAX_DOCUMENT_BYTES, canonical, challenge_parameters
 from mcphost.protocol.upstream import OAuthClient, Upstream
 from mcphost.sdk.upstream.client import Credential, UpstreamClient, read_body
 from mcphost.sdk.upstream.errors import UpstreamError, place_of
-from mcphost.sdk.upstream.token_endpoint import (
-    MAX_DOCUMENT_BYTES,
-    TokenEndpoint,
-    canonical,
-    challenge_parameters,
-    discover,
-)
+from mcphost.sdk.upstream.token_endpoint import TokenEndpoint, find_token_endpoint
 
 RENEWAL_SECONDS = 30  # for finding the token URL and getting a token
 EARLY_SECONDS = 30  # before its expiry, or half of its life if that is less, a token is replaced
@@ -104,7 +99,7 @@ class ClientCredentials:
         try:
             async with asyncio.timeout(RENEWAL_SECONDS):
                 # The issuer is found only once, so that the service cannot later steer the secret elsewhere.
-                self._endpoint = self._endpoint or await discover(self._client, self._service, metadata_url)
+                self._endpoint = self._endpoint or await find_token_endpoint(self._client, self._service, metadata_url)
                 await self._get_token(self._endpoint)
         except TimeoutError:
             raise UpstreamError(f"{place_of(self._service)}: no token came within {RENEWAL_SECONDS} s") from None

@@ -7,13 +7,16 @@ from tornado.httputil import HTTPServerRequest
 from tornado.routing import PathMatches, Rule, URLSpec
 
 from mcphost.access.policy import require_use
+from mcphost.config.plugin import PLUGIN_NAME
 from mcphost.protocol.errors import unauthorized
 from mcphost.protocol.item_facts import ItemFacts
+from mcphost.serving.personal_calls import ACCOUNTS_PATH
 from mcphost.transport.http.handlers import GuardedHandler, JsonHandler
 from mcphost.transport.http.oauth import oauth_handlers
+from mcphost.transport.http.pages.accounts import AccountsPage, ClientDocument, ConnectedPage, ConnectPage
 from mcphost.transport.http.pages.callback import CallbackPage
 from mcphost.transport.http.pages.consent import ConsentPage
-from mcphost.transport.http.pages.page import CALLBACK_PATH
+from mcphost.transport.http.pages.page import CALLBACK_PATH, PageHandler
 from mcphost.transport.http.site import Site
 
 METRICS_SCOPE = "metrics"
@@ -62,11 +65,31 @@ class _WithSignIn(PathMatches):
         return super().match(request) if self._host.config.oauth.sign_in else None
 
 
+class _WithAccounts(PathMatches):
+    """The same, while a plugin has auth = "per-user". `pattern` follows the pages' common path."""
+
+    def __init__(self, site: Site, pattern: str) -> None:
+        super().__init__(re.escape(site.prefix + ACCOUNTS_PATH) + pattern)
+        self._host = site.host
+
+    def match(self, request: HTTPServerRequest) -> dict[str, Any] | None:
+        found = super().match(request)
+        return found if found is not None and self._host.config.has_accounts else None
+
+
 def routes(site: Site) -> list[Rule]:
     handlers = {"/healthz": HealthHandler, "/readyz": ReadinessHandler, "/metrics": MetricsHandler}
     paths = {re.escape(site.prefix + path): handler for path, handler in handlers.items()} | oauth_handlers(site)
     pages = {"/oauth/authorize": ConsentPage, CALLBACK_PATH: CallbackPage}
+    plugin = f"/(?P<plugin>{PLUGIN_NAME.strip('^$')})"
+    accounts: dict[str, type[PageHandler]] = {
+        "/?": AccountsPage,
+        plugin: ConnectPage,
+        f"{plugin}/callback": ConnectedPage,
+    }
+    accounts[rf"{plugin}/client\.json"] = ClientDocument
     return [
+        *(Rule(_WithAccounts(site, pattern), page, {"site": site}) for pattern, page in accounts.items()),
         *(Rule(_WithSignIn(site, path), page, {"site": site}) for path, page in pages.items()),
         *(URLSpec(pattern, handler, {"site": site}) for pattern, handler in paths.items()),
     ]

@@ -1,5 +1,6 @@
 """Finding the people who have signed in, and ending their access."""
 
+from mcphost.access.oauth.accounts.records import Visit, disconnect
 from mcphost.access.oauth.sign_in.records import Code, Grant, Person
 from mcphost.store import Store
 
@@ -23,4 +24,7 @@ async def revoke_person(store: Store, person_id: str) -> int:
     grants = await grants_of(store, person_id)
     for grant in grants:
         await store.revoke_record(grant)
+    visits = store.records(Visit)  # These go before the accounts, so that no open page connects another.
+    await visits.write({each.key: None for each in await visits.list(person_id)})
+    await disconnect(store, person_id)
     return len(grants)

@@ -8,16 +8,19 @@ from typing import Any
 
 import msgspec
 
+from mcphost.protocol.accounts import Account
 from mcphost.protocol.call_stages import StageWriter
 from mcphost.protocol.channel import CallMeta, CallOrigin, Launch
 from mcphost.protocol.results import ToolResult
 from mcphost.redaction import HIDDEN, SHORTEST_SECRET, Redactor
 from mcphost.sdk.adapters.openapi.description import read_api
+from mcphost.sdk.adapters.openapi.destinations import CredentialPlaces
 from mcphost.sdk.adapters.openapi.replies import refusal_of, result_of
 from mcphost.sdk.errors import DeclarationError
 from mcphost.sdk.runtime.adapter import Adapter, HostRequest
-from mcphost.sdk.upstream.client import UpstreamClient
+from mcphost.sdk.upstream.client import Credential, UpstreamClient
 from mcphost.sdk.upstream.credentials import configured_credential
+from mcphost.sdk.upstream.personal import PersonalCredential
 
 
 class OpenApiAdapter(Adapter):
@@ -30,7 +33,6 @@ class OpenApiAdapter(Adapter):
         except ValueError as error:
             raise DeclarationError(f"openapi: {error}") from None
         self._upstream = msgspec.structs.replace(upstream, headers=self._api.places.headers)
-        self._query_keys = [key.encode() for _, key in self._api.places.query if len(key) >= SHORTEST_SECRET]
         self._redactor = Redactor(lambda length: length)
         for value in upstream.headers.values():
             for secret in (value, *re.findall(r"[^\s;=]+=*$|(?<==)[^\s;]+", value)):  # after a scheme, or in a cookie
@@ -49,29 +51,35 @@ class OpenApiAdapter(Adapter):
         self._credential = configured_credential(self._upstream, self._api.base, self._client)
 
     def call(self, request: HostRequest, meta: CallMeta, call: CallOrigin) -> "RestCall":
-        return RestCall(partial(self._perform, call.item, request.params.arguments))
+        return RestCall(partial(self._perform, call.item, request.params.arguments, call.account))
 
     async def stop(self) -> None:
         await self._client.close()
 
-    async def _perform(self, tool: str, arguments: msgspec.Raw) -> ToolResult:
-        plan = self._api.plans[tool]
-        url, headers, body = await plan.build(msgspec.json.decode(arguments))
-        sending = self._client.request(plan.method, url, credential=self._credential, headers=headers, body=body)
+    async def _perform(self, tool: str, arguments: msgspec.Raw, account: Account | None) -> ToolResult:
+        plan, places, credential = self._api.plans[tool], self._api.places, self._credential
+        if self._upstream.account_headers:
+            credential = PersonalCredential(account, plan.method)
+            places = CredentialPlaces(credential.account.headers, places.schemes)
+            credential.account = msgspec.structs.replace(credential.account, headers=places.headers)
+        url, headers, body = await plan.build(msgspec.json.decode(arguments), places)
+        sending = self._client.request(plan.method, url, credential=credential, headers=headers, body=body)
         async with await sending as reply:
             if reply.status >= 300 and reply.status != 304:
-                return await refusal_of(reply, self._without_credentials)
-            return await result_of(reply, self._upstream.max_reply_bytes, self._without_query_keys)
+                return await refusal_of(reply, partial(self._without_credentials, credential))
+            return await result_of(reply, self._upstream.max_reply_bytes, partial(_without_query_keys, places))
 
-    def _without_credentials(self, text: str) -> str:
+    def _without_credentials(self, credential: Credential, text: str) -> str:
         """The host hides secrets too, but only after a long text has been cut, perhaps within one."""
-        return str(self._redactor.hide(self._credential.hide(text)))
+        return str(self._redactor.hide(credential.hide(text)))
 
-    def _without_query_keys(self, data: bytes) -> bytes:
-        """A link to the next page repeats the request's query."""
-        for key in self._query_keys:
-            data = data.replace(key, HIDDEN.encode())
-        return data
+
+def _without_query_keys(places: CredentialPlaces, data: bytes) -> bytes:
+    """A link to the next page repeats the request's query."""
+    for _, key in places.query:
+        if len(key) >= SHORTEST_SECRET:
+            data = data.replace(key.encode(), HIDDEN.encode())
+    return data
 
 
 class RestCall:

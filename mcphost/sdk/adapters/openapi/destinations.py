@@ -6,10 +6,10 @@ from urllib.parse import urljoin
 from yarl import URL
 
 from mcphost.protocol.errors import shorten
+from mcphost.protocol.oauth_discovery import is_same_origin
 from mcphost.protocol.upstream import Upstream
 from mcphost.sdk.adapters.openapi.shapes import SchemeObject, ServerObject
 from mcphost.sdk.adapters.openapi.styles import Pairs, escaped, joined
-from mcphost.sdk.upstream.client import is_same_origin
 from mcphost.sdk.upstream.errors import place_of
 
 # These say who calls, or frame or reroute the request, so no argument may set them.
@@ -27,7 +27,7 @@ class ApiServers:
     def __init__(self, upstream: Upstream, declared: list[ServerObject], source: URL | None) -> None:
         """`source` is the description's own URL. Raises ValueError."""
         self._upstream, self._source = upstream, source
-        self._has_credential = bool(upstream.headers or upstream.oauth)
+        self._has_credential = bool(upstream.headers or upstream.oauth or upstream.account_headers)
         self.used_variables: set[str] = set()
         self._first = declared[0] if declared else ServerObject("/")
         self.base = URL(upstream.url) if upstream.url else self._url_of(self._first, source)
@@ -76,6 +76,7 @@ class CredentialPlaces:
     """A configured header that has the name of an API key goes where the description puts that key."""
 
     def __init__(self, configured: dict[str, str], schemes: list[SchemeObject]) -> None:
+        self.schemes = schemes
         keys = [scheme for scheme in schemes if scheme.type == "apiKey"]
         by_name = {scheme.name.lower(): scheme for scheme in sorted(keys, key=lambda each: each.location == "header")}
         self.headers: dict[str, str] = {}

@@ -14,10 +14,11 @@ from referencing.jsonschema import DRAFT202012
 from yarl import URL
 
 from mcphost.protocol.errors import shorten
+from mcphost.protocol.oauth_discovery import is_same_origin
 from mcphost.protocol.subschemas import subschemas
 from mcphost.protocol.upstream import Upstream
 from mcphost.sdk.adapters.openapi.parsing import parse
-from mcphost.sdk.upstream.client import UpstreamClient, describe_status, is_same_origin, read_body
+from mcphost.sdk.upstream.client import UpstreamClient, describe_status, read_body
 from mcphost.sdk.upstream.credentials import configured_credential
 from mcphost.sdk.upstream.errors import UpstreamError
 

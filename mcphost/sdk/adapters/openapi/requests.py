@@ -60,8 +60,9 @@ class RequestPlan:
     body: BodyPlan | None
     places: CredentialPlaces
 
-    async def build(self, arguments: dict[str, Any]) -> RestRequest:
-        """It takes what it uses out of `arguments`. Raises ArgumentError."""
+    async def build(self, arguments: dict[str, Any], own: CredentialPlaces | None = None) -> RestRequest:
+        """It takes what it uses out of `arguments`. `own` holds its caller's account, if any. Raises ArgumentError."""
+        places = own or self.places
         headers = {"Accept": self.accept}
         in_path: dict[str, tuple[str, str]] = {}
         pairs: dict[str, Pairs] = {"query": [], "cookie": []}
@@ -76,7 +77,7 @@ class RequestPlan:
                 headers[each.name] = _header_value(each.argument, each.style.text(each.name, value))
             else:
                 pairs[each.location] += self._pairs(each, value)
-        if cookie := "; ".join(filter(None, [self.places.cookie, joined(pairs["cookie"], "; ")])):
+        if cookie := "; ".join(filter(None, [places.cookie, joined(pairs["cookie"], "; ")])):
             headers["Cookie"] = cookie
         data = None
         if body := self.body:
@@ -90,7 +91,7 @@ class RequestPlan:
             scheme=self.base.scheme,
             authority=self.base.raw_authority,
             path=self.base.raw_path.rstrip("/") + "/".join([_segment(pieces, in_path) for pieces in self.segments]),
-            query_string="&".join(filter(None, [self.fixed_query, joined(pairs["query"] + self.places.query)])),
+            query_string="&".join(filter(None, [self.fixed_query, joined(pairs["query"] + places.query)])),
             encoded=True,
         )
         return RestRequest(url, headers, data)

@@ -10,11 +10,13 @@ import msgspec
 from yarl import URL
 
 from mcphost.background import TaskSet
+from mcphost.protocol.accounts import UNSTARTED_KEY, Account
 from mcphost.protocol.channel import PRIVATE_PREFIX, Launch
 from mcphost.protocol.errors import Fault
 from mcphost.protocol.upstream import SERVER_CHANGED
 from mcphost.sdk.adapters.remote.callers import RecentCallers
 from mcphost.sdk.adapters.remote.endpoint import Answerable, Message, RemoteEndpoint, ServerChanged
+from mcphost.sdk.adapters.remote.people import PeoplesCalls
 from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in
 from mcphost.sdk.adapters.remote.session_keeper import SessionKeeper
 from mcphost.sdk.adapters.remote.sessions import run_errand
@@ -23,11 +25,17 @@ from mcphost.sdk.runtime.bridge import Bridge
 from mcphost.sdk.upstream.client import UpstreamClient
 from mcphost.sdk.upstream.credentials import configured_credential
 from mcphost.sdk.upstream.errors import Unreachable, UpstreamError
+from mcphost.sdk.upstream.personal import Unauthorized
 
 MAX_OPEN_QUESTIONS = 10_000
 _MOST_SEARCHED_BYTES = 2**18  # of a tool's error, for a token
 # Files written for other hosts often set these. Only the transport knows their right values.
 _TRANSPORT_HEADERS = ("accept", "content-type", "content-length", "mcp-protocol-version", "mcp-session-id")
+# All that the operator's credential is used for, when each person has an account of their own.
+_LISTING_METHODS = (
+    *("server/discover", "initialize", "logging/setLevel", "subscriptions/listen"),
+    *("tools/list", "prompts/list", "resources/list", "resources/templates/list"),
+)
 
 
 class RemoteBridge(Bridge):
@@ -53,10 +61,13 @@ class RemoteBridge(Bridge):
         self._credential = configured_credential(self._upstream, url, self._client)
         self._endpoint = RemoteEndpoint(self._client, url, self._credential, self._upstream.max_reply_bytes, self)
         self._stateless = StatelessTransport(self._endpoint)
+        self._people = PeoplesCalls(self._endpoint, self._stateless) if self._upstream.account_headers else None
 
     async def close(self) -> None:
         for task in (*self._requests.values(), *self._upkeep):
             task.cancel()
+        if self._people:
+            await self._people.close()
         if self._keeper:
             await self._keeper.close()
         await self._client.close()
@@ -78,23 +89,28 @@ class RemoteBridge(Bridge):
             self._upkeep.start(self._watch(run_errand(self._check())))
         elif "id" in message:
             self._is_probed = True
-            if self._keeper and (origin := private.get("mcphost/call")):
+            account = None
+            if self._people:
+                account = msgspec.convert(private.get("mcphost/call", {}).get("account"), Account | None)
+            elif self._keeper and (origin := private.get("mcphost/call")):
                 self._callers.begin(identifier, origin["principal"]["id"])
-            self._requests[identifier] = asyncio.get_running_loop().create_task(self._serve(message))
+            self._requests[identifier] = asyncio.get_running_loop().create_task(self._serve(message, account))
 
     def _forget(self, identifier: int) -> asyncio.Task[None] | None:
         self._callers.end(identifier)
         return self._requests.pop(identifier, None)
 
-    async def _serve(self, request: Message) -> None:
+    async def _serve(self, request: Message, account: Account | None) -> None:
         identifier = request["id"]
         try:
-            self._pass_answer(identifier, await self._ask(request))
+            self._pass_answer(identifier, await self._ask(request, account))
             if self._was_unreachable and not request["method"].endswith("/list"):  # One list could fail every time.
                 self._catch_up()
         except ServerChanged:
             self._notify(SERVER_CHANGED)
             self.fail(identifier, Fault.OVERLOADED, "the server has changed")  # The host sends it to the next process.
+        except Unauthorized as error:
+            self.fail(identifier, Fault.UNAUTHORIZED, str(error), "", **{UNSTARTED_KEY: error.is_unstarted})
         except UpstreamError as error:
             self._was_unreachable |= isinstance(error, Unreachable)
             self.fail(identifier, Fault.FAILED, self._credential.hide(str(error)))
@@ -103,7 +119,9 @@ class RemoteBridge(Bridge):
         finally:
             self._forget(identifier)
 
-    def _ask(self, request: Message) -> Awaitable[ServerMessage]:
+    def _ask(self, request: Message, account: Account | None) -> Awaitable[ServerMessage]:
+        if self._people and request["method"] not in _LISTING_METHODS:
+            return self._people.request(request, account, self._keeper)
         match request["method"]:
             case "server/discover":
                 return self._stateless.greet(request)

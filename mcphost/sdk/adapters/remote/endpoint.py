@@ -73,6 +73,10 @@ class RemoteEndpoint:
         self._client = client
         self._credential = credential
 
+    def using(self, credential: Credential, listener: Listener) -> "RemoteEndpoint":
+        """The same server, as somebody else."""
+        return RemoteEndpoint(self._client, self.url, credential, self.most_bytes, listener)
+
     def failure(self, cause: str) -> UpstreamError:
         return UpstreamError(f"{place_of(self.url)}: {cause}")
 

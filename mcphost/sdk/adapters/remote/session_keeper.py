@@ -30,6 +30,12 @@ class SessionKeeper:
         self._standing: dict[str | None, Message] = {}
         self._tasks = TaskSet()
 
+    def another(self, endpoint: RemoteEndpoint) -> "SessionKeeper":
+        """For a session of somebody else's, with the same greeting and log level."""
+        keeper = SessionKeeper(endpoint, self._hello)
+        keeper._standing = {key: request for key, request in self._standing.items() if key is None}
+        return keeper
+
     async def greet(self) -> ServerMessage:
         self._session, answer = await self._open()
         self._terms = _terms_of(answer)

@@ -11,6 +11,7 @@ from yarl import URL
 
 from mcphost.background import TaskSet
 from mcphost.protocol.channel import EDGE_BYTES
+from mcphost.protocol.oauth_discovery import is_same_origin
 from mcphost.protocol.reply_edges import reply_id
 from mcphost.sdk.adapters.remote.endpoint import (
     ERRAND_SECONDS,
@@ -22,7 +23,6 @@ from mcphost.sdk.adapters.remote.endpoint import (
 )
 from mcphost.sdk.adapters.remote.events import EventParser, ServerEvent
 from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in, parse_messages
-from mcphost.sdk.upstream.client import is_same_origin
 from mcphost.sdk.upstream.errors import ReplyTooLarge, UpstreamError
 
 MAX_FAILED_RESUMPTIONS = 3  # in a row

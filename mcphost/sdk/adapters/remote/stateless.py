@@ -65,10 +65,10 @@ class StatelessTransport:
             if not is_passing_trouble and _terms_of(now) != _terms_of(before):
                 raise ServerChanged
 
-    async def request(self, request: Message) -> ServerMessage:
-        """Raises UpstreamError or ServerChanged."""
+    async def request(self, request: Message, endpoint: RemoteEndpoint | None = None) -> ServerMessage:
+        """`endpoint` is its caller's own, if it has one. Raises UpstreamError or ServerChanged."""
         try:
-            answer = await self._exchange(request)
+            answer = await self._exchange(request, endpoint)
         except Rejected as rejection:
             if not ((refusal := rejection.answer) and refusal.error and refusal.error.code in _OWN_ERRORS):
                 await self.check()
@@ -96,8 +96,10 @@ class StatelessTransport:
             is_renewal = True
             await asyncio.sleep(next(waits))
 
-    async def _exchange(self, request: Message, *, is_renewal: bool = False) -> ServerMessage:
-        endpoint, method, params = self._endpoint, request["method"], request["params"]
+    async def _exchange(
+        self, request: Message, own: RemoteEndpoint | None = None, *, is_renewal: bool = False
+    ) -> ServerMessage:
+        endpoint, method, params = own or self._endpoint, request["method"], request["params"]
         declared = self._param_headers.get(params["name"], []) if method == "tools/call" else []
         reply = await endpoint.post(request, mirrored_headers(method, params, declared))
         if reply.content_type != EVENT_STREAM:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcphost.access.oauth.sign_in.records import Person
 from mcphost.protocol.errors import shorten
-from mcphost.transport.http.pages import consent
+from mcphost.transport.http.pages import accounts, consent
 from mcphost.transport.http.pages.page import PageHandler
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class Errand(NamedTuple):
     way_back: Callable[[Any], str | None] = lambda details: None  # a link for somebody who is turned away
 
 
-ERRANDS = {consent.ERRAND: Errand(consent.give_code, consent.way_back)}
+ERRANDS = {consent.ERRAND: Errand(consent.give_code, consent.way_back), accounts.ERRAND: Errand(accounts.begin_visit)}
 
 
 class CallbackPage(PageHandler):

@@ -17,10 +17,9 @@ from tests.support.operating import until
 from tests.support.programs import NODE_PROJECT, ROOT, node, python_with, require
 from tests.support.redis import free_port
 from tests.support.server import merged
-from tests.support.sign_in import PLUGIN, REDIRECT, Application, Talker, host_with_sign_in
+from tests.support.sign_in import BROWSER_OPTIONS, PLUGIN, REDIRECT, Application, Talker, host_with_sign_in
 
 TOKEN_SECONDS = 3
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PYTHON_CLIENT = ROOT / "tests" / "clients" / "signing_in.py"
 
 
@@ -28,7 +27,7 @@ PYTHON_CLIENT = ROOT / "tests" / "clients" / "signing_in.py"
 def browser():
     path = require(shutil.which("chromium"), "chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-sync", "--no-first-run"])
+        yield playwright.chromium.launch(executable_path=path, args=BROWSER_OPTIONS)
 
 
 @pytest.fixture

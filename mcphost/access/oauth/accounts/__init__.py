@@ -1,0 +1,1 @@
+"""People's own accounts at the services that plugins call."""

@@ -1,0 +1,61 @@
+"""What the store keeps of people's accounts. None of it is exported, and no credential is in the clear."""
+
+from msgspec import Struct
+
+from mcphost.access.oauth.sign_in.records import Person
+from mcphost.store import Record, Store
+
+
+class TokenSource(Struct, frozen=True, kw_only=True):
+    """Where one account's tokens come from. It is fixed when the person connects, so nothing can steer it later."""
+
+    token_url: str
+    client_id: str
+    client_secret: str | None = None  # only of a client that was registered for this account
+    wants_secret_in_body: bool | None = None  # None until it is known
+    resource: str | None = None
+
+
+class AccountSecrets(Struct, frozen=True, kw_only=True):
+    token: str
+    refresh_token: str | None = None
+    source: TokenSource | None = None  # None for a key
+    due: float | None = None  # when to refresh the token
+    expires: float | None = None
+
+
+class StoredAccount(Record, frozen=True, kw_only=True):
+    """The account of a person, the owner, for one plugin."""
+
+    kind = "account"
+    plugin: str
+    id: str
+    connected: float
+    sealed: str  # its AccountSecrets
+    refreshing_until: float = 0  # while one host asks for new tokens, the others wait
+
+
+class Visit(Record, frozen=True, kw_only=True):
+    """The provider has lately said that this person, the owner, is at a browser. The key is a digest of its cookie."""
+
+    kind = "visit"
+    person: Person
+
+
+class Connecting(Record, frozen=True, kw_only=True):
+    """A browser that is away at a service's authorization server, for the owner."""
+
+    kind = "connecting"
+    sealed: str  # its PendingCode
+
+
+def account_key(person_id: str, plugin: str) -> str:
+    return f"{person_id} {plugin}"
+
+
+async def disconnect(store: Store, person_id: str, plugin: str | None = None) -> list[str]:
+    """Drop the person's account for `plugin`, or all of them. Returns the plugins that had one."""
+    accounts = store.records(StoredAccount)
+    found = [each for each in await accounts.list(person_id) if plugin in (None, each.plugin)]
+    await accounts.write({each.key: None for each in found})
+    return [each.plugin for each in found]

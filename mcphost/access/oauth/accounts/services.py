@@ -1,0 +1,53 @@
+"""The service that a plugin calls as each person, as its table describes it."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from mcphost.config import ConfigError, PluginConfig
+from mcphost.config.secrets import SecretReference
+from mcphost.config.upstream import KeyConfig
+from mcphost.protocol.accounts import Account
+
+
+class ServiceFailure(Exception):
+    """The service's authorization server is down, is set up wrongly, or gave an unusable answer. It is for the log."""
+
+
+@dataclass(frozen=True)
+class AccountService:
+    plugin: str
+    table: PluginConfig
+    url: str | None
+    client_secret: str | None
+
+    @classmethod
+    def of(cls, plugin: str, table: PluginConfig) -> "AccountService":
+        """Raises ServiceFailure."""
+        try:
+            return cls(plugin, table, _read(table.url), _read(table.oauth.client_secret if table.oauth else None))
+        except ConfigError as error:
+            raise ServiceFailure(str(error)) from None
+
+    @property
+    def place(self) -> str | None:
+        """For a person to read. The rest of the URL may hold a key."""
+        url = self.url or (self.table.openapi if isinstance(self.table.openapi, str) else "")
+        return urlsplit(url).netloc.rpartition("@")[2] or None
+
+    @property
+    def terms(self) -> list[Any]:
+        """All that decides where a credential goes. If any of it changes, people connect again."""
+        table, oauth = self.table, self.table.oauth
+        # With `url`, a description can move without moving the API.
+        program = self.url or str(table.openapi or table.path or table.plugin or "")
+        issuer = oauth and oauth.client_id and [oauth.client_id, oauth.token_url]
+        return [self.plugin, program, table.variables, table.key is not None, issuer]
+
+    def account(self, account_id: str, token: str) -> Account:
+        key = self.table.key or KeyConfig()
+        return Account(account_id, token, {**self.table.call_headers, key.header: key.value_for(token)})
+
+
+def _read(value: str | SecretReference | None) -> str | None:
+    return value.read() if isinstance(value, SecretReference) else value

@@ -1,0 +1,87 @@
+"""Accounts across hosts and reloads, their settings, and an author's tests."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from mcphost.access.oauth.accounts.master_key import read_master_key
+from mcphost.config import ConfigError, config_from_mapping
+from mcphost.testing import PluginClient, PluginFailed
+from tests.support.accounts import NATIVE, Employee, host_with_accounts
+from tests.support.cluster import ON_REDIS, running
+from tests.support.redis import RedisServer
+from tests.support.server import HEADER, Server, merged
+
+SIGN_IN = {"enabled": True, "sign_in": {"issuer": "https://a.test", "client_id": "a", "client_secret": {"env": "A"}}}
+URL = {"url": "https://a.test/mcp"}
+PER_USER = URL | {"auth": "per-user"}
+
+
+def test_two_hosts_refresh_once_and_an_account_follows_no_plugin_to_another_service(tmp_path, provider, service):
+    with RedisServer(tmp_path / "redis") as redis:
+        env = {"REDIS_URL": redis.url, "ACCOUNTS_KEY": "0123456789abcdef" * 4}
+        config = merged(ON_REDIS, {"server": {"accounts_key": {"env": "ACCOUNTS_KEY"}}})
+        first = host_with_accounts(tmp_path / "first", provider, service, None, config, env)
+        public = {"server": {"port": 0, "public_url": f"http://127.0.0.1:{first.settings['server']['port']}"}}
+        second = Server(tmp_path / "second", {}, merged(first.settings, public), env)
+        with running(first, second), Employee(first, provider) as ada:
+            clients = [ada.client(url=f"http://127.0.0.1:{host.port}/_mcp") for host in (first, second)]
+            ada.connect(ada.link_from("shop_me", clients[1]))
+            clients[1].text("shop_me")
+            for refreshes in range(1, 4):  # The provider ends a grant whose refresh token is used twice.
+                service.refused.add(service.seen(ada.login, "/me")[-1]["token"])
+                with ThreadPoolExecutor(8) as threads:
+                    assert all(threads.map(lambda client: ada.login in client.text("shop_me"), clients * 4))
+                assert len({each["token"] for each in service.seen(ada.login, "/me")}) == 1 + refreshes
+            redis.command("CONFIG", "SET", "rdbcompression", "no")
+            redis.command("SAVE")
+            stored = next((tmp_path / "redis").rglob("*.rdb")).read_bytes()
+            assert b"account" in stored and service.seen(ada.login, "/me")[-1]["token"].encode() not in stored
+
+            second.configure(
+                {}, merged(merged(first.settings, public), {"plugins": {"shop": {"url": service.url + "/v2"}}})
+            )
+            second.reload()
+            assert ada.link_from("shop_me", clients[1]) and clients[0].text("shop_me")
+            second.cli("people", "disconnect", ada.email)
+            assert ada.link_from("shop_me", clients[0])
+
+
+@pytest.mark.parametrize(
+    ("table", "rest", "words"),
+    [
+        (PER_USER, {"oauth": {}}, r"needs \[oauth.sign_in\]"),
+        (PER_USER, {"store": {"url": "redis://localhost"}}, "needs server.accounts_key"),
+        (PER_USER, {"server": {"accounts_key": "written out"}}, "not the secret itself"),
+        (PER_USER | {"env": ["K"]}, {"server": {"accounts_key": {"env": "K"}}}, "a secret of the host's own"),
+        (URL | {"key": {}}, {}, "key goes with auth"),
+        (URL | {"oauth": {"client_id": "a"}}, {}, "needs client_id and client_secret"),
+        (PER_USER | {"openapi": "a.json"}, {}, "needs oauth.authorization_url"),
+        (PER_USER | {"key": {}, "oauth": {"client_id": "a"}}, {}, "not both"),
+        (PER_USER | {"call_headers": {"authorization": "a"}}, {}, "call_headers cannot set"),
+        (PER_USER | {"key": {"prefix": "a\n"}}, {}, "no line break"),
+        ({"command": ["a"], "auth": "per-user", "key": {}}, {}, "is for remote servers"),
+    ],
+)
+def test_settings_that_cannot_work_say_why(table, rest, words):
+    with pytest.raises(ConfigError, match=words):
+        config_from_mapping({"oauth": SIGN_IN, "plugins": {"a": table}} | rest)
+
+
+def test_the_key_is_made_once_is_hidden_from_plugins_and_cannot_be_short(tmp_path):
+    own = config_from_mapping({"server": {"state_dir": tmp_path}})
+    assert read_master_key(own) == read_master_key(own)
+    assert (tmp_path / "accounts.key").stat().st_mode & 0o777 == 0o600
+    (file := tmp_path / "short").write_text("password")
+    named = config_from_mapping({"server": {"accounts_key": {"file": str(file)}}})
+    assert file in named.private_paths
+    with pytest.raises(ConfigError, match="32 random characters"):
+        read_master_key(named)
+
+
+def test_an_author_tests_with_an_account(tmp_path):
+    (file := tmp_path / "native.py").write_text(HEADER + NATIVE)
+    with PluginClient(file, auth="per-user", key={}) as client:
+        assert client.call("native_token", principal=client.connect("ada", "sesame")).text == "sesame"
+    with PluginClient(file) as client, pytest.raises(PluginFailed, match='needs auth = "per-user"'):
+        client.call("native_token")
