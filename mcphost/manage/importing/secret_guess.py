@@ -11,6 +11,7 @@ _PINNED_DIGEST = re.compile(r"(?<=[\w/])(@sha256:[0-9a-f]{64}|\.git[@#][0-9a-f]{
 _SECRET_SHAPE = re.compile(
     r"://(?!git@|[^\s/:@]*:@)[^\s/]*@"  # a user in a URL, which may be a token
     r"|(?<![^\s=])(?!npm:|jsr:)[\w.-]+:(?!//)[^\s@]+@"  # a user and a password before a host
+    r"|(?<![^\s=])\w+/[^\s@/]+@[\w.-]+:\d+"  # the same for Oracle
     r"|(?<![\w-])(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|xapp|hf|ntn|pat|tvly|fc|sbp|key|secret|token)[-_][\w-]{8}"
     r"|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 )

@@ -156,6 +156,7 @@ def test_ordinary_arguments_are_printed(tmp_path, command):
                 ["sk-live-SECRET"],
                 ["-uroot", "-pSECRET"],
                 ["--pw", "SECRET"],
+                ["scott/SECRET@db:1521/shop"],
                 ["localhost", "root", "SECRET!"],
                 ["localhost", "root", "SECRET2024"],
                 ["SECRET4fG7h2Kq9Zx"],

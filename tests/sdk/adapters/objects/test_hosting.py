@@ -127,7 +127,7 @@ def test_a_callers_open_questions_are_bounded_in_size_and_an_answer_makes_room(t
         write(tmp_path, SOURCE.replace("'Who?'", "'?' * 1_500_000"))
         server.reload()
         client = server.client("stateless", capabilities={"elicitation": {}})
-        first, _ = asked(client), asked(client)
+        first, *_ = [asked(client) for _ in range(3)]
         assert reply_of(client.call("ask"))["result"]["isError"]
         assert "hold too much memory" in server.wait_for_log("incident")["exception"]
         assert client.result("tools/call", first)["content"][0]["text"].startswith("Ada")
