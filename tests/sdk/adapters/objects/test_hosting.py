@@ -114,8 +114,8 @@ def test_parked_calls_are_bounded_in_number_and_do_not_hold_up_a_stop(tmp_path):
     with hosted(tmp_path) as server:
         client = server.client("stateless", capabilities={"elicitation": {}})
         first, *_ = [asked(client) for _ in range(MAX_PARKED)]
-        assert reply_of(client.call("ask"))["result"]["isError"]
-        assert "Too many calls are waiting" in server.wait_for_log("incident")["exception"]
+        refused = reply_of(client.call("ask"))["result"]
+        assert refused["isError"] and "Too many calls are waiting" in refused["content"][0]["text"]
         other = server.cli_json("tokens", "create", "bob")["token"]
         assert asked(server.client("stateless", other, capabilities={"elicitation": {}}))
         assert client.result("tools/call", first)["content"][0]["text"].startswith("Ada")
@@ -128,8 +128,7 @@ def test_a_callers_open_questions_are_bounded_in_size_and_an_answer_makes_room(t
         server.reload()
         client = server.client("stateless", capabilities={"elicitation": {}})
         first, *_ = [asked(client) for _ in range(3)]
-        assert reply_of(client.call("ask"))["result"]["isError"]
-        assert "hold too much memory" in server.wait_for_log("incident")["exception"]
+        assert "hold too much memory" in reply_of(client.call("ask"))["result"]["content"][0]["text"]
         assert client.result("tools/call", first)["content"][0]["text"].startswith("Ada")
         assert asked(client)
 
