@@ -108,6 +108,8 @@ class Dispatcher:
         """Every failure becomes the dialect's error. Only the cancellation of the task escapes."""
         message, headers = exchange.message, exchange.headers
         try:
+            if exchange.is_in_lockstep:
+                await next_stage()
             if headers is not None:
                 method = END_SESSION if exchange.purpose is Purpose.END_SESSION else message.method
                 exchange.identity = identity = await self._gate.admit(

@@ -180,9 +180,7 @@ class EndpointRequest(httputil.HTTPMessageDelegate):
         try:
             if connection.stream.closed():  # before anything listened for that
                 self._client_left()
-            if self._is_in_lockstep:
-                exchange.is_in_lockstep = True
-                await next_stage()
+            exchange.is_in_lockstep = self._is_in_lockstep
             status, reply = await site.host.dispatcher.serve(exchange)
             if self._is_in_lockstep:
                 await next_stage()
