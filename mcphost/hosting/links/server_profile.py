@@ -67,7 +67,9 @@ class _Answer(msgspec.Struct, rename="camel"):
 
 
 class ServerProfile:
-    def __init__(self, link: PluginLink, memory: ServerMemory, command: Sequence[object] | None) -> None:
+    def __init__(
+        self, link: PluginLink, memory: ServerMemory, command: Sequence[object] | None, era: str = "auto"
+    ) -> None:
         """With no `command`, the server is behind a bridge."""
         self.is_stateless = True
         self.capabilities: dict[str, Any] | None = None
@@ -75,6 +77,7 @@ class ServerProfile:
         self._link = link
         self._memory = memory
         self._command = command
+        self._is_session_chosen = era == "session"
         self._instructions = _NULL
 
     def params(self, **params: Any) -> dict[str, Any]:
@@ -86,17 +89,20 @@ class ServerProfile:
         return isinstance(declared, dict) and (feature is None or bool(declared.get(feature)))
 
     async def greet(self, timeout: float) -> None:
+        greeting = await (self._initialize if self._is_session_chosen else self._greet_in_either_era)(timeout)
+        declared = _decoded(greeting.capabilities, "capabilities")
+        self._instructions = greeting.instructions.copy() if _starts_with(greeting.instructions, '"') else _NULL
+        self.capabilities = declared if isinstance(declared, dict) else {}
+
+    async def _greet_in_either_era(self, timeout: float) -> _Answer:
         self.skips_probe = self._command is not None and self._memory.unprobed_command == self._command
         try:
-            greeting = await (self._initialize_first if self.skips_probe else self._probe_first)(timeout)
+            return await (self._initialize_first if self.skips_probe else self._probe_first)(timeout)
         except PluginFailure:
             self.skips_probe = False
             raise
         finally:
             self._memory.unprobed_command = self._command if self.skips_probe else None
-        declared = _decoded(greeting.capabilities, "capabilities")
-        self._instructions = greeting.instructions.copy() if _starts_with(greeting.instructions, '"') else _NULL
-        self.capabilities = declared if isinstance(declared, dict) else {}
 
     async def _probe_first(self, timeout: float) -> _Answer:
         """Silence may mean a session-era server or a slow one, so the probe stays open while the other is tried."""
@@ -143,8 +149,8 @@ class ServerProfile:
         return greeting if isinstance(versions, list) and STATELESS_REVISION in versions else None
 
     async def _initialize(self, timeout: float) -> _Answer:
-        """A command is offered no capabilities: on stdio a question does not say which call, so whom, it is for."""
-        offered = _CARRIED_CAPABILITIES if self._command is None else {}
+        """A command is offered capabilities only on request, since its questions can be carried for one caller only."""
+        offered = _CARRIED_CAPABILITIES if self._command is None or self._is_session_chosen else {}
         hello = {"protocolVersion": DEFAULT_REVISION, "capabilities": offered, "clientInfo": SERVER_INFO}
         greeting = await self._ask("initialize", hello, timeout)
         if (revision := _decoded(greeting.protocol_version, "protocolVersion")) not in SESSION_REVISIONS:
