@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Collection
+from functools import partial
 from types import TracebackType
 from typing import Self
 
 from mcphost.access.authenticator import Authenticator
 from mcphost.access.gate import Gate
+from mcphost.access.oauth.accounts.listing import ListingAccounts, look_up_beside_service
 from mcphost.access.oauth.accounts.vault import AccountVault
 from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
@@ -90,6 +92,10 @@ class Host:
 
         self._cleanup.enter_context(ModeGuard(lambda: self.config, lambda cause: self.log.incident(exception=cause)))
         self.fleet = Fleet(self.store, self.log)
+        if self._is_private:
+            self.fleet.find_lister = partial(look_up_beside_service, config, self.log)
+        else:
+            self.fleet.find_lister = ListingAccounts(self.store, self.accounts).look_up
         self._cleanup.push_async_callback(lambda: self.fleet.stop(self.begin_drain()))
         self.outcomes = Outcomes(self.fleet, self.log)
         self.dispatcher = Dispatcher(config, self.gate, self.store, self.fleet, self.outcomes, self.accounts)

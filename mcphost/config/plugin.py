@@ -44,6 +44,7 @@ class PluginConfig(Section):
     oauth: upstream.UpstreamOAuthConfig | None = Field(default=None, repr=False)
     auth: Literal["per-user"] | None = None
     key: upstream.KeyConfig | None = None
+    list_as: Text | None = None
     call_headers: upstream.PlainHeaders = {}
     pass_errors: Annotated[bool | list[str], PlainValidator(_flag_or_names)] = False
     prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,64}$")] = ""
@@ -106,7 +107,7 @@ class PluginConfig(Section):
         if is_for_all and not (oauth.client_id and oauth.client_secret):
             raise ValueError("oauth needs client_id and client_secret")
         if not self.auth:
-            own = {"key": self.key, "call_headers": self.call_headers}
+            own = {"key": self.key, "list_as": self.list_as, "call_headers": self.call_headers}
             own |= {
                 f"oauth.{name}": getattr(oauth, name) for name in ("authorization_url", "parameters", "for_listing")
             }
@@ -115,6 +116,8 @@ class PluginConfig(Section):
             return self
         if self.command or self.script or self.object:
             raise ValueError('auth = "per-user" is for remote servers, REST APIs and plugins written for mcphost')
+        if self.list_as and (self.openapi or not self.url):
+            raise ValueError("list_as is for remote servers only")
         if oauth.for_listing and not self.is_upstream:
             raise ValueError("oauth.for_listing goes with url or openapi")
         if (self.key or upstream.KeyConfig()).header.lower() in map(str.lower, self.call_headers):

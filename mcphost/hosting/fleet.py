@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from functools import partial
 from typing import Any
 
 from mcphost.background import TaskSet
-from mcphost.config import Config
+from mcphost.config import Config, PluginConfig
 from mcphost.config.environment import environment_warnings
 from mcphost.hosting.catalog.catalog import Catalog
 from mcphost.hosting.catalog.items import Manifest
@@ -22,6 +23,7 @@ from mcphost.hosting.supervision.rollout import bring_up
 from mcphost.hosting.supervision.startup import Startup
 from mcphost.hosting.supervision.supervisor import Release, Supervisor
 from mcphost.logs import Log
+from mcphost.protocol.accounts import Account
 from mcphost.protocol.uris import canonical
 from mcphost.store import Notice, Store, StoreError
 from mcphost.store.notices import ListsChanged, ResourceUpdated
@@ -45,6 +47,8 @@ class Fleet:
         self.workers = Workers()
         self.restarted: list[str] = []  # The last load started, restarted or stopped these, or tried to.
         self.outdated: list[str] = []  # It left these as they were, although they have changed.
+        # Whoever makes the fleet sets this, for plugins with `list_as`. It is a FindLister that takes a name first.
+        self.find_lister: Callable[[str, PluginConfig, str | None], Awaitable[Account | str]] | None = None
         self._store = store
         self._log = log
         self.secrets = log.secrets
@@ -100,7 +104,13 @@ class Fleet:
             releases = {name: release for name, release in releases.items() if name in chosen}
             supervisors = {
                 name: self.supervisors.get(name)
-                or Supervisor(release, self._log, self._rebuild_catalog, self._resource_updated)
+                or Supervisor(
+                    release,
+                    self._log,
+                    self._rebuild_catalog,
+                    self._resource_updated,
+                    self.find_lister and partial(self.find_lister, name),
+                )
                 for name, release in releases.items()
             }
             try:

@@ -3,8 +3,10 @@
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
+from mcphost.access.oauth.accounts.listing import look_up_beside_service
 from mcphost.config import Config
 from mcphost.hosting.catalog.pins import Offer
 from mcphost.hosting.discovery import config_of
@@ -36,6 +38,7 @@ async def inspecting(
         async with temporary_store(config) as store:
             guarding.enter_context(ModeGuard(lambda: config, warn))
             fleet = Fleet(store, log, running, serves=False)
+            fleet.find_lister = partial(look_up_beside_service, config, log)
             try:
                 await fleet.load(config, start=start, only=only, candidate=candidate)
                 yield fleet

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 # In the `data` of an error whose fault is "unauthorized": the service refused the account before it began the call.
 UNSTARTED_KEY = "mcphost/unstarted"
+# A bridge's request for the account that `list_as` names. The result's `account` is that, or why there is none.
+LISTING_ACCOUNT = "mcphost/listingAccount"
 
 
 class Account(Struct, frozen=True):

@@ -24,4 +24,5 @@ class Upstream(Struct, kw_only=True):
     start_seconds: float
     # Set if each call brings its caller's account, with headers of these names. `headers` and `oauth` then only list.
     account_headers: list[str] | None = None
+    lists_as_person: bool = False
     prefix: str = ""  # which the host puts before each tool's name

@@ -75,6 +75,8 @@ class _Request(BaseHTTPRequestHandler):
         )
         if not name or url.path == "/receipt" or service.refused & {name, token}:
             self._answer(401, {"error": f"bad token {token}"})
+        elif what == "tools/call" and name == "guest":
+            self._answer(403, {})
         elif url.path == "/orders":
             self._answer(303, {}, Location="/receipt")
         elif url.path == "/me":

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from mcphost.background import TaskSet
 from mcphost.config import PluginConfig
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.links.line_rescue import UNKNOWN_METHOD
@@ -19,6 +20,7 @@ from mcphost.hosting.links.sdk_client import exception_by_fault
 from mcphost.hosting.links.server_listens import OpenListen, ServerListens
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.links.server_profile import PROFILE_METHODS, ServerError, ServerProfile
+from mcphost.protocol.accounts import LISTING_ACCOUNT
 from mcphost.protocol.bridging import CALL_KEY, CALLER_CAPABILITIES_KEY
 from mcphost.protocol.channel import FAULT_KEY, REQUEST_KEY, CallMeta
 from mcphost.protocol.errors import Fault, Refusal
@@ -27,6 +29,7 @@ from mcphost.protocol.translate import without_private_meta
 from mcphost.protocol.upstream import SERVER_CHANGED
 
 EXIT_SECONDS = 2
+MAX_LOOKUPS = 16
 _LISTS = ("tools", "resources", "prompts")
 _NO_SUCH_RESOURCE = (-32002, -32602)
 _MISSING_CAPABILITY = -32021
@@ -44,7 +47,8 @@ class McpClient(LinkClient):
         self.unresponsive_seconds = max(self.unresponsive_seconds, config.timeout_seconds)
         self._link = link
         self._is_bridged = is_bridged
-        self._is_personal = config.auth is not None
+        self._config = config
+        self._lookups = TaskSet()
         self._memory = memory
         self._server = ServerProfile(link, memory, None if is_bridged else config.command)
         self._listens = ServerListens(link)
@@ -73,7 +77,7 @@ class McpClient(LinkClient):
         if self._link.has_closed_input or self._link.closed.done():
             raise PluginFailure("the process has ended")
         # A subscription is shared by all who listen, so it could be made as nobody's account.
-        if self._server.offers("resources", "subscribe") and not self._is_personal:
+        if self._server.offers("resources", "subscribe") and not self._config.auth:
             self._memory.attach(self._set_subscribed)
 
     async def stop(self, timeout: float) -> None:
@@ -153,6 +157,11 @@ class McpClient(LinkClient):
     def unawaited_answered(self, request_id: int | str) -> None:
         self._listens.ended(request_id)
 
+    async def _give_listing_account(self, request_id: int | str, refused: Any) -> None:
+        assert self._memory.find_lister
+        account = await self._memory.find_lister(self._config, refused if isinstance(refused, str) else None)
+        self._link.send({"jsonrpc": "2.0", "id": request_id, "result": {"account": account}})
+
     def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
         """Only what MCP defines is heard: the host's own notices and fields mean nothing from a server."""
         meta = params.get("_meta") if self._is_bridged else None
@@ -160,6 +169,9 @@ class McpClient(LinkClient):
         if request_id is not None:
             if self._link.unsent_bytes() >= MAX_UNSENT_BYTES:
                 return  # It asks without reading, so the answers would pile up in the host.
+            if method == LISTING_ACCOUNT and self._config.list_as and len(self._lookups) < MAX_LOOKUPS:
+                self._lookups.start(self._give_listing_account(request_id, params.get("refused")))
+                return
             if type(call_id) is int and method in QUESTION_METHODS:
                 question = ServerQuestion(request_id, method, msgspec.Raw(msgspec.json.encode(params)))
                 self._memory.parked.ask(self._link, call_id, question)

@@ -1,17 +1,22 @@
 """What the host remembers about an existing server from one of its processes to the next."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
+from mcphost.config import PluginConfig
 from mcphost.hosting.links.parked_calls import ParkedCalls
+from mcphost.protocol.accounts import Account
 
 MAX_WATCHED = 1000
 
 # Subscribes one process to a URI, or with False unsubscribes it.
 SetSubscribed = Callable[[str, bool], None]
+# From a plugin's table, and any token that was just refused, to the account of its `list_as` or why there is none.
+FindLister = Callable[[PluginConfig, str | None], Awaitable[Account | str]]
 
 
 class ServerMemory:
-    def __init__(self) -> None:
+    def __init__(self, find_lister: FindLister | None = None) -> None:
+        self.find_lister = find_lister
         self.unprobed_command: Sequence[object] | None = None  # one that gave no answer when asked for its era
         self.parked = ParkedCalls()
         self._watched: dict[str, None] = {}  # least recently asked for first

@@ -24,6 +24,7 @@ def plan_upstream(table: PluginConfig, max_reply_bytes: int) -> Upstream:
         timeout_seconds=table.timeout_seconds,
         start_seconds=table.start_seconds,
         account_headers=[(table.key or KeyConfig()).header, *table.call_headers] if table.auth else None,
+        lists_as_person=table.list_as is not None,
         prefix=table.prefix,
     )
     _check(upstream)
@@ -41,6 +42,7 @@ def _check(upstream: Upstream) -> None:
         "a user in url": upstream.url and "@" in urlsplit(upstream.url).netloc,
         "an Authorization header": "authorization" in map(str.lower, upstream.headers),
         "oauth": upstream.oauth,
+        "list_as": upstream.lists_as_person,
     }
     if upstream.account_headers and ways["a user in url"]:
         raise PluginFailure('url: with auth = "per-user" it cannot name a user, since every call would carry it')

@@ -21,7 +21,7 @@ from mcphost.hosting.links.link import Observer, PluginLink
 from mcphost.hosting.links.object_client import ObjectClient
 from mcphost.hosting.links.parked_calls import is_parked
 from mcphost.hosting.links.sdk_client import IsServerObject
-from mcphost.hosting.links.server_memory import ServerMemory
+from mcphost.hosting.links.server_memory import FindLister, ServerMemory
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.process.sandbox_plan import denial_hint
 from mcphost.hosting.report import LastIncident
@@ -80,6 +80,7 @@ class Supervisor:
         log: Log,
         on_manifest: Callable[[], None],
         on_resource_update: Callable[[str, str, str | None], None],
+        find_lister: FindLister | None,
     ) -> None:
         """`on_resource_update` hears the plugin's name, the URI, and the principal that it concerns, if only one."""
         self.name = release.spec.name
@@ -91,7 +92,7 @@ class Supervisor:
         self._log = log
         self._on_manifest = on_manifest
         self._on_resource_update = on_resource_update
-        self._memory = ServerMemory()
+        self._memory = ServerMemory(find_lister)
         self._backoff = Backoff()
         self._queued_calls: Counter[str] = Counter()  # by caller
         self._background_incidents = Allowance(BACKGROUND_INCIDENTS_PER_SECOND, BACKGROUND_INCIDENTS_BURST)

@@ -7,8 +7,11 @@ from mcphost.store import Store
 
 async def find_people(store: Store, who: str) -> list[Person]:
     """`who` is a principal's id or a verified address, which several accounts at the provider may share."""
-    wanted = who.strip().lower().removeprefix("email:")
-    return [each for each in await store.records(Person).list() if wanted in (each.key, (each.email or "").lower())]
+    return [each for each in await store.records(Person).list() if is_named(each, who)]
+
+
+def is_named(person: Person, who: str) -> bool:
+    return who.strip().lower().removeprefix("email:") in (person.key, (person.email or "").lower())
 
 
 async def grants_of(store: Store, person_id: str) -> list[Grant]:

@@ -15,7 +15,8 @@ from mcphost.protocol.channel import PRIVATE_PREFIX, Launch
 from mcphost.protocol.errors import Fault
 from mcphost.protocol.upstream import SERVER_CHANGED
 from mcphost.sdk.adapters.remote.callers import RecentCallers
-from mcphost.sdk.adapters.remote.endpoint import Answerable, Message, RemoteEndpoint, ServerChanged
+from mcphost.sdk.adapters.remote.endpoint import Answerable, BadStatus, Message, RemoteEndpoint, ServerChanged
+from mcphost.sdk.adapters.remote.listing_account import ListingCredential
 from mcphost.sdk.adapters.remote.people import PeoplesCalls
 from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in
 from mcphost.sdk.adapters.remote.session_keeper import SessionKeeper
@@ -58,7 +59,8 @@ class RemoteBridge(Bridge):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         url, self._client = URL(str(self._upstream.url)), UpstreamClient()
-        self._credential = configured_credential(self._upstream, url, self._client)
+        self._lister = ListingCredential(self._upstream.headers, self.send) if self._upstream.lists_as_person else None
+        self._credential = self._lister or configured_credential(self._upstream, url, self._client)
         self._endpoint = RemoteEndpoint(self._client, url, self._credential, self._upstream.max_reply_bytes, self)
         self._stateless = StatelessTransport(self._endpoint)
         self._people = PeoplesCalls(self._endpoint, self._stateless) if self._upstream.account_headers else None
@@ -80,6 +82,8 @@ class RemoteBridge(Bridge):
         if method is None:
             if question := self._questions.pop(identifier, None):
                 question[0].tell(message | {"id": question[1]})
+            elif self._lister:
+                self._lister.take(message)
         elif method == "notifications/cancelled":
             if task := self._forget(message["params"]["requestId"]):
                 task.cancel()
@@ -112,6 +116,9 @@ class RemoteBridge(Bridge):
         except Unauthorized as error:
             self.fail(identifier, Fault.UNAUTHORIZED, str(error), "", **{UNSTARTED_KEY: error.is_unstarted})
         except UpstreamError as error:
+            if account and isinstance(error, BadStatus) and error.status == 403:
+                self.fail(identifier, Fault.DECLINED, "The server does not allow your account to do this (HTTP 403)")
+                return
             self._was_unreachable |= isinstance(error, Unreachable)
             self.fail(identifier, Fault.FAILED, self._credential.hide(str(error)))
         except Exception as error:

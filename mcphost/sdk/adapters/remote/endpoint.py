@@ -49,13 +49,16 @@ class Answerable(Protocol):
 class BadStatus(UpstreamError):
     """The server is up, and has answered with a status of failure."""
 
+    def __init__(self, text: str, status: int) -> None:
+        super().__init__(text)
+        self.status = status
+
 
 class Rejected(BadStatus):
     """The server's HTTP status says that the request was not one for it, as when a session or an era has ended."""
 
     def __init__(self, text: str, status: int, answer: ServerMessage | None) -> None:
-        super().__init__(text)
-        self.status = status
+        super().__init__(text, status)
         self.answer = answer  # its JSON-RPC error, if it gave one for this request
 
 
@@ -114,7 +117,7 @@ class RemoteEndpoint:
         if reply.status in _GATEWAY_FAILURES:
             return Unreachable(text)
         if reply.status not in _REJECTIONS or (request and reply.method != "POST"):  # A 303 says that it has run.
-            return BadStatus(text)
+            return BadStatus(text, reply.status)
         is_answer = request is not None and "id" in request and said.error is not None and said.answers(request)
         return Rejected(text, reply.status, said if is_answer else None)
 

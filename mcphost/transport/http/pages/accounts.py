@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mcphost.access.oauth.accounts.records import AccountSecrets, Connecting, Visit, disconnect
 from mcphost.access.oauth.accounts.services import AccountService, ServiceFailure
 from mcphost.access.oauth.requests import OAuthError
+from mcphost.access.oauth.sign_in.people import is_named
 from mcphost.access.oauth.sign_in.records import Person
 from mcphost.access.policy import may_use
 from mcphost.access.secrets import derived, digest_of
@@ -51,7 +52,7 @@ class _AccountsHandler(PageHandler):
         return visit.person if visit else None
 
     def services_of(self, person: Person) -> dict[str, AccountService]:
-        """Those of the plugins that offer the person something, as they are running now."""
+        """Those of the plugins that offer the person something, as they are running now, and those that list as the person."""
         host = self.site.host
         if (identity := person.identity_under(host.gate.authenticator.roles)) is None:
             return {}
@@ -59,6 +60,9 @@ class _AccountsHandler(PageHandler):
         tables = {
             each.plugin: each.personal for each in items if each.personal and may_use(identity.rights, each.facts)
         }
+        for plugin, table in host.config.plugins.items():  # Until that person has connected, it has no items.
+            if table.enabled and table.list_as and is_named(person, table.list_as):
+                tables[plugin] = table
         return {plugin: host.accounts.service(plugin, tables[plugin]) for plugin in sorted(tables)}
 
     def service_of(self, person: Person, plugin: str) -> AccountService:
@@ -143,7 +147,16 @@ class ConnectPage(_AccountsHandler):
 
     def _show_form(self, person: Person, service: AccountService, mistake: str | None = None) -> None:
         action, form = _path(self, service.plugin), self.form_for(person)
-        self.show("connect.html", person=person, service=service, mistake=mistake, action=action, form=form)
+        is_lister = service.table.list_as and is_named(person, service.table.list_as)
+        self.show(
+            "connect.html",
+            is_lister=is_lister,
+            person=person,
+            service=service,
+            mistake=mistake,
+            action=action,
+            form=form,
+        )
 
     async def post(self, plugin: str) -> None:
         person = await self.poster()

@@ -180,3 +180,9 @@ def test_the_operator_disconnects_one_account_and_revoking_drops_the_rest(ada, s
     server.cli("people", "revoke", ada.email)
     assert ada.submit(page, key=ada.key).status_code == 400
     assert accounts() == []
+
+
+def test_a_403_is_the_callers_to_read(ada):
+    ada.key = "key-of-guest"
+    ada.connect("old")
+    assert "does not allow your account" in ada.error_of("old_me")

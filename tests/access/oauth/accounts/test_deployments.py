@@ -9,8 +9,10 @@ from mcphost.config import ConfigError, config_from_mapping
 from mcphost.testing import PluginClient, PluginFailed
 from tests.support.accounts import NATIVE, Employee, host_with_accounts
 from tests.support.cluster import ON_REDIS, running
+from tests.support.operating import until
 from tests.support.redis import RedisServer
 from tests.support.server import HEADER, Server, merged
+from tests.support.sign_in import host_with_sign_in
 
 SIGN_IN = {"enabled": True, "sign_in": {"issuer": "https://a.test", "client_id": "a", "client_secret": {"env": "A"}}}
 URL = {"url": "https://a.test/mcp"}
@@ -47,6 +49,24 @@ def test_two_hosts_refresh_once_and_an_account_follows_no_plugin_to_another_serv
             assert ada.link_from("shop_me", clients[0])
 
 
+def test_a_server_is_listed_as_the_person_whom_list_as_names_and_called_as_nobody_else(tmp_path, provider, wiki):
+    table = {"url": wiki.url, "auth": "per-user", "prefix": "wiki_", "list_as": "Lister@example.test"}
+    config = {"plugins": {"wiki": table}, "roles": {"staff": {"scopes": ["wiki"]}}}
+    with (
+        host_with_sign_in(tmp_path, provider, config) as server,
+        Employee(server, provider, email="lister@example.test") as lister,
+        Employee(server, provider) as bob,
+    ):
+        assert "must connect an account for it, at this host's page /accounts/wiki" in str(server.log)
+        assert bob.open(server.origin + "/accounts/wiki").status_code == 404
+        assert "list of tools that everybody sees" in lister.open(server.origin + "/accounts/wiki").text
+        lister.connect("wiki")
+        until(lambda: "wiki_whoami" in bob.client().tool_names())
+        assert "wiki_whoami" in server.cli("plugins", "show", "wiki").stdout
+        bob.connect(bob.link_from("wiki_whoami"))
+        assert bob.client().text("wiki_whoami") != lister.client().text("wiki_whoami")
+
+
 @pytest.mark.parametrize(
     ("table", "rest", "words"),
     [
@@ -54,6 +74,7 @@ def test_two_hosts_refresh_once_and_an_account_follows_no_plugin_to_another_serv
         (PER_USER, {"store": {"url": "redis://localhost"}}, "needs server.accounts_key"),
         (PER_USER, {"server": {"accounts_key": "written out"}}, "not the secret itself"),
         (PER_USER | {"env": ["K"]}, {"server": {"accounts_key": {"env": "K"}}}, "a secret of the host's own"),
+        (PER_USER | {"openapi": "a.json", "key": {}, "list_as": "a"}, {}, "list_as is for remote servers"),
         (URL | {"key": {}}, {}, "key goes with auth"),
         (URL | {"oauth": {"client_id": "a"}}, {}, "needs client_id and client_secret"),
         (PER_USER | {"openapi": "a.json"}, {}, "needs oauth.authorization_url"),

@@ -1,0 +1,54 @@
+"""The credential of a plugin with `list_as`: that person's account, which the host keeps and refreshes."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+
+import msgspec
+from aiohttp import ClientResponse
+
+from mcphost.protocol.accounts import LISTING_ACCOUNT, Account
+from mcphost.redaction import HIDDEN
+from mcphost.sdk.adapters.remote.endpoint import Message
+from mcphost.sdk.upstream.errors import UpstreamError
+
+
+class ListingCredential:
+    """Such requests are few, so the host is asked for each, and a disconnection counts at once."""
+
+    def __init__(self, fixed: Mapping[str, str], send: Callable[[Message], None]) -> None:
+        self._fixed = fixed
+        self._send = send
+        self._latest: Account | None = None
+        self._ids = itertools.count(1)
+        self._awaited: dict[str, asyncio.Future[Message]] = {}
+
+    async def headers(self) -> Mapping[str, str]:
+        return {**self._fixed, **(await self._ask(None)).headers}
+
+    async def renew(self, refused: Mapping[str, str], reply: ClientResponse) -> bool:
+        if reply.status == 401 and self._latest and self._latest.headers.items() <= refused.items():
+            await self._ask(self._latest.token)
+        return reply.status == 401
+
+    def hide(self, text: str) -> str:
+        return text.replace(self._latest.token, HIDDEN) if self._latest else text
+
+    def take(self, answer: Message) -> None:
+        """The host has answered a request, which may be one of these. Their ids are text, and the server's numbers."""
+        if (awaited := self._awaited.get(answer["id"])) and not awaited.done():
+            awaited.set_result(answer)
+
+    async def _ask(self, refused: str | None) -> Account:
+        identifier = f"account-{next(self._ids)}"
+        self._awaited[identifier] = asyncio.get_running_loop().create_future()
+        self._send({"jsonrpc": "2.0", "id": identifier, "method": LISTING_ACCOUNT, "params": {"refused": refused}})
+        try:
+            answer = await self._awaited[identifier]
+        finally:
+            del self._awaited[identifier]
+        found = msgspec.convert(answer.get("result", {}).get("account", "list_as: the host is busy"), Account | str)
+        if not isinstance(found, Account):
+            raise UpstreamError(found)
+        self._latest = found
+        return found
