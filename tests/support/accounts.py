@@ -112,18 +112,20 @@ def host_with_accounts(folder, provider, service, wiki=None, config=None, env=No
     """Not yet started. `wiki` is another host, to serve as a remote server that is discovered."""
     server = host_with_sign_in(folder, provider, config, env)
     base = f"http://127.0.0.1:{server.settings['server']['port']}"
-    wanted = {"redirect_uris": [f"{base}/accounts/{name}/callback" for name in ("shop", "native")]}
-    client = provider._post("/reg", wanted | {"grant_types": ["authorization_code", "refresh_token"]}).json()
-    oauth = {name: client[name] for name in ("client_id", "client_secret")} | {"scopes": ["openid", "offline_access"]}
-    oauth |= {"authorization_url": provider.issuer + "/auth", "token_url": provider.issuer + "/token"}
+
+    def oauth(plugin, method):
+        client = provider.register(f"{base}/accounts/{plugin}/callback", token_endpoint_auth_method=method)
+        urls = {"authorization_url": provider.issuer + "/auth", "token_url": provider.issuer + "/token"}
+        return client | urls | {"scopes": ["openid", "offline_access"]}
+
     (description := folder / "api.json").write_text(json.dumps(service.description()))
     api = {"openapi": str(description), "url": service.url}
     listing = {"headers": {"Authorization": f"Bearer {LISTING_KEY}"}}
     tables = {
-        "shop": api | listing | {"oauth": oauth, "call_headers": {"X-Version": "2"}},
+        "shop": api | listing | {"oauth": oauth("shop", "client_secret_basic"), "call_headers": {"X-Version": "2"}},
         "keyed": api | {"key": {"header": "api_key", "help": "Find it under <Settings>."}},
         "old": listing | {"url": service.url + "/mcp", "key": {}},
-        "native": {"path": str(server.write_plugin("native", NATIVE)), "oauth": oauth},
+        "native": {"path": str(server.write_plugin("native", NATIVE)), "oauth": oauth("native", "client_secret_post")},
     }
     if wiki:
         tables["wiki"] = {"url": wiki.url, "headers": {"Authorization": f"Bearer {wiki.env['MCP_TOKEN']}"}}

@@ -105,10 +105,14 @@ class Provider(Talker):
         self.change(accounts={login: usual | claims})
         return login
 
+    def register(self, redirect_uri, **metadata):
+        wanted = {"redirect_uris": [redirect_uri], "grant_types": ["authorization_code", "refresh_token"]}
+        application = self._post("/reg", wanted | metadata).json()
+        return {name: application[name] for name in ("client_id", "client_secret")}
+
     def settings_for(self, base, folder):
         """Registers the host that is at `base`, and returns its configuration."""
-        wanted = {"redirect_uris": [base + "/oauth/callback"], "grant_types": ["authorization_code", "refresh_token"]}
-        application = self._post("/reg", wanted).json()
+        application = self.register(base + "/oauth/callback")
         folder.mkdir(parents=True, exist_ok=True)
         (secret := folder / "oidc-secret").write_text(application["client_secret"])
         table = {"issuer": self.issuer, "client_id": application["client_id"], "client_secret": {"file": str(secret)}}

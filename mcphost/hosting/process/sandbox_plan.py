@@ -15,7 +15,7 @@ from mcphost.hosting.environments.sdk_supply import OWN_PACKAGE, link_sdk
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.process.downloaders import offline_variables
 from mcphost.hosting.process.personal_files import INDEX_SETTINGS, agent_sockets, personal_paths, real_paths, tool_paths
-from mcphost.hosting.process.upstream_plan import plan_upstream
+from mcphost.hosting.process.upstream_plan import check_account_secret, plan_upstream
 from mcphost.protocol.channel import Launch, Sandbox, filterable_machine
 
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -87,6 +87,7 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
     program, working_dir = spec.kind.program(), _working_dir(spec.config, config, data_dir)
     executable = program["command"][0] if spec.config.command else None
     executable = str(working_dir / executable) if executable and "/" in executable else executable
+    check_account_secret(spec.config)
     return Launch(
         name=spec.name,
         **program,

@@ -31,6 +31,12 @@ def plan_upstream(table: PluginConfig, max_reply_bytes: int) -> Upstream:
     return upstream
 
 
+def check_account_secret(table: PluginConfig) -> None:
+    """The host keeps this one to itself. If it is missing, the load fails rather than somebody's first visit."""
+    if table.auth and table.oauth and table.oauth.client_secret:
+        _read("oauth", table.oauth.client_secret)
+
+
 def _check(upstream: Upstream) -> None:
     """A secret can be checked only once it has been read. No value is quoted."""
     if upstream.url and not is_http_url(upstream.url):

@@ -1,6 +1,7 @@
 """The service that a plugin calls as each person, as its table describes it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -39,8 +40,8 @@ class AccountService:
     def terms(self) -> list[Any]:
         """All that decides where a credential goes. If any of it changes, people connect again."""
         table, oauth = self.table, self.table.oauth
-        # With `url`, a description can move without moving the API.
-        program = self.url or str(table.openapi or table.path or table.plugin or "")
+        source = self.url or table.openapi or table.path or table.plugin
+        program = source.name if isinstance(source, Path) else source  # Each host may keep a file in another folder.
         issuer = oauth and oauth.client_id and [oauth.client_id, oauth.token_url]
         return [self.plugin, program, table.variables, table.key is not None, issuer]
 

@@ -6,7 +6,7 @@ import secrets
 import time
 from typing import TYPE_CHECKING, Any
 
-from mcphost.access.oauth.accounts.records import AccountSecrets, Connecting, Visit, disconnect
+from mcphost.access.oauth.accounts.records import AccountSecrets, Connecting, StoredAccount, Visit, disconnect
 from mcphost.access.oauth.accounts.services import AccountService, ServiceFailure
 from mcphost.access.oauth.requests import OAuthError
 from mcphost.access.oauth.sign_in.people import is_named
@@ -52,7 +52,7 @@ class _AccountsHandler(PageHandler):
         return visit.person if visit else None
 
     def services_of(self, person: Person) -> dict[str, AccountService]:
-        """Those of the plugins that offer the person something, as they are running now, and those that list as the person."""
+        """Those of the running plugins that offer the person something, and of any that lists as the person."""
         host = self.site.host
         if (identity := person.identity_under(host.gate.authenticator.roles)) is None:
             return {}
@@ -114,10 +114,15 @@ class AccountsPage(_AccountsHandler):
             return
         host, services = self.site.host, self.services_of(person)
         connected = {name for name, each in services.items() if await host.accounts.find(person.key, each)}
+        places = {name: each.place for name, each in services.items()}
+        for stored in await host.store.records(StoredAccount).list(person.key):
+            if stored.plugin not in services:  # Its plugin is down or no longer theirs, and they can still disconnect.
+                places[stored.plugin] = None
+                connected.add(stored.plugin)
         self.show(
             "accounts.html",
             person=person,
-            services=services,
+            places=places,
             connected=connected,
             latest=self.fields().get("connected"),
             home=_path(self, None),

@@ -1,12 +1,23 @@
 """Accounts across hosts and reloads, their settings, and an author's tests."""
 
+import asyncio
+import contextlib
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import ElicitResult
 
 from mcphost.access.oauth.accounts.master_key import read_master_key
 from mcphost.config import ConfigError, config_from_mapping
+from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.process.upstream_plan import check_account_secret, plan_upstream
+from mcphost.redaction import HostSecrets
 from mcphost.testing import PluginClient, PluginFailed
+from tests.sdk.adapters.remote.test_real_servers import Program
 from tests.support.accounts import NATIVE, Employee, host_with_accounts
 from tests.support.cluster import ON_REDIS, running
 from tests.support.operating import until
@@ -65,6 +76,49 @@ def test_a_server_is_listed_as_the_person_whom_list_as_names_and_called_as_nobod
         assert "wiki_whoami" in server.cli("plugins", "show", "wiki").stdout
         bob.connect(bob.link_from("wiki_whoami"))
         assert bob.client().text("wiki_whoami") != lister.client().text("wiki_whoami")
+
+
+def test_the_official_client_is_sent_to_connect_and_calls_a_server_on_the_oldest_transport(tmp_path, provider):
+    async def call(ada, mode):
+        async def open_link(context, question):
+            await asyncio.to_thread(ada.connect, question.url)
+            return ElicitResult(action="accept")
+
+        async with (
+            httpx2.AsyncClient(headers={"Authorization": f"Bearer {ada.token}"}, trust_env=False, timeout=30) as http,
+            Client(
+                streamable_http_client(server.url, http_client=http), elicitation_callback=open_link, mode=mode
+            ) as client,
+        ):
+            return (await client.call_tool("echo", {"message": mode})).content[0].text
+
+    with contextlib.ExitStack() as stack:
+        stack.callback((program := Program("sdk1sse")).kill)
+        until(program.is_listening)
+        table = {"url": program.url, "auth": "per-user", "key": {}}
+        config = {"plugins": {"old": table}, "roles": {"staff": {"scopes": ["old"]}}}
+        server = stack.enter_context(host_with_sign_in(tmp_path, provider, config))
+        for mode in "auto", "legacy":
+            assert asyncio.run(call(stack.enter_context(Employee(server, provider)), mode)) == f"Echo: {mode}"
+
+
+def test_a_plugin_gets_the_clients_secret_only_to_list_with(tmp_path):
+    def table(**oauth):
+        plugins = {"a": PER_USER | {"oauth": {"client_id": "a", "client_secret": "sesame"} | oauth}}
+        return config_from_mapping({"oauth": SIGN_IN, "plugins": plugins}).plugins["a"]
+
+    assert plan_upstream(table(), 1).oauth is None
+    assert plan_upstream(table(for_listing=True), 1).oauth.client_secret == "sesame"
+    with pytest.raises(PluginFailure, match="is missing"):
+        check_account_secret(table(client_secret={"file": str(tmp_path / "absent")}))
+
+
+def test_the_log_hides_the_latest_tokens_and_forgets_old_ones():
+    secrets, tokens = HostSecrets(), [hashlib.sha256(str(each).encode()).hexdigest() for each in range(1100)]
+    for token in tokens:
+        secrets.add_passing(token)
+    assert {secrets.hide_from_operator(token) for token in tokens[-500:]} == {"[hidden]"}
+    assert secrets.hide_from_operator(tokens[0]) == tokens[0]
 
 
 @pytest.mark.parametrize(

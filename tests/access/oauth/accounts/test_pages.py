@@ -101,6 +101,16 @@ def test_the_pages_offer_only_the_plugins_that_the_person_may_use(hire, server):
     assert "cut short" in problem_on(partner.get(partner.link_from("keyed_me")[:-3]))
 
 
+def test_somebody_who_has_lost_a_plugin_can_still_disconnect_it(hire, server, provider):
+    ada = hire(email="both@partner.test")
+    ada.connect("old")
+    provider.change(accounts={ada.login: {"email": ada.email, "email_verified": True, "groups": []}})
+    ada.cookies.clear()
+    page = ada.open(server.origin + "/accounts")
+    assert "Disconnect old" in page.text and "Connect shop" not in page.text
+    assert "Disconnect old" not in ada.onward(ada.submit(page, plugin="old")).text
+
+
 def test_the_client_document_names_itself_and_the_plugins_callback(server):
     document = server.http.get(url := server.origin + "/accounts/wiki/client.json").json()
     assert (document["client_id"], document["redirect_uris"]) == (url, [server.origin + "/accounts/wiki/callback"])
