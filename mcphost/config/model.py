@@ -191,10 +191,10 @@ class Config(Section):
         own = {*self.auth.token_env, *(secret.env for secret in self._own_secrets)}
         for name, plugin in self.plugins.items():
             inherited = [variable for variable, source in plugin.env.items() if source is None]
-            given = [plugin.env, plugin.command, plugin.args, plugin.url, plugin.headers]
-            named = [secret.env for secret in references_in(given) if secret.env]
-            if shared := own.intersection([*inherited, *named]):
-                raise ValueError(f"plugins.{name}: {shared.pop()} is a secret of the host's own")
+            for key in ("env", "command", "args", "url", "headers"):
+                named = [secret.env for secret in references_in(getattr(plugin, key)) if secret.env]
+                if shared := own.intersection([*named, *(inherited if key == "env" else ())]):
+                    raise ValueError(f"plugins.{name}.{key}: {shared.pop()} is a secret of the host's own")
         for name in self.toolsets:
             try:
                 fields.check_endpoint(f"{self.server.endpoint.rstrip('/')}/{name}")

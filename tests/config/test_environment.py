@@ -94,3 +94,16 @@ def test_a_mistake_is_explained_without_its_value(env, advice):
     with pytest.raises(ConfigError, match=r"plugins\.a\.env: ") as raised:
         config_from_mapping({"auth": {"token_env": ["MCP_TOKEN"]}, "plugins": {"a": {"env": env}}})
     assert advice in str(raised.value) and "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("key", "table"),
+    [
+        ("command", {"command": ["a", {"env": "MCP_TOKEN"}]}),
+        ("url", {"url": {"env": "MCP_TOKEN"}}),
+        ("headers", {"url": "https://a.example", "headers": {"X-Key": {"env": "MCP_TOKEN"}}}),
+    ],
+)
+def test_the_hosts_own_token_goes_to_no_other_server(key, table):
+    with pytest.raises(ConfigError, match=f"plugins.a.{key}: MCP_TOKEN is a secret of the host's own"):
+        config_from_mapping({"auth": {"token_env": ["MCP_TOKEN"]}, "plugins": {"a": table}})
