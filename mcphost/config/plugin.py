@@ -37,6 +37,7 @@ class PluginConfig(Section):
     args: list[Argument] = []
     object: Annotated[str, StringConstraints(pattern=r"^[\w.]+:[\w.]+$")] | None = None
     cwd: FilePath | None = None
+    era: Literal["auto", "session"] = "auto"
     url: upstream.Url | None = Field(default=None, repr=False)
     openapi: upstream.Description | None = None
     variables: dict[str, str] = {}
@@ -88,6 +89,8 @@ class PluginConfig(Section):
             raise ValueError("rename gives two items one name")
         if self.pass_errors and (self.path or self.openapi or self.object):
             raise ValueError("pass_errors is for command plugins and remote servers only")
+        if self.era != "auto" and (self.path or self.openapi or self.object):
+            raise ValueError("era is for command plugins and remote servers only")
         if (self.headers or (self.oauth and not self.auth)) and not self.is_upstream:
             raise ValueError("headers and oauth go with url or openapi")
         if self.variables and not self.openapi:

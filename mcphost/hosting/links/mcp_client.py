@@ -50,7 +50,7 @@ class McpClient(LinkClient):
         self._config = config
         self._lookups = TaskSet()
         self._memory = memory
-        self._server = ServerProfile(link, memory, None if is_bridged else config.command)
+        self._server = ServerProfile(link, memory, None if is_bridged else config.command, config.era)
         self._listens = ServerListens(link)
         self._subscriptions: dict[str, OpenListen] = {}  # by URI
         link.closed.add_done_callback(lambda _: memory.detach(self._set_subscribed))
