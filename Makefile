@@ -9,11 +9,13 @@ RELEASES := $(shell cat tests/upgrade/releases.txt)
 # A copy without git history builds none, and the tests that need them skip.
 BUILT_RELEASES := $(foreach commit,$(RELEASES),\
 	$(shell git cat-file -e $(commit) 2>/dev/null && echo .cache/released/$(commit)/ready))
-# About a minute of tests that reach each library and each part of the host.
+# A few minutes of tests that reach each library and each part of the host.
 CORE_TESTS := tests/serving/test_error_table.py tests/transport/http/test_endpoint.py tests/transport/http/server \
 	tests/access/oauth/test_issuers.py tests/store/test_sessions.py tests/store/test_redis_sharing.py \
 	tests/sdk/handlers tests/hosting/supervision/test_faults.py tests/hosting/catalog/test_validation.py \
-	tests/cli/test_credentials.py tests/config tests/test_logs.py plugins/files plugins/sql/tests/test_sqlite.py
+	tests/cli/test_credentials.py tests/config tests/test_logs.py plugins/files plugins/sql/tests/test_sqlite.py \
+	tests/sdk/upstream tests/sdk/adapters/openapi/test_reading.py tests/sdk/adapters/openapi/test_calls.py \
+	tests/access/oauth/sign_in/test_tokens.py tests/manage/importing/test_tables.py
 NODE_PACKAGES := tests/node/node_modules tests/published/node_modules .cache/descriptions/ready
 HAS_NODE := node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null
 
