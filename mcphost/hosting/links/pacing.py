@@ -1,7 +1,7 @@
 """Keeping what one plugin sends from taking up the host."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from mcphost.allowance import Allowance
@@ -22,16 +22,19 @@ def _read_piece(resume: Callable[[], None]) -> None:
 class Pacer:
     """Stops reading a stream for a while when it has cost more than its share. The writer waits, and loses nothing."""
 
-    def __init__(self, read: Callable[[bytes], None]) -> None:
+    def __init__(self, read: Callable[[bytes], None], callers: Callable[[], Sequence[str]] = tuple) -> None:
+        """`callers` gives the caller of each call whose answer is to come on the stream."""
         self._read = read
+        self._callers = callers
         self._time = Allowance(SHARE_OF_HOST, BURST_SECONDS)
 
     def charge(self, stream: asyncio.Transport, seconds: float, left_over: bytes, line_bytes: int = 0) -> None:
         """End a turn. What it has `left_over` goes to `read` later, before anything new.
 
-        `line_bytes` is the length so far of a line that has not ended.
+        `line_bytes` is the length so far of a line that has not ended. A long line waits for turns, unless another
+        caller's answer would wait behind it.
         """
-        is_bulk = line_bytes > PROMPT_LINE_BYTES
+        is_bulk = line_bytes > PROMPT_LINE_BYTES and len(set(self._callers())) < 2
         if (pause := self._time.spend(seconds)) > 0 or left_over or is_bulk:
             if not stream.is_closing():
                 stream.pause_reading()
