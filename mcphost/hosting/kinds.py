@@ -5,6 +5,7 @@ from typing import Any
 
 from mcphost.config import ConfigError, PluginConfig
 from mcphost.hosting.errors import PluginFailure
+from mcphost.hosting.links.command_clients import AskingCommandClient, CommandClient
 from mcphost.hosting.links.link import LinkClient, PluginLink
 from mcphost.hosting.links.mcp_client import McpClient
 from mcphost.hosting.links.sdk_client import SdkClient
@@ -75,7 +76,7 @@ class CommandKind(PluginKind):
             raise PluginFailure(f"command: {error}") from None
 
     def client(self, link: PluginLink, memory: ServerMemory) -> LinkClient:
-        return McpClient(link, self.config, memory)
+        return (AskingCommandClient if self.config.era == "session" else CommandClient)(link, self.config, memory)
 
 
 class ObjectKind(PluginKind):

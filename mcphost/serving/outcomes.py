@@ -9,6 +9,7 @@ import structlog
 from mcphost.access.limits import RateLimited
 from mcphost.hosting.errors import PluginFailure, TimedOut, ToolRefused
 from mcphost.hosting.fleet import Fleet
+from mcphost.hosting.hints import failure_hint
 from mcphost.logs import Log, RequestLine
 from mcphost.protocol.errors import Fault, Refusal, masked, shorten, unavailable
 from mcphost.serving.exchange import RequestRecord
@@ -53,7 +54,8 @@ class Outcomes:
             error.reword(self._log.secrets.hide_from_operator)
             request.failure = error.with_traceback(None)
             if isinstance(error, ToolRefused):
-                log.info("tool_refused", plugin=plugin, message=error.cause)
+                hint = failure_hint(supervisor.spec.config, error.cause)
+                log.info("tool_refused", plugin=plugin, message=error.cause, **hint)
                 text = f"The tool refused the call; its reason is in the host's log (request {request.request_id})"
                 return Refusal(Fault.DECLINED, text)
             incident = supervisor.record_incident(error, **context)

@@ -226,6 +226,10 @@ class PluginLink(asyncio.Protocol):
         if not self.client.answers_cancelled_calls and (self.is_closing or abandoned.end_byte <= self._written_bytes()):
             del self._pending[identifier]
 
+    def calls_in_flight(self) -> list[int]:
+        """The ids of the requests that were made for callers."""
+        return [identifier for identifier, pending in self._pending.items() if pending.caller is not None]
+
     def caller_awaiting(self, request_id: int) -> str | None:
         pending = self._pending.get(request_id)
         return pending.caller if pending and not pending.future.done() else None

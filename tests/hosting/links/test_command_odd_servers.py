@@ -163,6 +163,7 @@ def test_a_session_server_gets_no_capabilities_and_its_requests_are_refused(serv
     assert heard(client, "initialize")[0]["params"]["capabilities"] == {}
     refusal, pong = [each for each in heard(client) if "method" not in each]
     assert (refusal["error"]["code"], pong["result"]) == (-32601, {})
+    assert 'era = "session"' in refusal["error"]["message"]
 
 
 def test_a_missing_capability_is_named_without_the_servers_text(start_plugin):

@@ -1,0 +1,69 @@
+"""What becomes of a session-era command's questions. On stdio a question does not say which call it belongs to."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from mcphost.config import PluginConfig
+from mcphost.hosting.links.line_rescue import UNKNOWN_METHOD
+from mcphost.hosting.links.link import MAX_UNSENT_BYTES, Observer, PluginLink
+from mcphost.hosting.links.mcp_client import McpClient
+from mcphost.hosting.links.parked_calls import QUESTION_METHODS, ServerQuestion, is_parked
+from mcphost.hosting.links.server_memory import ServerMemory
+from mcphost.protocol.channel import CallMeta
+
+_ADVICE = "A Python server that runs as a server object can ask any caller."
+
+
+class CommandClient(McpClient):
+    """It refuses every question, and says why."""
+
+    def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
+        if request_id is None or method not in QUESTION_METHODS:
+            super().unprompted(method, params, request_id)
+        elif self._link.unsent_bytes() < MAX_UNSENT_BYTES:
+            self._pass_on(ServerQuestion(request_id, method, msgspec.Raw(msgspec.json.encode(params))))
+
+    def _pass_on(self, question: ServerQuestion) -> None:
+        self._refuse(question, 'its table does not have era = "session"')
+
+    def _refuse(self, question: ServerQuestion, reason: str) -> None:
+        message = f"The host did not pass on this command's question: {reason}. {_ADVICE}"
+        self._link.send({"jsonrpc": "2.0", "id": question.id, "error": {"code": UNKNOWN_METHOD, "message": message}})
+
+
+class AskingCommandClient(CommandClient):
+    """It passes questions on for as long as the process has had one caller.
+
+    A question may quote its call, and a server may go on with a call long after it was cancelled or answered. So once
+    a second caller has come, no wait makes it certain whom a question is for.
+    """
+
+    def __init__(self, link: PluginLink, config: PluginConfig, memory: ServerMemory) -> None:
+        super().__init__(link, config, memory)
+        self._first_caller: str | None = None
+        self._is_shared = False
+
+    def call(
+        self,
+        caller: str,
+        method: str,
+        params: dict[str, Any],
+        meta: CallMeta,
+        timeout: float,
+        observer: Observer | None,
+    ) -> asyncio.Future[msgspec.Raw]:
+        if is_parked(params.get("requestState")):
+            return self._memory.parked.resume(params["requestState"], caller, params.get("inputResponses"), observer)
+        self._first_caller = self._first_caller or caller
+        self._is_shared |= caller != self._first_caller
+        return super().call(caller, method, params, meta, timeout, observer)
+
+    def _pass_on(self, question: ServerQuestion) -> None:
+        if self._is_shared:
+            self._refuse(question, "its process has had several callers, and stdio does not say whose question it is")
+        elif len(calls := self._link.calls_in_flight()) != 1:
+            self._refuse(question, f"{len(calls)} calls are in flight, and stdio does not say which one asks")
+        else:
+            self._memory.parked.ask(self._link, calls[0], question)
