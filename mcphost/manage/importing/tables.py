@@ -17,6 +17,7 @@ import tomlkit
 from mcphost.config import Config, ConfigError, config_from_mapping
 from mcphost.manage.importing.client_file import ListedServer, read_servers, read_text
 from mcphost.manage.importing.values import PLACEHOLDER, ServerValues, Value, Variables, unused
+from mcphost.manage.importing.write_advice import write_advice
 
 _DOWNLOADERS = ("npx", "uvx", "uv", "bunx", "pnpm", "pipx", "docker")
 _DOWNLOAD_SECONDS = 120
@@ -73,6 +74,8 @@ def import_servers(file: Path, config: Config) -> Imported:
             notes.append(f"{server.name} is left out: {error}")
             continue
         tables[name] = table
+        if "command" in table:
+            builder.notes.extend(write_advice(table, config.private_paths))
         renamed = [] if is_free else [f"this is {server.name}, whose name is taken or is not a valid plugin name"]
         notes += (f"{name}: {note}" for note in dict.fromkeys([*renamed, *builder.notes]))
     if not tables:

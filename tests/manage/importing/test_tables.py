@@ -56,6 +56,31 @@ def test_each_clients_list_is_found(tmp_path, wrap):
     assert tables == {"a": {"url": "https://a.example/mcp"}}
 
 
+@pytest.mark.parametrize(
+    ("entry", "folders"),
+    [
+        ({"args": ["${workspaceFolder}/notes", "--root=${workspaceFolder}/more"]}, ["notes", "more"]),
+        ({"args": ["--db-path", "./notes/a.db"], "cwd": "."}, ["notes"]),
+        ({"env": {"MEMORY_FILE_PATH": "${workspaceFolder}/more/memory.json"}}, ["more"]),
+        ({"args": ["--directory", "${workspaceFolder}/notes", "${workspaceFolder}/more/server.py"]}, []),
+        ({"args": ["${workspaceFolder}/notes/config.json", "@acme/notes", "notes"], "cwd": "."}, []),
+    ],
+)
+def test_a_note_gives_the_write_line_for_the_data_that_a_command_names(tmp_path, entry, folders):
+    for name in ("notes", "more"):
+        (tmp_path / name).mkdir()
+    table, notes = table_for(tmp_path, {"command": "a", **entry})
+    lines = [tomllib.loads(line) for line in re.findall("write = .*", notes)]
+    assert lines == ([{"write": [str(tmp_path / name) for name in folders]}] if folders else [])
+    assert "write" not in table
+
+
+def test_a_folder_that_cannot_be_granted_is_not_advised(tmp_path):
+    servers = {"mcpServers": {"a": {"command": "a", "args": [str(tmp_path)]}}}
+    _, notes = imported(tmp_path / "mcp.json", servers, {"server": {"state_dir": str(tmp_path / "state")}})
+    assert f"it cannot write in {tmp_path}" in notes and "write =" not in notes
+
+
 NPX = {"command": ["npx", "-y", "@acme/server@1.2.0"], "start_seconds": 120}
 URL = "https://a.example/mcp"
 
