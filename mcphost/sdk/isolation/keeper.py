@@ -92,8 +92,9 @@ def _become_plugin(launch: Launch, channel_fd: int, temp_dir: Path) -> NoReturn:
         os.environ.update(launch.environment, TMPDIR=str(temp_dir))
         tempfile.tempdir = None
         os.chdir(launch.working_dir)
+        import_roots: list[str] = []
         if sandbox := launch.sandbox:
-            landlock.mirror_import_roots(launch, sandbox, temp_dir.parent)
+            import_roots = landlock.mirror_import_roots(launch, sandbox, temp_dir.parent)
             sandbox.readable.append(str(temp_dir.parent))
             sandbox.writable += [launch.data_dir, str(temp_dir)]
             landlock.confine(sandbox)
@@ -106,7 +107,7 @@ def _become_plugin(launch: Launch, channel_fd: int, temp_dir: Path) -> NoReturn:
         if launch.python:  # An environment runs its own code as Python starts, so that comes after the sandbox.
             rest = msgspec.structs.replace(launch, environment={}, sandbox=None)
             os.environ["MCPHOST_LAUNCH"] = msgspec.json.encode(rest).decode()
-            _run([launch.python, "-P", "-m", serving.__name__, str(channel_fd)])
+            _run([launch.python, "-P", "-m", serving.__name__, str(channel_fd), *import_roots])
         serving.serve(launch, channel_fd)
     except BaseException:
         traceback.print_exc()

@@ -98,8 +98,12 @@ def _all_but(folder: Path, hidden: set[Path], ancestors: set[Path]) -> Iterator[
                 yield path
 
 
-def mirror_import_roots(launch: Launch, sandbox: Sandbox, mirrors: Path) -> None:
-    """Python imports only from folders that it can list, so it gets a folder of links for each that it cannot."""
+def mirror_import_roots(launch: Launch, sandbox: Sandbox, mirrors: Path) -> list[str]:
+    """Python imports only from folders that it can list, so it gets a folder of links for each that it cannot.
+
+    Returns what this adds to the end of `sys.path`, for the folder of a plugin's file. Another Python needs that too.
+    """
+    known = len(sys.path)
     unlistable = _unlistable(map(Path, sandbox.hidden))
     beside_plugin = Path(launch.path).parents[1 if launch.path.endswith("/__init__.py") else 0] if launch.path else None
     for number, root in enumerate([*sys.path, *([str(beside_plugin)] if beside_plugin else [])]):
@@ -108,3 +112,4 @@ def mirror_import_roots(launch: Launch, sandbox: Sandbox, mirrors: Path) -> None
             for entry in folder.iterdir():
                 (mirror / entry.name).symlink_to(entry)
             sys.path[number : number + 1] = [str(mirror)]
+    return sys.path[known:]

@@ -1,6 +1,7 @@
 """The first code of a Python plugin's process, which is already in its sandbox.
 
-A plugin with an environment of its own gets here through that environment's Python, as `python -m`.
+A plugin with an environment of its own gets here through that environment's Python, as `python -m`. Its arguments
+are the channel's descriptor, and more folders to import from.
 """
 
 import faulthandler
@@ -40,4 +41,5 @@ def serve(launch: Launch, channel_fd: int) -> NoReturn:
 
 if __name__ == "__main__":
     tune_memory()
+    sys.path += sys.argv[2:]
     serve(msgspec.json.decode(os.environ.pop("MCPHOST_LAUNCH"), type=Launch), int(sys.argv[1]))
