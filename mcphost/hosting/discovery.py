@@ -81,7 +81,7 @@ def discover(config: Config, installed: Iterable[Installation] = ()) -> list[Plu
         if (provided := provided_name(name, table)) is None:
             specs.append(PluginSpec(name, table, problem=kind_of(table).problem()))
         elif provided in providers:
-            specs.append(_choose(name, table, list(providers[provided].values())))
+            specs.append(_choose(name, table, list(providers[provided].values()), config.state_dir))
         else:
             specs.append(_unprovided(name, table, [*providers, *(() if table.plugin else configured)]))
     return specs
@@ -113,7 +113,7 @@ def _in_environments(config: Config, installed: Iterable[Installation]) -> Itera
             yield _Provider(name, each.distribution, each.version, python_of(folder), problem, each)
 
 
-def _choose(name: str, config: PluginConfig, providers: list[_Provider]) -> PluginSpec:
+def _choose(name: str, config: PluginConfig, providers: list[_Provider], state_dir: Path) -> PluginSpec:
     if len(providers) > 1:
         rivals = " and ".join(sorted(each.distribution for each in providers))
         return PluginSpec(name, config, problem=f"it is provided by {rivals}; uninstall one")
@@ -123,7 +123,7 @@ def _choose(name: str, config: PluginConfig, providers: list[_Provider]) -> Plug
         problem = "its entry point's name must be 1 to 64 letters, digits, dots, dashes or underscores"
     elif installation and installation.scripts is not None and not (config.object or config.path):
         try:
-            config = _as_command(name, config, installation, provider.python)
+            config = _as_command(name, config, installation, provider.python, state_dir)
             problem = None if provider.python.exists() else problem  # A command has no need of the SDK.
         except PluginFailure as failure:
             problem = failure.cause
@@ -133,9 +133,15 @@ def _choose(name: str, config: PluginConfig, providers: list[_Provider]) -> Plug
     return PluginSpec(name, config, provider.distribution, provider.version, str(provider.python), problem, folder)
 
 
-def _as_command(name: str, config: PluginConfig, installation: Installation, python: Path) -> PluginConfig:
-    """Python is named, since a script's first line goes stale when the state folder moves."""
+def _as_command(
+    name: str, config: PluginConfig, installation: Installation, python: Path, state_dir: Path
+) -> PluginConfig:
+    """Python is named, since a script's first line goes stale when the state folder moves.
+
+    It starts in its data folder, since many servers keep their files in the folder that they start in.
+    """
     if config.settings:
         raise PluginFailure(f"{installation.distribution} runs as a command, which takes args and env, not settings")
     script = python.with_name(server_script(installation, config.script, name))
-    return config.model_copy(update={"command": [str(python), "-P", str(script), *config.args]})
+    cwd = config.cwd or state_dir.resolve() / "data" / name
+    return config.model_copy(update={"command": [str(python), "-P", str(script), *config.args], "cwd": cwd})

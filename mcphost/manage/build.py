@@ -18,6 +18,7 @@ from packaging.version import Version
 from mcphost.config import Config
 from mcphost.hosting.discovery import mounts_of
 from mcphost.hosting.environments.installations import Installation, exclusively
+from mcphost.hosting.environments.scripts import other_uses
 from mcphost.hosting.environments.sdk_supply import python_of, sdk_requirements, site_packages, supply_sdk
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.process.mode_guard import ModeGuard
@@ -58,7 +59,7 @@ async def build(source: str, folder: Path, config: Config, progress: Progress, a
     if scripts == [] and not (name in config.plugins or mounts_of([name], config)):
         raise PluginFailure(
             f'{shown} provides no plugin: it has no entry point in the group "{ENTRY_POINT_GROUP}", and no console '
-            f'script; if it holds a server object, set object = "module:attribute" under [plugins.{name}]'
+            f"script of its own; {other_uses(name)}"
         )
     await _compile(folder)
     if (trouble := supply_sdk(folder)) and plugins:

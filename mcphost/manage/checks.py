@@ -15,6 +15,7 @@ from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.kinds import NO_KIND_KEYS
+from mcphost.hosting.process.sandbox_plan import denial_hint
 from mcphost.hosting.report import PluginReport
 from mcphost.manage.lint import advice_on
 from mcphost.manage.offline_fleet import adjusted, inspecting, report_named
@@ -74,15 +75,15 @@ async def check_file(config: Config, file: Path) -> list[Finding]:
 async def check_candidate(config: Config, candidate: Installation) -> list[Finding]:
     """Check a built package and its mounts beside the other plugins, even if the configuration disables or replaces it.
 
-    A command that is turned off in favour of its mounts is not tried, since only they may have the arguments it needs.
+    A command that is turned off is not tried: it may be only a library, or only its mounts may have its arguments.
     """
     names = [name for name in mounts_of(candidate.plugins, config) if config.plugins[name].enabled]
-    has_only_mounts = bool(names) and candidate.scripts is not None
     for name in candidate.plugins:
         if not re.fullmatch(PLUGIN_NAME, name):
             raise PluginFailure(f"the entry point {name} must be 1 to 64 letters, digits, dots, dashes or underscores")
         table = config_of(name, config)
-        if not has_only_mounts or (table.enabled and provided_name(name, table) == name):
+        may_be_left_off = candidate.scripts is not None and (bool(names) or not (table.enabled or table.object))
+        if not may_be_left_off or (table.enabled and provided_name(name, table) == name):
             config = adjusted(config, name, enabled=True, plugin=None, **NO_KIND_KEYS)
             names.append(name)
     return await _try_out(config, sorted(names), candidate)
@@ -103,11 +104,15 @@ async def _try_out(config: Config, names: Collection[str], candidate: Installati
             report.status, report.error = "ok", None
             report.warnings.append(f"its settings were not checked here: {unread[report.name]}")
         elif is_command and report.error and " while " in report.error:
-            report.error += f"; its script did not answer as an MCP server: {_remedy(report.name, report.error)}"
+            report.error += (
+                f"; its script did not answer as an MCP server: {_remedy(report.name, config, report.error)}"
+            )
     return findings
 
 
-def _remedy(name: str, cause: str) -> str:
+def _remedy(name: str, config: Config, cause: str) -> str:
+    if denial := denial_hint(config_of(name, config), cause):
+        return denial["hint"]
     if re.search("ImportError|ModuleNotFoundError|AttributeError|TypeError", cause):
         return "if a library is too new for it, install it with a limit such as --with 'mcp<2'"
     return f"if it needs arguments or variables, set args or env under [plugins.{name}] and install again"

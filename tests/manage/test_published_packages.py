@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,33 @@ def serve():
 
 def escape():
     Path(os.environ["OUTSIDE"]).touch()
+
+def keep_notes():
+    Path("notes.db").touch()
+    main()
+"""
+HOLDS_A_SERVER = f"""
+import sys
+sys.path.append({sysconfig.get_path("purelib")!r})  # This saves installing the official SDK.
+from mcp.server.mcpserver import MCPServer
+
+def build(word="built"):
+    made = MCPServer("kit")
+    made.add_tool(lambda: word, name="word")
+    return made
+
+server = build("ready")
+"""
+IMPORTS_ITS_NEIGHBOUR = """
+from mcphost import Plugin
+from neighbour import WORD
+
+plugin = Plugin()
+
+@plugin.tool
+def word() -> str:
+    'Say the word.'
+    return WORD
 """
 
 
@@ -70,7 +98,38 @@ def test_a_script_that_does_not_speak_mcp_is_tried_in_the_sandbox_and_refused(id
     idle.configure(config={"plugins": {"acme-notes": {"env": {"OUTSIDE": str(outside := tmp_path / "outside")}}}})
     done = idle.cli("plugins", "install", notes_wheel(tmp_path, "1", ("notes", "escape")), check=False)
     assert done.returncode == 1 and "PermissionError" in done.stderr and "not answer as an MCP server" in done.stderr
+    assert "if the sandbox denied this, see `read`, `write`" in done.stderr
     assert not outside.exists() and environments(idle) == []
+
+
+def test_a_script_can_keep_files_in_the_folder_that_it_starts_in(idle, tmp_path):
+    idle.cli("plugins", "install", notes_wheel(tmp_path, "1", ("notes", "keep_notes")))
+    assert (idle.state / "data" / "acme-notes" / "notes.db").exists()
+
+
+def test_a_library_is_installed_before_any_file_uses_it_and_the_file_imports_its_neighbour(idle, tmp_path):
+    wheel = str(write_wheel(tmp_path, "acme-kit", "1", "WORD = 'kit'"))
+    refused = idle.cli("plugins", "install", wheel, check=False)
+    assert refused.returncode == 1 and "under [plugins.acme-kit], set enabled = false" in refused.stderr
+    idle.configure(config={"plugins": (tables := {"acme-kit": {"enabled": False}})})
+    assert 'plugin = "acme-kit" can use it' in idle.cli("plugins", "install", wheel).stdout
+
+    (idle.state.parent / "neighbour.py").write_text("from acme_kit import WORD")
+    (file := idle.state.parent / "own.py").write_text(IMPORTS_ITS_NEIGHBOUR)
+    idle.configure(config={"plugins": tables | {"own": {"path": str(file), "plugin": "acme-kit"}}})
+    with idle:
+        assert idle.client().text("word") == "kit"
+
+
+def test_object_names_a_server_in_an_installed_package_or_a_function_that_builds_one(idle, tmp_path):
+    tables = {
+        "acme-kit": {"object": "acme_kit:server"},
+        "built": {"plugin": "acme-kit", "object": "acme_kit:build", "prefix": "built_"},
+    }
+    idle.configure(config={"plugins": {name: table | {"start_seconds": 60} for name, table in tables.items()}})
+    idle.cli("plugins", "install", str(write_wheel(tmp_path, "acme-kit", "1", HOLDS_A_SERVER)))
+    with idle:
+        assert [idle.client().text(tool) for tool in ("word", "built_word")] == ["ready", "built"]
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,8 @@ def _described(installation: Installation) -> str:
 
 def _report(verb: str, config: Config, installation: Installation, findings: list[Finding]) -> None:
     say(f"{verb} {_described(installation)}.")
+    if not findings:
+        say(f'It is turned off, so it was not started. A table with plugin = "{installation.plugins[0]}" can use it.')
     for finding in findings:
         print_notes(finding)
         table = config_of(name := finding.report.name, config)
