@@ -133,7 +133,7 @@ class PluginLink(asyncio.Protocol):
         self._on_trouble = on_trouble
         self._kill = kill
         self._lines = LineChannel(max_result_bytes, reader=self)
-        self._pacer = Pacer(self.data_received)
+        self._pacer = Pacer(self.data_received, lambda: [each.caller for each in self._pending.values()])
         self._decoder = msgspec.json.Decoder(PluginMessage)
         self._pending: dict[Any, _PendingRequest] = {}
         self._ids = request_ids(self._pending)
