@@ -47,6 +47,7 @@ class Fault(Enum):
         self.label = label
         self.cells = cells if len(cells) > 1 else cells * len(Dialect)
         self.is_tool_result = is_tool_result
+        self.code = self.cells[Dialect.STATELESS][1]  # The latest revision tells the most faults apart.
 
 
 class Refusal(Exception):

@@ -6,8 +6,9 @@ import msgspec
 
 from mcphost.hosting.links.replies import PluginMessage
 from mcphost.protocol.broken_text import with_valid_utf8, without_lone_surrogates
+from mcphost.protocol.errors import Fault
 
-UNKNOWN_METHOD = -32601
+UNKNOWN_METHOD = Fault.UNKNOWN_METHOD.code
 _MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"\s*:')
 # This runs on the event loop, so each step is bounded.
 _MOST_PRINTED_BYTES = 64 * 2**10

@@ -27,7 +27,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _NO_HEADERS: Mapping[str, str] = {}
 
 
-class Credential(Protocol):
+class UpstreamCredential(Protocol):
     """Who the upstream takes the caller for. The client holds none, so each request may have its own."""
 
     async def headers(self) -> Mapping[str, str]:
@@ -36,8 +36,8 @@ class Credential(Protocol):
     async def renew(self, refused: Mapping[str, str], reply: ClientResponse) -> bool:
         """The headers `refused` got a 401 or a 403. Returns whether there are now others to try."""
 
-    def hide(self, text: str) -> str:
-        """`text` without the secrets that the host cannot hide, since it has never seen them."""
+    def hide(self, data: bytes) -> bytes:
+        """What the upstream has sent, without this credential."""
 
 
 class UpstreamClient:
@@ -67,7 +67,7 @@ class UpstreamClient:
         method: str,
         url: URL,
         *,
-        credential: Credential | None = None,
+        credential: UpstreamCredential | None = None,
         headers: Mapping[str, str] = _NO_HEADERS,
         body: bytes | None = None,
     ) -> ClientResponse:

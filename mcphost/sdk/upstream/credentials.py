@@ -14,7 +14,8 @@ from yarl import URL
 
 from mcphost.protocol.oauth_discovery import MAX_DOCUMENT_BYTES, canonical, challenge_parameters
 from mcphost.protocol.upstream import OAuthClient, Upstream
-from mcphost.sdk.upstream.client import Credential, UpstreamClient, read_body
+from mcphost.sdk.upstream.client import UpstreamClient, UpstreamCredential, read_body
+from mcphost.sdk.upstream.echoes import EchoFilter, credentials_among
 from mcphost.sdk.upstream.errors import UpstreamError, place_of
 from mcphost.sdk.upstream.token_endpoint import TokenEndpoint, find_token_endpoint
 
@@ -24,18 +25,28 @@ _TOKEN = re.compile(r"[!-~]+")
 _ERROR_CODE = re.compile(r"[a-z_]{1,40}")
 
 
-def configured_credential(upstream: Upstream, service: URL, client: UpstreamClient) -> Credential:
-    """`service` is the URL that the credential is for."""
+def configured_credential(upstream: Upstream, service: URL, client: UpstreamClient) -> UpstreamCredential:
+    """`service` is the URL that the credential is for. Its user becomes a header, so requests must go without it."""
     if upstream.oauth is None:
-        return FixedHeaders(upstream.headers)
+        return FixedHeaders({**user_header(service), **upstream.headers}, service)
     # MCP requires a token to be asked for by resource. Some issuers refuse that, so a REST API's is not.
     resource = None if upstream.openapi else canonical(service)
     return ClientCredentials(upstream.oauth, upstream.headers, service, resource, client)
 
 
+def user_header(url: URL) -> dict[str, str]:
+    """Unlike a user in a URL, a header outlasts a redirect within the origin."""
+    return {"Authorization": _basic(url.user or "", url.password or "")} if url.user or url.password else {}
+
+
+def _basic(user: str, password: str) -> str:
+    return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
+
+
 class FixedHeaders:
-    def __init__(self, headers: Mapping[str, str]) -> None:
+    def __init__(self, headers: Mapping[str, str], service: URL | None = None) -> None:
         self._headers = headers
+        self._echoes = EchoFilter(credentials_among([*headers.items(), *(service.query.items() if service else ())]))
 
     async def headers(self) -> Mapping[str, str]:
         return self._headers
@@ -43,8 +54,8 @@ class FixedHeaders:
     async def renew(self, refused: Mapping[str, str], reply: ClientResponse) -> bool:
         return False
 
-    def hide(self, text: str) -> str:
-        return text
+    def hide(self, data: bytes) -> bytes:
+        return self._echoes.hide(data)
 
 
 class _TokenReply(msgspec.Struct):
@@ -66,6 +77,8 @@ class ClientCredentials:
         self._headers = fixed
         self._demanded_scopes: list[str] = []
         self._recent_tokens = deque[str](maxlen=4)
+        self._fixed_secrets = list(credentials_among([*fixed.items(), *service.query.items()]))
+        self._echoes = EchoFilter(self._fixed_secrets)
         self._due = float("-inf" if oauth.token_url else "inf")
         self._renewal: asyncio.Task[None] | None = None
 
@@ -83,10 +96,8 @@ class ClientCredentials:
             await self._share_renewal(challenge.get("resource_metadata"))
         return True
 
-    def hide(self, text: str) -> str:
-        for token in self._recent_tokens:
-            text = text.replace(token, "[hidden]")
-        return text
+    def hide(self, data: bytes) -> bytes:
+        return self._echoes.hide(data)
 
     async def _share_renewal(self, metadata_url: str | None) -> None:
         """All who need a token wait for one request, which goes on if some of them give up."""
@@ -118,6 +129,7 @@ class ClientCredentials:
         life = answer.expires_in or float("inf")
         self._due = began + life - min(EARLY_SECONDS, life / 2)
         self._recent_tokens.append(answer.access_token)
+        self._echoes = EchoFilter([*self._fixed_secrets, *self._recent_tokens])
         self._headers = {**self._headers, "Authorization": f"Bearer {answer.access_token}"}
 
     async def _ask(self, endpoint: TokenEndpoint, has_secret_in_body: bool) -> tuple[int, _TokenReply]:
@@ -128,8 +140,7 @@ class ClientCredentials:
         if has_secret_in_body:
             form |= {"client_id": oauth.client_id, "client_secret": oauth.client_secret}
         else:
-            pair = f"{quote_plus(oauth.client_id)}:{quote_plus(oauth.client_secret)}"
-            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+            headers["Authorization"] = _basic(quote_plus(oauth.client_id), quote_plus(oauth.client_secret))
         body = urlencode({name: value for name, value in form.items() if value}).encode()
         async with await self._client.request("POST", endpoint.url, headers=headers, body=body) as reply:
             text = await read_body(reply, MAX_DOCUMENT_BYTES)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from aiohttp import ClientResponse
 
 from mcphost.protocol.accounts import Account
-from mcphost.redaction import HIDDEN
 from mcphost.sdk.errors import AccountRefused
+from mcphost.sdk.upstream.echoes import EchoFilter, credentials_among
 from mcphost.sdk.upstream.errors import UpstreamError, place_of
 
 
@@ -23,6 +23,13 @@ class PersonalCredential:
             raise UpstreamError("the call came without its caller's account")
         self.account = account
         self._method = method
+        self._echoes = EchoFilter([account.token, *credentials_among(account.headers.items())])
+
+    def follow(self, account: Account) -> None:
+        """Its token may have been refreshed, while calls with the one before are in flight."""
+        if account != self.account:
+            self._echoes = EchoFilter([self.account.token, account.token, *credentials_among(account.headers.items())])
+            self.account = account
 
     async def headers(self) -> Mapping[str, str]:
         return self.account.headers
@@ -35,5 +42,5 @@ class PersonalCredential:
         error.is_unstarted = reply.method == self._method
         raise error
 
-    def hide(self, text: str) -> str:
-        return text.replace(self.account.token, HIDDEN)
+    def hide(self, data: bytes) -> bytes:
+        return self._echoes.hide(data)

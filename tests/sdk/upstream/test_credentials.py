@@ -70,7 +70,7 @@ async def service(site, client):
 async def test_the_token_url_is_discovered_and_one_token_serves_all(service):
     assert await asyncio.gather(*(service.call() for _ in range(10))) == [200] * 10
     assert service.forms == [{"grant_type": "client_credentials", "scope": "read", "resource": str(service.url)}]
-    assert service.credential.hide("bad token-1") == "bad [hidden]"
+    assert service.credential.hide(b"bad token-1") == b"bad [hidden]"
 
 
 async def test_a_revoked_token_is_renewed_once_for_all(service):

@@ -27,7 +27,6 @@ from mcphost.sdk.adapters.objects.session import ObjectSession
 from mcphost.sdk.runtime.bridge import Bridge, JsonObject
 
 MAX_SESSIONS = 1000  # past it, the one that has been idle longest ends
-_UNKNOWN_METHOD, _MISSING_CAPABILITY = -32601, -32021
 _STATELESS_META = {VERSION_KEY: STATELESS_REVISION, CAPABILITIES_KEY: {}}
 _LIST_CHANGES = {"toolsListChanged": True, "resourcesListChanged": True, "promptsListChanged": True}
 
@@ -175,7 +174,9 @@ class ObjectBridge(Bridge):
         error = call.error
         if "error" in reply:
             code = reply["error"]["code"]
-            if code == _MISSING_CAPABILITY or (code == _UNKNOWN_METHOD and call.method.endswith("/list")):
+            if code == Fault.MISSING_CAPABILITY.code or (
+                code == Fault.UNKNOWN_METHOD.code and call.method.endswith("/list")
+            ):
                 error = None  # The host words these itself.
             elif error is None or error is UNEXPLAINED:
                 error = RuntimeError(f"error {code}: {reply['error']['message']}")

@@ -12,14 +12,15 @@ from mcphost.protocol.accounts import Account
 from mcphost.protocol.call_stages import StageWriter
 from mcphost.protocol.channel import CallMeta, CallOrigin, Launch
 from mcphost.protocol.results import ToolResult
-from mcphost.redaction import HIDDEN, SHORTEST_SECRET, Redactor
+from mcphost.redaction import Redactor
 from mcphost.sdk.adapters.openapi.description import read_api
 from mcphost.sdk.adapters.openapi.destinations import CredentialPlaces
 from mcphost.sdk.adapters.openapi.replies import refusal_of, result_of
 from mcphost.sdk.errors import DeclarationError
 from mcphost.sdk.runtime.adapter import Adapter, HostRequest
-from mcphost.sdk.upstream.client import Credential, UpstreamClient
+from mcphost.sdk.upstream.client import UpstreamClient, UpstreamCredential
 from mcphost.sdk.upstream.credentials import configured_credential
+from mcphost.sdk.upstream.echoes import EchoFilter, credentials_among
 from mcphost.sdk.upstream.personal import PersonalCredential
 
 
@@ -33,8 +34,10 @@ class OpenApiAdapter(Adapter):
         except ValueError as error:
             raise DeclarationError(f"openapi: {error}") from None
         self._upstream = msgspec.structs.replace(upstream, headers=self._api.places.headers)
+        sent = [*upstream.headers.items(), *self._api.base.query.items()]
+        self._echoes = EchoFilter(credentials_among(sent, self._api.places.key_names))
         self._redactor = Redactor(lambda length: length)
-        for value in upstream.headers.values():
+        for _, value in sent:
             for secret in (value, *re.findall(r"[^\s;=]+=*$|(?<==)[^\s;]+", value)):  # after a scheme, or in a cookie
                 self._redactor.add(secret)
 
@@ -66,20 +69,17 @@ class OpenApiAdapter(Adapter):
         sending = self._client.request(plan.method, url, credential=credential, headers=headers, body=body)
         async with await sending as reply:
             if reply.status >= 300 and reply.status != 304:
-                return await refusal_of(reply, partial(self._without_credentials, credential))
-            return await result_of(reply, self._upstream.max_reply_bytes, partial(_without_query_keys, places))
+                return await refusal_of(reply, partial(self._without_configured_values, credential))
+            return await result_of(
+                reply, self._upstream.max_reply_bytes, partial(self._without_credentials, credential)
+            )
 
-    def _without_credentials(self, credential: Credential, text: str) -> str:
-        """The host hides secrets too, but only after a long text has been cut, perhaps within one."""
-        return str(self._redactor.hide(credential.hide(text)))
+    def _without_credentials(self, credential: UpstreamCredential, data: bytes) -> bytes:
+        return self._echoes.hide(credential.hide(data))
 
-
-def _without_query_keys(places: CredentialPlaces, data: bytes) -> bytes:
-    """A link to the next page repeats the request's query."""
-    for _, key in places.query:
-        if len(key) >= SHORTEST_SECRET:
-            data = data.replace(key.encode(), HIDDEN.encode())
-    return data
+    def _without_configured_values(self, credential: UpstreamCredential, text: str) -> str:
+        """An error holds no data to spoil. The host searches it too, but only once cut, perhaps within a secret."""
+        return str(self._redactor.hide(self._without_credentials(credential, text.encode(errors="replace")).decode()))
 
 
 class RestCall:

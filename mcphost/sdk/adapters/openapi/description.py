@@ -38,7 +38,8 @@ def read_api(upstream: Upstream) -> RestApi:
     declared = (root.components.security_schemes or {}).values()
     schemes = [node.at(each).followed().read_as(SchemeObject, "a security scheme") for each in declared]
     # With accounts, these only keep their names from arguments, and each call brings places of its own.
-    places = CredentialPlaces(dict.fromkeys(upstream.account_headers or (), "") or upstream.headers, schemes)
+    configured = dict.fromkeys(upstream.account_headers or (), "") or upstream.headers
+    places = CredentialPlaces(configured, schemes, servers.base.query)
     operations, warnings = _find_operations(node, root, upstream.prefix)
     for most_bytes in SCHEMA_BYTES:
         api = RestApi(servers.base, places, list(warnings))

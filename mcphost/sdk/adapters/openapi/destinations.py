@@ -1,6 +1,7 @@
 """Where requests go, and where in them the configured credentials belong."""
 
 import re
+from collections.abc import Iterable
 from urllib.parse import urljoin
 
 from yarl import URL
@@ -33,6 +34,7 @@ class ApiServers:
         self.base = URL(upstream.url) if upstream.url else self._url_of(self._first, source)
         if source and not upstream.url and self._has_credential and not is_same_origin(source, self.base):
             raise ValueError(f"it names the server {place_of(self.base)}; to send the credential there, set `url`")
+        self._has_credential |= bool(self.base.user or self.base.password)
 
     def base_for(self, own: list[ServerObject]) -> URL:
         """`own` are the servers of an operation or its path. Raises ValueError."""
@@ -75,10 +77,12 @@ class ApiServers:
 class CredentialPlaces:
     """A configured header that has the name of an API key goes where the description puts that key."""
 
-    def __init__(self, configured: dict[str, str], schemes: list[SchemeObject]) -> None:
+    def __init__(self, configured: dict[str, str], schemes: list[SchemeObject], in_url: Iterable[str] = ()) -> None:
+        """`in_url` are the names in the query of the API's URL, which every request repeats."""
         self.schemes = schemes
         keys = [scheme for scheme in schemes if scheme.type == "apiKey"]
         by_name = {scheme.name.lower(): scheme for scheme in sorted(keys, key=lambda each: each.location == "header")}
+        self.key_names = by_name.keys()
         self.headers: dict[str, str] = {}
         self.query: Pairs = []
         cookies: Pairs = []
@@ -95,7 +99,7 @@ class CredentialPlaces:
         self.cookie = joined(cookies, "; ")
         self._reserved = {
             "header": _OWN_HEADERS | {_folded(name) for name in self.headers},
-            "query": {"-method", *(_folded(name) for name, _ in self.query)},
+            "query": {"-method", *map(_folded, in_url), *(_folded(name) for name, _ in self.query)},
             "cookie": {_folded(name) for name, _ in cookies},
         }
 

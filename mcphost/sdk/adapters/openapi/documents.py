@@ -18,8 +18,8 @@ from mcphost.protocol.oauth_discovery import is_same_origin
 from mcphost.protocol.subschemas import subschemas
 from mcphost.protocol.upstream import Upstream
 from mcphost.sdk.adapters.openapi.parsing import parse
-from mcphost.sdk.upstream.client import UpstreamClient, describe_status, read_body
-from mcphost.sdk.upstream.credentials import configured_credential
+from mcphost.sdk.upstream.client import UpstreamClient, UpstreamCredential, describe_status, read_body
+from mcphost.sdk.upstream.credentials import FixedHeaders, configured_credential, user_header
 from mcphost.sdk.upstream.errors import UpstreamError
 
 MAX_BYTES = 64 * 2**20  # of all of a description's files together
@@ -163,13 +163,14 @@ class DescriptionFiles:
     async def _download(self, url: URL) -> bytes:
         client, api = UpstreamClient(), self._upstream.url
         # Descriptions are often published by a third party, which must not get the API's credential.
-        credential = (
-            configured_credential(self._upstream, URL(api), client) if api and is_same_origin(URL(api), url) else None
-        )
+        user = user_header(url)
+        credential: UpstreamCredential | None = FixedHeaders(user) if user else None
+        if api and is_same_origin(URL(api), url):
+            credential = configured_credential(self._upstream, url if user else URL(api), client)
         try:
             async with (
                 asyncio.timeout(self._upstream.start_seconds),
-                await client.request("GET", url, credential=credential) as reply,
+                await client.request("GET", url.with_user(None), credential=credential) as reply,
             ):
                 if reply.status in (401, 403) and credential is None:
                     raise ValueError(f"{describe_status(reply)}, which are sent only to the origin of `url`")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
+from mcphost.protocol.headers import HEADER_NAME
 from mcphost.protocol.subschemas import Schema
 from mcphost.sdk.adapters.openapi.bodies import MEDIA_TYPE, BodyFormat, BodyWriter, essence, format_of, is_json
 from mcphost.sdk.adapters.openapi.destinations import ApiServers, CredentialPlaces
@@ -26,7 +27,6 @@ from mcphost.sdk.adapters.openapi.wording import argument_names, brief
 
 _MOST_TOOL_DESCRIPTION = 1024  # characters, which is all that some models' APIs take
 _VARIABLE = re.compile(r"\{([^{}]+)\}")
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _URL_CHARACTERS = "%/:@!$&'()*+,;="
 # A body with any other keyword, such as a union, would lose it if its properties became arguments.
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", *ANNOTATIONS}
@@ -91,7 +91,7 @@ class OperationReader:
             each.argument = name
         plan = RequestPlan(
             method,
-            base,
+            base.with_user(None),  # The credential carries the user.
             [_pieces(segment) for segment in path.split("/")],
             "&".join(filter(None, [base.raw_query_string, quote(query, _URL_CHARACTERS)])),
             _accept(own, operation),
@@ -116,8 +116,10 @@ class OperationReader:
         }
         for node in map(Located.followed, nodes):
             each = node.read_as(ParameterObject, "a parameter")
-            if each.location == "header" and not _HEADER_NAME.fullmatch(each.name):
-                raise ValueError(f"{each.name!r} cannot be the name of a header")
+            if not each.name or (each.location == "header" and not HEADER_NAME.fullmatch(each.name)):
+                if each.name and each.required:
+                    raise ValueError(f"{each.name!r} cannot be the name of a header")
+                continue  # No client could send it, so the API does without.
             if each.name in in_path if each.location == "path" else not self._places.reserves(each.location, each.name):
                 found[each.location, each.name.lower() if each.location == "header" else each.name] = each, node
         parameters = []

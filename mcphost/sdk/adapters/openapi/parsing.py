@@ -15,6 +15,7 @@ from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
 MAX_REPEATED_VALUES = 1_000_000  # that YAML aliases may stand for, in one file
 _CHARACTERS_OF_ONE_VALUE = 64  # A long text counts as several.
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
+_SCHEMA_VALUES = ("enum", "const", "default", "example")
 _WORDS = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
     **dict.fromkeys(["true", "True", "TRUE"], True),
@@ -71,7 +72,8 @@ class _YamlReader:
             raise ValueError("it holds several YAML documents")
         return found[0] if found else None
 
-    def _read(self, event: Any, depth: int) -> Any:
+    def _read(self, event: Any, depth: int, members: list[Any] | None = None) -> Any:
+        """If the value is a list, the event that begins each of its members is added to `members`."""
         if depth >= MAX_DEPTH:
             raise _problem(event, _TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
@@ -83,7 +85,11 @@ class _YamlReader:
             is_text = not event.implicit[0] and (event.tag or "str").endswith("str")
             value = event.value if is_text else _scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._read(member, depth + 1) for member in self._members()]
+            value = []
+            for member in self._members():
+                value.append(self._read(member, depth + 1))
+                if members is not None:
+                    members.append(member)
         else:
             value = self._mapping(depth + 1)
         if event.anchor:
@@ -97,10 +103,16 @@ class _YamlReader:
     def _mapping(self, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
+        as_text: dict[str, Any] = {}  # In the schema of a string, `010` and `1.10` mean those very characters.
         for event in self._members():
             key = self._read(event, depth)
             key = event.value if isinstance(event, yaml.ScalarEvent) else key
-            value = self._read(next(self._events), depth)
+            start = next(self._events)
+            if key in _SCHEMA_VALUES:
+                value = self._read(start, depth, members := list[Any]())
+                as_text[key] = list(map(_as_written, members, value)) if members else _as_written(start, value)
+            else:
+                value = self._read(start, depth)
             if not isinstance(key, str):
                 raise _problem(event, "a key must be text")
             if key == "<<":
@@ -112,6 +124,8 @@ class _YamlReader:
                 raise _problem(event, f"the key {key[:100]} is given twice")
             else:
                 own[key] = value
+        if as_text and own.get("type", merged.get("type")) in ("string", ["string", "null"], ["string", None]):
+            own |= as_text
         return merged | own if merged else own
 
     def _repeat(self, event: yaml.AliasEvent) -> Any:
@@ -123,6 +137,10 @@ class _YamlReader:
         if self._repeated > MAX_REPEATED_VALUES:
             raise _problem(event, f"its aliases stand for more than {MAX_REPEATED_VALUES} values")
         return value
+
+
+def _as_written(event: Any, value: Any) -> Any:
+    return event.value if isinstance(event, yaml.ScalarEvent) and value is not None else value
 
 
 def _problem(event: Any, cause: str) -> ValueError:

@@ -3,12 +3,15 @@
 Whatever is left out on the way lets more values pass, never fewer. The API still checks what it gets.
 """
 
+import contextlib
 import re
 from typing import Any, NamedTuple
 
+import msgspec
+
 from mcphost.protocol.subschemas import Schema
 from mcphost.sdk.adapters.openapi.documents import Located
-from mcphost.sdk.adapters.openapi.merging import merged, nullable, without_read_only
+from mcphost.sdk.adapters.openapi.merging import merged, nullable, types_of, without_read_only
 from mcphost.sdk.adapters.openapi.wording import brief, portable
 
 MOST_DESCRIPTION = 500  # characters
@@ -21,6 +24,7 @@ _FOR_MEMBERS = ("properties", "patternProperties", "additionalProperties", "prop
 # These would refuse good values if a schema within or beside them let more pass than the description says.
 _FOR_EXACT = ("not", "if", "then", "else", "contains", "unevaluatedProperties", "unevaluatedItems")
 _BESIDE_REFERENCE_IN_3_0 = ("$ref", "description", "nullable", "readOnly", "default")
+_SCALARS: dict[str, Any] = {"integer": int, "number": int | float, "boolean": bool}
 _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 
@@ -135,6 +139,7 @@ class _Attempt:
                 schema["required"] = list(dict.fromkeys(map(str, names)))
         if "type" in schema:
             _settle_type(schema)
+            _settle_values(schema)
         return schema
 
     def _members(self, node: Located, keyword: str, depth: int) -> Any:
@@ -197,3 +202,20 @@ def _settle_type(schema: Schema) -> None:
         schema |= {"type": "string", "format": "binary"}
     elif schema.get("format") == "int-or-string":  # Kubernetes calls these strings, and takes numbers too.
         schema["type"] = ["string", "integer"]
+
+
+def _settle_values(schema: Schema) -> None:
+    """No value could match `type: string, enum: [1]` or `type: integer, enum: ["1"]`. The type says what is meant."""
+    if len(names := [name for name in types_of(schema) if name != "null"]) == 1:
+        if isinstance(schema.get("enum"), list):
+            schema["enum"] = [_as_type(each, str(names[0])) for each in schema["enum"]]
+        schema |= {key: _as_type(schema[key], str(names[0])) for key in ("const", "default") if key in schema}
+
+
+def _as_type(value: Any, name: str) -> Any:
+    if name == "string" and isinstance(value, int | float):
+        return msgspec.json.encode(value).decode()
+    if name in _SCALARS and isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return msgspec.json.decode(value, type=_SCALARS[name])
+    return value

@@ -17,6 +17,8 @@ Pairs = list[tuple[str, str]]
 escaped: Escape = partial(quote, safe="")
 # Even where reserved characters are allowed, those that would end the value or change its meaning are escaped.
 _with_reserved: Escape = partial(quote, safe=":/?@!$'()*,%")
+# RFC 6265 allows these in a cookie's value, and few servers decode one.
+_in_cookie: Escape = partial(quote, safe="!#$%&'()*+/:<=>?@[]^`{|}")
 _STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 _DELIMITERS = {"form": ",", "spaceDelimited": " ", "pipeDelimited": "|", "deepObject": ","}
 # The first is the default.
@@ -42,10 +44,9 @@ class Style:
         name = given.style or _STYLES[location][0]
         if name not in _STYLES[location]:
             raise ValueError(f"the style {name} is not defined for a {location} parameter")
-        escape = _keeping_reserved if given.allow_reserved and location == "query" else escaped
-        return cls(
-            name, name == "form" if given.explode is None else given.explode, str if location == "header" else escape
-        )
+        escapes: dict[str, Escape] = {"header": str, "cookie": _in_cookie}
+        in_url = _keeping_reserved if given.allow_reserved and location == "query" else escaped
+        return cls(name, name == "form" if given.explode is None else given.explode, escapes.get(location, in_url))
 
     def text(self, name: str, value: Any) -> str:
         """For a path or a header."""

@@ -11,25 +11,24 @@ from yarl import URL
 
 from mcphost.background import TaskSet
 from mcphost.protocol.accounts import UNSTARTED_KEY, Account
+from mcphost.protocol.bridging import CALL_KEY
 from mcphost.protocol.channel import PRIVATE_PREFIX, Launch
 from mcphost.protocol.errors import Fault
 from mcphost.protocol.upstream import SERVER_CHANGED
 from mcphost.sdk.adapters.remote.callers import RecentCallers
-from mcphost.sdk.adapters.remote.endpoint import Answerable, BadStatus, Message, RemoteEndpoint, ServerChanged
+from mcphost.sdk.adapters.remote.endpoint import Answerable, BadStatus, RemoteEndpoint, ServerChanged, run_errand
 from mcphost.sdk.adapters.remote.listing_account import ListingCredential
 from mcphost.sdk.adapters.remote.people import PeoplesCalls
 from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in
 from mcphost.sdk.adapters.remote.session_keeper import SessionKeeper
-from mcphost.sdk.adapters.remote.sessions import run_errand
 from mcphost.sdk.adapters.remote.stateless import StatelessTransport
-from mcphost.sdk.runtime.bridge import Bridge
+from mcphost.sdk.runtime.bridge import Bridge, JsonObject
 from mcphost.sdk.upstream.client import UpstreamClient
 from mcphost.sdk.upstream.credentials import configured_credential
 from mcphost.sdk.upstream.errors import Unreachable, UpstreamError
 from mcphost.sdk.upstream.personal import Unauthorized
 
 MAX_OPEN_QUESTIONS = 10_000
-_MOST_SEARCHED_BYTES = 2**18  # of a tool's error, for a token
 # Files written for other hosts often set these. Only the transport knows their right values.
 _TRANSPORT_HEADERS = ("accept", "content-type", "content-length", "mcp-protocol-version", "mcp-session-id")
 # All that the operator's credential is used for, when each person has an account of their own.
@@ -60,8 +59,10 @@ class RemoteBridge(Bridge):
         super().connection_made(transport)
         url, self._client = URL(str(self._upstream.url)), UpstreamClient()
         self._lister = ListingCredential(self._upstream.headers, self.send) if self._upstream.lists_as_person else None
-        self._credential = self._lister or configured_credential(self._upstream, url, self._client)
-        self._endpoint = RemoteEndpoint(self._client, url, self._credential, self._upstream.max_reply_bytes, self)
+        credential = self._lister or configured_credential(self._upstream, url, self._client)
+        self._endpoint = RemoteEndpoint(
+            self._client, url.with_user(None), credential, self._upstream.max_reply_bytes, self
+        )
         self._stateless = StatelessTransport(self._endpoint)
         self._people = PeoplesCalls(self._endpoint, self._stateless) if self._upstream.account_headers else None
 
@@ -76,7 +77,7 @@ class RemoteBridge(Bridge):
 
     # From the host.
 
-    def host_sent(self, message: Message, private: Message) -> None:
+    def host_sent(self, message: JsonObject, private: JsonObject) -> None:
         """`notifications/initialized` is not passed on, since each session sends its own."""
         method, identifier = message.get("method"), message.get("id", 0)
         if method is None:
@@ -95,8 +96,8 @@ class RemoteBridge(Bridge):
             self._is_probed = True
             account = None
             if self._people:
-                account = msgspec.convert(private.get("mcphost/call", {}).get("account"), Account | None)
-            elif self._keeper and (origin := private.get("mcphost/call")):
+                account = msgspec.convert(private.get(CALL_KEY, {}).get("account"), Account | None)
+            elif self._keeper and (origin := private.get(CALL_KEY)):
                 self._callers.begin(identifier, origin["principal"]["id"])
             self._requests[identifier] = asyncio.get_running_loop().create_task(self._serve(message, account))
 
@@ -104,7 +105,7 @@ class RemoteBridge(Bridge):
         self._callers.end(identifier)
         return self._requests.pop(identifier, None)
 
-    async def _serve(self, request: Message, account: Account | None) -> None:
+    async def _serve(self, request: JsonObject, account: Account | None) -> None:
         identifier = request["id"]
         try:
             self._pass_answer(identifier, await self._ask(request, account))
@@ -120,13 +121,13 @@ class RemoteBridge(Bridge):
                 self.fail(identifier, Fault.DECLINED, "The server does not allow your account to do this (HTTP 403)")
                 return
             self._was_unreachable |= isinstance(error, Unreachable)
-            self.fail(identifier, Fault.FAILED, self._credential.hide(str(error)))
+            self.fail(identifier, Fault.FAILED, str(error))
         except Exception as error:
             self.fail(identifier, Fault.FAILED, repr(error), traceback.format_exc())
         finally:
             self._forget(identifier)
 
-    def _ask(self, request: Message, account: Account | None) -> Awaitable[ServerMessage]:
+    def _ask(self, request: JsonObject, account: Account | None) -> Awaitable[ServerMessage]:
         if self._people and request["method"] not in _LISTING_METHODS:
             return self._people.request(request, account, self._keeper)
         match request["method"]:
@@ -138,7 +139,7 @@ class RemoteBridge(Bridge):
                 return self._initialize(request)
         return (self._keeper or self._stateless).request(request)
 
-    async def _initialize(self, hello: Message) -> ServerMessage:
+    async def _initialize(self, hello: JsonObject) -> ServerMessage:
         answer = await (keeper := SessionKeeper(self._endpoint, hello)).greet()
         if answer.error is None:
             self._keeper = keeper
@@ -173,17 +174,14 @@ class RemoteBridge(Bridge):
         self.send({"jsonrpc": "2.0", "method": method})
 
     def _pass_answer(self, identifier: int, answer: ServerMessage) -> None:
-        """The host trusts nothing in a result, so that is not searched for its private keys."""
-        hide, result = self._credential.hide, answer.result
+        """A result goes on undecoded. Its `mcphost/` keys can stay, since the host reads those only in an error."""
         if error := answer.error:
-            said = {"code": error.code, "message": hide(error.message), "data": object_in(error.data)}
+            said = {"code": error.code, "message": error.message, "data": object_in(error.data)}
             self.pass_to_host({"jsonrpc": "2.0", "id": identifier, "error": said})
-            return
-        if self._upstream.oauth and len(result) < _MOST_SEARCHED_BYTES:
-            result = msgspec.Raw(hide(bytes(result).decode(errors="surrogateescape")).encode(errors="surrogateescape"))
-        self.send({"jsonrpc": "2.0", "id": identifier, "result": result})
+        else:
+            self.send({"jsonrpc": "2.0", "id": identifier, "result": answer.result})
 
-    def hear(self, message: ServerMessage, request: Message | None, sender: Answerable | None) -> None:
+    def hear(self, message: ServerMessage, request: JsonObject | None, sender: Answerable | None) -> None:
         if message.method is None or message.method.startswith(PRIVATE_PREFIX):
             return
         passed: dict[str, Any] = {"jsonrpc": "2.0", "method": message.method, "params": object_in(message.params)}

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import AsyncGenerator, Awaitable, Iterator, Mapping
+from typing import Protocol
 
 import msgspec
 from aiohttp import ClientResponse
@@ -13,7 +13,8 @@ from yarl import URL
 from mcphost.allowance import Allowance
 from mcphost.sdk.adapters.remote.events import EventParser, ServerEvent
 from mcphost.sdk.adapters.remote.server_messages import ServerMessage, parse_messages
-from mcphost.sdk.upstream.client import Credential, UpstreamClient, describe_status, read_body, read_some
+from mcphost.sdk.runtime.bridge import JsonObject
+from mcphost.sdk.upstream.client import UpstreamClient, UpstreamCredential, describe_status, read_body, read_some
 from mcphost.sdk.upstream.errors import ReplyTooLarge, Unreachable, UpstreamError, place_of
 
 EVENT_STREAM = "text/event-stream"
@@ -27,13 +28,11 @@ _REJECTIONS = (400, 404, 405, 406, 415)
 _GATEWAY_FAILURES = (502, 503, 504)
 _POST_HEADERS = {"Content-Type": "application/json", "Accept": f"application/json, {EVENT_STREAM}"}
 
-Message = dict[str, Any]
 
-
-class Listener(Protocol):
+class ServerListener(Protocol):
     """Takes all that a server says besides its answers."""
 
-    def hear(self, message: ServerMessage, request: Message | None, sender: "Answerable | None") -> None:
+    def hear(self, message: ServerMessage, request: JsonObject | None, sender: "Answerable | None") -> None:
         """`request` is the one on whose stream it came, if any. `sender` takes the answer, if it needs one."""
 
     def may_have_missed_notices(self) -> None: ...
@@ -43,7 +42,7 @@ class Listener(Protocol):
 
 
 class Answerable(Protocol):
-    def tell(self, message: Message) -> None: ...
+    def tell(self, message: JsonObject) -> None: ...
 
 
 class BadStatus(UpstreamError):
@@ -57,9 +56,14 @@ class BadStatus(UpstreamError):
 class Rejected(BadStatus):
     """The server's HTTP status says that the request was not one for it, as when a session or an era has ended."""
 
-    def __init__(self, text: str, status: int, answer: ServerMessage | None) -> None:
+    def __init__(self, text: str, status: int, answer: ServerMessage | None = None, cause: object = None) -> None:
         super().__init__(text, status)
         self.answer = answer  # its JSON-RPC error, if it gave one for this request
+        self._cause = cause  # the error's code and message, or else the body
+
+    def repeats(self, other: "Rejected") -> bool:
+        """Two unlike requests that are refused in the same words were refused before either was carried out."""
+        return (self.status, self._cause) == (other.status, other._cause)
 
 
 class ServerChanged(Exception):
@@ -68,7 +72,12 @@ class ServerChanged(Exception):
 
 class RemoteEndpoint:
     def __init__(
-        self, client: UpstreamClient, url: URL, credential: Credential, most_bytes: int, listener: Listener
+        self,
+        client: UpstreamClient,
+        url: URL,
+        credential: UpstreamCredential,
+        most_bytes: int,
+        listener: ServerListener,
     ) -> None:
         self.url = url
         self.most_bytes = most_bytes
@@ -76,14 +85,31 @@ class RemoteEndpoint:
         self._client = client
         self._credential = credential
 
-    def using(self, credential: Credential, listener: Listener) -> "RemoteEndpoint":
+    def using(self, credential: UpstreamCredential, listener: ServerListener) -> "RemoteEndpoint":
         """The same server, as somebody else."""
         return RemoteEndpoint(self._client, self.url, credential, self.most_bytes, listener)
 
     def failure(self, cause: str) -> UpstreamError:
         return UpstreamError(f"{place_of(self.url)}: {cause}")
 
-    async def post(self, message: Message, headers: Mapping[str, str], url: URL | None = None) -> ClientResponse:
+    def messages_in(self, data: bytes) -> list[ServerMessage]:
+        """All that the server says is read here, so nothing takes the credential further."""
+        return parse_messages(self._credential.hide(data))
+
+    async def exchange(
+        self, request: JsonObject, headers: Mapping[str, str], is_renewal: bool = False
+    ) -> ServerMessage:
+        """A request outside any session. `is_renewal` says that its stream replaces one that has broken."""
+        reply = await self.post(request, headers)
+        if reply.content_type != EVENT_STREAM:
+            return await self.read_json(reply, request)
+        if is_renewal:
+            self.listener.may_have_missed_notices()
+        if answer := await self.read_stream(reply, EventParser(self.most_bytes), request):
+            return answer
+        raise self.failure("it ended its reply without an answer")
+
+    async def post(self, message: JsonObject, headers: Mapping[str, str], url: URL | None = None) -> ClientResponse:
         """A reply with a good status. Raises UpstreamError, which may be Rejected."""
         body, headers = msgspec.json.encode(message), {**_POST_HEADERS, **headers}
         reply = await self._client.request(
@@ -101,35 +127,37 @@ class RemoteEndpoint:
             raise await self._refusal(reply, None)
         if reply.content_type != EVENT_STREAM:
             reply.release()
-            raise Rejected(str(self._not_mcp(reply)), reply.status, None)
+            raise Rejected(str(self._not_mcp(reply)), reply.status)
         return reply
 
     async def delete(self, headers: Mapping[str, str]) -> None:
         (await self._client.request("DELETE", self.url, credential=self._credential, headers=headers)).release()
 
-    async def _refusal(self, reply: ClientResponse, request: Message | None) -> UpstreamError:
-        said = ServerMessage()
+    async def _refusal(self, reply: ClientResponse, request: JsonObject | None) -> UpstreamError:
+        body = b""
         async with reply:
-            if reply.content_type.endswith("json"):
+            if reply.content_type.endswith("json") or reply.status in _REJECTIONS:
                 with contextlib.suppress(UpstreamError):
-                    said = next(iter(parse_messages(await read_body(reply, _MOST_ERROR_BYTES))), said)
+                    body = await read_body(reply, _MOST_ERROR_BYTES)
+        said = next(iter(self.messages_in(body)), ServerMessage())
         text = describe_status(reply) + (" with an HTML page" if reply.content_type == "text/html" else said.quote())
         if reply.status in _GATEWAY_FAILURES:
             return Unreachable(text)
         if reply.status not in _REJECTIONS or (request and reply.method != "POST"):  # A 303 says that it has run.
             return BadStatus(text, reply.status)
         is_answer = request is not None and "id" in request and said.error is not None and said.answers(request)
-        return Rejected(text, reply.status, said if is_answer else None)
+        cause = (said.error.code, said.error.message) if said.error else body
+        return Rejected(text, reply.status, said if is_answer else None, cause)
 
     def _not_mcp(self, reply: ClientResponse) -> UpstreamError:
         if reply.content_type == "text/html":
             return self.failure("it answered with an HTML page; is `url` the MCP endpoint, and is a sign-in needed?")
         return self.failure(f"its reply (HTTP {reply.status}, {reply.content_type[:100]}) is not a JSON-RPC answer")
 
-    async def read_json(self, reply: ClientResponse, request: Message) -> ServerMessage:
+    async def read_json(self, reply: ClientResponse, request: JsonObject) -> ServerMessage:
         """The answer in a reply that is not a stream. Raises UpstreamError."""
         try:
-            messages = parse_messages(await read_body(reply, self.most_bytes))
+            messages = self.messages_in(await read_body(reply, self.most_bytes))
         finally:
             reply.release()
         for message in messages:
@@ -138,14 +166,16 @@ class RemoteEndpoint:
         raise self._not_mcp(reply)
 
     async def read_stream(
-        self, reply: ClientResponse, parser: EventParser, request: Message | None, sender: Answerable | None = None
+        self, reply: ClientResponse, parser: EventParser, request: JsonObject | None, sender: Answerable | None = None
     ) -> ServerMessage | None:
         """Pass on what comes until the answer to `request` does. None if the stream ends first."""
         notices, linger = Allowance(NOTICES_PER_SECOND, NOTICES_PER_SECOND), 0
         try:
             async with contextlib.aclosing(self.events(reply, parser, is_shared=request is None)) as events:
                 async for event in events:
-                    for message in parse_messages(event.data) if event.name == b"message" and not event.is_cut else ():
+                    for message in (
+                        self.messages_in(event.data) if event.name == b"message" and not event.is_cut else ()
+                    ):
                         if request and message.answers(request):
                             linger = _LINGER_SECONDS  # The stream's end may be on its way, and saves the connection.
                             return message
@@ -171,6 +201,13 @@ class RemoteEndpoint:
                 raise ReplyTooLarge(self.most_bytes)
             await asyncio.sleep(max(0, size.spend(len(piece))))
             await self.listener.wait_for_room()
+
+
+async def run_errand(errand: Awaitable[object]) -> None:
+    """For work that may fail in silence, since the next call will meet and report the same trouble."""
+    with contextlib.suppress(UpstreamError, TimeoutError):
+        async with asyncio.timeout(ERRAND_SECONDS):
+            await errand
 
 
 def pauses() -> Iterator[float]:

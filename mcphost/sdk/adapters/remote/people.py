@@ -8,14 +8,14 @@ from mcphost.protocol.accounts import Account
 from mcphost.sdk.adapters.remote.endpoint import (
     ERRAND_SECONDS,
     Answerable,
-    Listener,
-    Message,
     RemoteEndpoint,
     ServerChanged,
+    ServerListener,
 )
 from mcphost.sdk.adapters.remote.server_messages import ServerMessage
 from mcphost.sdk.adapters.remote.session_keeper import SessionKeeper
 from mcphost.sdk.adapters.remote.stateless import StatelessTransport
+from mcphost.sdk.runtime.bridge import JsonObject
 from mcphost.sdk.upstream.personal import PersonalCredential, Unauthorized
 
 IDLE_SECONDS = 600
@@ -27,10 +27,10 @@ _CALLS_NOTICES = ("notifications/progress", "notifications/message")
 class _PersonsListener:
     """Passes on what belongs to one of the person's calls. All else would reach other people, or the host's log."""
 
-    shared: Listener
-    calls: dict[int, Message] = field(default_factory=dict)  # those in flight
+    shared: ServerListener
+    calls: dict[int, JsonObject] = field(default_factory=dict)  # those in flight
 
-    def hear(self, message: ServerMessage, request: Message | None, sender: Answerable | None) -> None:
+    def hear(self, message: ServerMessage, request: JsonObject | None, sender: Answerable | None) -> None:
         if request is None and len(self.calls) == 1:
             [request] = self.calls.values()
         is_attributed = request is not None or message.method == "notifications/progress"  # That has a token.
@@ -61,7 +61,7 @@ class PeoplesCalls:
         self._sessions: dict[str, _PersonsSession] = {}  # by account, the least recently used first
         self._tasks = TaskSet()
 
-    async def request(self, request: Message, account: Account | None, lists: SessionKeeper | None) -> ServerMessage:
+    async def request(self, request: JsonObject, account: Account | None, lists: SessionKeeper | None) -> ServerMessage:
         """`lists` keeps the listing session, if the server is of that era. Raises UpstreamError."""
         credential = PersonalCredential(account, "POST")
         if lists is None:
@@ -70,7 +70,7 @@ class PeoplesCalls:
         key = credential.account.id
         session = self._sessions.pop(key) if key in self._sessions else self._begin(credential, lists)
         self._sessions[key] = session
-        session.credential.account = credential.account  # Its token may have been refreshed.
+        session.credential.follow(credential.account)
         session.listener.calls[request["id"]] = request
         try:
             await asyncio.shield(session.opening)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from mcphost.protocol.errors import shorten
+from mcphost.protocol.errors import Fault, shorten
 
 _MOST_DECODED_BYTES = 2 * 2**20  # The host takes no more of a notification or of an error's data.
 _LONGEST_QUOTE = 300
@@ -27,6 +27,10 @@ class ServerMessage(Struct):
 
     def answers(self, request: dict[str, Any]) -> bool:
         return self.id == request["id"] and self.method is None and bool(self.result or self.error)
+
+    def has_fault(self, *faults: Fault) -> bool:
+        """Whether it is an error with the code of one of these."""
+        return self.error is not None and self.error.code in [each.code for each in faults]
 
     def quote(self) -> str:
         """Its error, to end a sentence with."""

@@ -1,33 +1,39 @@
 """Making a series of sessions look like the one that the host began."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 from mcphost.background import TaskSet
+from mcphost.protocol.headers import mirrored_headers
+from mcphost.protocol.revisions import CAPABILITIES_KEY, CLIENT_KEY, SERVER_INFO, STATELESS_REVISION, VERSION_KEY
 from mcphost.sdk.adapters.remote.endpoint import (
     ERRAND_SECONDS,
-    Message,
     Rejected,
     RemoteEndpoint,
     ServerChanged,
     pauses,
+    run_errand,
 )
 from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in
-from mcphost.sdk.adapters.remote.sessions import RemoteSession, SessionLost, SseSession, StreamableSession, run_errand
-from mcphost.sdk.upstream.errors import UpstreamError
+from mcphost.sdk.adapters.remote.sessions import RemoteSession, SessionLost, SseSession, StreamableSession
+from mcphost.sdk.runtime.bridge import JsonObject
+from mcphost.sdk.upstream.errors import Unreachable, UpstreamError
 
 _RENEWED_AT_ONCE = 16
+_PROBE_META = {VERSION_KEY: STATELESS_REVISION, CAPABILITIES_KEY: {}, CLIENT_KEY: SERVER_INFO}
+_PROBE = {"jsonrpc": "2.0", "id": "probe", "method": "server/discover", "params": {"_meta": _PROBE_META}}
 
 
 class SessionKeeper:
-    def __init__(self, endpoint: RemoteEndpoint, hello: Message) -> None:
+    def __init__(self, endpoint: RemoteEndpoint, hello: JsonObject) -> None:
         self._endpoint = endpoint
         self._hello = hello
         self._terms: tuple[Any, Any] | None = None  # the revision and the capabilities that the host was told
         self._session: RemoteSession
         self._replacing: asyncio.Task[None] | None = None
         # The requests whose effect lasts as long as a session does: its log level, and a subscription for each URI.
-        self._standing: dict[str | None, Message] = {}
+        self._standing: dict[str | None, JsonObject] = {}
         self._tasks = TaskSet()
 
     def another(self, endpoint: RemoteEndpoint) -> "SessionKeeper":
@@ -58,7 +64,7 @@ class SessionKeeper:
         if self._terms:
             await self._session.close()
 
-    async def request(self, request: Message) -> ServerMessage:
+    async def request(self, request: JsonObject) -> ServerMessage:
         """Raises UpstreamError or ServerChanged."""
         if request["method"] in ("logging/setLevel", "resources/subscribe"):
             self._standing[request["params"].get("uri")] = request
@@ -87,11 +93,9 @@ class SessionKeeper:
     async def _replace(self) -> None:
         try:
             async with asyncio.timeout(ERRAND_SECONDS):
-                session, answer = await self._open()
+                session, answer = await self._reopen()
         except TimeoutError:
             raise self._endpoint.failure(f"it began no new session within {ERRAND_SECONDS} s") from None
-        except Rejected:
-            raise ServerChanged from None
         if _terms_of(answer) != self._terms:
             self._tasks.start(session.close())
             raise ServerChanged
@@ -99,6 +103,22 @@ class SessionKeeper:
         self._session = session
         await run_errand(self.renew_standing_requests())
         self._endpoint.listener.may_have_missed_notices()
+
+    async def _reopen(self) -> tuple[RemoteSession, ServerMessage]:
+        """A gateway with no server behind it refuses too, so only a greeting in the other era shows a change."""
+        try:
+            session, answer = await self._open()
+            if answer.error is None:
+                return session, answer
+            self._tasks.start(session.close())
+            failure = self._endpoint.failure(f"it refused a new session{answer.quote()}")
+        except Rejected as rejection:
+            failure = Unreachable(str(rejection))
+        with contextlib.suppress(UpstreamError):
+            greeting = await self._endpoint.exchange(_PROBE, mirrored_headers("server/discover", {}, []))
+            if STATELESS_REVISION in str(object_in(greeting.result).get("supportedVersions")):
+                raise ServerChanged
+        raise failure
 
     async def _open(self) -> tuple[RemoteSession, ServerMessage]:
         """A server that rejects the POST may have the older transport. If not, its first reply says more."""

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
 from typing import Any
 
 from aiohttp import ClientResponse
@@ -11,18 +10,19 @@ from yarl import URL
 
 from mcphost.background import TaskSet
 from mcphost.protocol.channel import EDGE_BYTES
+from mcphost.protocol.errors import Fault
 from mcphost.protocol.oauth_discovery import is_same_origin
 from mcphost.protocol.reply_edges import reply_id
 from mcphost.sdk.adapters.remote.endpoint import (
-    ERRAND_SECONDS,
     EVENT_STREAM,
-    Message,
     Rejected,
     RemoteEndpoint,
     pauses,
+    run_errand,
 )
 from mcphost.sdk.adapters.remote.events import EventParser, ServerEvent
-from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in, parse_messages
+from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in
+from mcphost.sdk.runtime.bridge import JsonObject
 from mcphost.sdk.upstream.errors import ReplyTooLarge, UpstreamError
 
 MAX_FAILED_RESUMPTIONS = 3  # in a row
@@ -43,19 +43,19 @@ class RemoteSession(ABC):
         self._own_requests = 0
 
     @abstractmethod
-    async def open(self, hello: Message) -> ServerMessage:
+    async def open(self, hello: JsonObject) -> ServerMessage:
         """The answer to `initialize`. Unless that is an error, the session is then ready."""
 
     @abstractmethod
-    async def _exchange(self, request: Message) -> ServerMessage: ...
+    async def _exchange(self, request: JsonObject) -> ServerMessage: ...
 
     @abstractmethod
-    async def _post(self, message: Message) -> ClientResponse: ...
+    async def _post(self, message: JsonObject) -> ClientResponse: ...
 
     async def close(self) -> None:
         self._tasks.cancel()
 
-    async def request(self, request: Message) -> ServerMessage:
+    async def request(self, request: JsonObject) -> ServerMessage:
         """Raises UpstreamError, which may be SessionLost."""
         try:
             return await self._exchange(request)
@@ -63,40 +63,47 @@ class RemoteSession(ABC):
             self.tell({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": request["id"]}})
             raise
 
-    def own_request(self, method: str, params: dict[str, Any]) -> Message:
+    def own_request(self, method: str, params: dict[str, Any]) -> JsonObject:
         """Its id is text, and the host's are numbers."""
         self._own_requests += 1
         return {"jsonrpc": "2.0", "id": f"bridge-{self._own_requests}", "method": method, "params": params}
 
-    def tell(self, message: Message) -> None:
+    def tell(self, message: JsonObject) -> None:
         """Send a notification or an answer, which nobody waits for."""
         if not self.lost.is_set():
             self._tasks.start(run_errand(self._deliver(message)))
 
-    async def _deliver(self, message: Message) -> None:
+    async def _deliver(self, message: JsonObject) -> None:
         reply = await self._post(message)
         async with reply:
             await reply.content.read(EDGE_BYTES)  # Its connection is kept only if its short body has come.
 
-    async def _is_forgotten(self) -> bool:
-        """Many servers tell of an unknown session with a 400, which also has other meanings. A ping settles it."""
+    async def _answer_in(self, rejection: Rejected, *, is_named: bool = True) -> ServerMessage:
+        """Raises SessionLost only on proof that the request has not run. `is_named` says that it named a session."""
+        is_as_specified = is_named and rejection.status == 404 and not rejection.answer
+        if is_as_specified or await self._refuses_ping_alike(rejection):
+            raise self._lose() from None
+        if rejection.answer:
+            return rejection.answer
+        raise rejection
+
+    async def _refuses_ping_alike(self, rejection: Rejected) -> bool:
+        """Many servers tell of an unknown session with a 400, which a tool that has run may cause too."""
         try:
             await self._deliver(self.own_request("ping", {}))
-        except Rejected as rejection:
-            error = rejection.answer and rejection.answer.error
-            return not (error and error.code == -32601)  # It knows the session, and only lacks the method.
+        except Rejected as of_ping:
+            if of_ping.answer is None:
+                self.lost.set()  # The session is of no more use, whatever became of the request.
+            elif of_ping.answer.has_fault(Fault.UNKNOWN_METHOD):
+                return False
+            return of_ping.repeats(rejection)
+        except UpstreamError:
+            pass  # The ping's own trouble says nothing of the request.
         return False
 
     def _lose(self) -> SessionLost:
         self.lost.set()
         return SessionLost(str(self._endpoint.failure("it has ended the session")))
-
-
-async def run_errand(errand: Coroutine[Any, Any, Any]) -> None:
-    """For work that may fail in silence, since the next call will meet and report the same trouble."""
-    with contextlib.suppress(UpstreamError, TimeoutError):
-        async with asyncio.timeout(ERRAND_SECONDS):
-            await errand
 
 
 class StreamableSession(RemoteSession):
@@ -106,7 +113,7 @@ class StreamableSession(RemoteSession):
         super().__init__(endpoint)
         self._headers: dict[str, str] = {}
 
-    async def open(self, hello: Message) -> ServerMessage:
+    async def open(self, hello: JsonObject) -> ServerMessage:
         reply = await self._post(hello)
         if identifier := reply.headers.get("Mcp-Session-Id"):
             self._headers["Mcp-Session-Id"] = identifier
@@ -125,22 +132,17 @@ class StreamableSession(RemoteSession):
         if "Mcp-Session-Id" in self._headers and not self.lost.is_set():
             await run_errand(self._endpoint.delete(self._headers))
 
-    async def _post(self, message: Message) -> ClientResponse:
+    async def _post(self, message: JsonObject) -> ClientResponse:
         return await self._endpoint.post(message, self._headers)
 
-    async def _exchange(self, request: Message) -> ServerMessage:
+    async def _exchange(self, request: JsonObject) -> ServerMessage:
         try:
             reply = await self._post(request)
         except Rejected as rejection:
-            says_so = rejection.status == 404 and "Mcp-Session-Id" in self._headers and not rejection.answer
-            if says_so or await self._is_forgotten():
-                raise self._lose() from None
-            if rejection.answer:
-                return rejection.answer
-            raise
+            return await self._answer_in(rejection, is_named="Mcp-Session-Id" in self._headers)
         return await self._read_answer(reply, request)
 
-    async def _read_answer(self, reply: ClientResponse, request: Message) -> ServerMessage:
+    async def _read_answer(self, reply: ClientResponse, request: JsonObject) -> ServerMessage:
         """A stream that ends early is resumed if its events have ids. The request itself is never sent again."""
         endpoint, failures = self._endpoint, 0
         if reply.content_type != EVENT_STREAM:
@@ -175,7 +177,7 @@ class StreamableSession(RemoteSession):
                 try:
                     stream = await self._open_stream(parser)
                 except Rejected as rejection:
-                    if (has_gap or rejection.status in (400, 404)) and await self._is_forgotten():
+                    if (has_gap or rejection.status in (400, 404)) and await self._refuses_ping_alike(rejection):
                         self.lost.set()
                     if self.lost.is_set() or not parser.last_id:
                         return
@@ -198,7 +200,7 @@ class SseSession(RemoteSession):
         self._post_url: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
         self._awaited: dict[int | str | None, asyncio.Future[ServerMessage | UpstreamError]] = {}
 
-    async def open(self, hello: Message) -> ServerMessage:
+    async def open(self, hello: JsonObject) -> ServerMessage:
         reading = self._tasks.start(self._read(await self._endpoint.open_stream({})))
         either: list[asyncio.Future[Any]] = [self._post_url, reading]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -209,10 +211,10 @@ class SseSession(RemoteSession):
             await self._deliver(_INITIALIZED)
         return answer
 
-    async def _post(self, message: Message) -> ClientResponse:
+    async def _post(self, message: JsonObject) -> ClientResponse:
         return await self._endpoint.post(message, {}, self._post_url.result())
 
-    async def _exchange(self, request: Message) -> ServerMessage:
+    async def _exchange(self, request: JsonObject) -> ServerMessage:
         if self.lost.is_set():
             raise self._lose()
         self._awaited[request["id"]] = asyncio.get_running_loop().create_future()
@@ -221,9 +223,7 @@ class SseSession(RemoteSession):
             if isinstance(answer := await self._awaited[request["id"]], UpstreamError):
                 raise answer
         except Rejected as rejection:
-            if rejection.status == 404 or self.lost.is_set() or await self._is_forgotten():
-                raise self._lose() from None
-            raise
+            return await self._answer_in(rejection)
         finally:
             del self._awaited[request["id"]]
         return answer
@@ -237,7 +237,7 @@ class SseSession(RemoteSession):
                         url = stream.url.join(URL(event.data.decode().strip()))
                         if not is_same_origin(url, endpoint.url):
                             return  # It would get the credential.
-                        self._post_url.set_result(url.with_user(endpoint.url.user).with_password(endpoint.url.password))
+                        self._post_url.set_result(url)
                     elif event.name == b"message":
                         self._take(event)
         finally:
@@ -250,7 +250,7 @@ class SseSession(RemoteSession):
         if event.is_cut:
             self._settle(reply_id(event.data, event.data[-EDGE_BYTES:]), ReplyTooLarge(self._endpoint.most_bytes))
             return
-        for message in parse_messages(event.data):
+        for message in self._endpoint.messages_in(event.data):
             if message.method is None:
                 self._settle(message.id, message)
             else:

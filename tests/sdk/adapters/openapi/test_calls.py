@@ -15,6 +15,7 @@ from tests.support.rest_api import description, json_body
 from tests.support.server import WAIT_SECONDS, Server, reply_of
 
 SECRET, QUERY_KEY, COOKIE_KEY = "bearer-0123456789", "query/0123456789", "cookie-0123456789"
+URL_KEY = "4f9a1c77e2b8d306"
 MOST_BYTES = 200_000
 TEXT, FILE, JSON = {"type": "string"}, {"type": "string", "format": "binary"}, {"Content-Type": "application/json"}
 COLORS = ["blue", ["blue", "black"], {"R": 100, "G": 200}]
@@ -102,8 +103,10 @@ def host(api, tmp_path_factory):
     }
     (file := folder / "shop.json").write_text(json.dumps(description(paths(), components={"securitySchemes": keys})))
     headers = {"Authorization": {"env": "SHOP_AUTH"}, "X-Tenant": "acme", "key": QUERY_KEY, "sid": COOKIE_KEY}
+    with_user = api.url.replace("//", "//me:pa55%2Fword99@")
     plugins = {
         "shop": {"openapi": str(file), "url": f"{api.url}/v1/", "headers": headers},
+        "in_url": {"openapi": str(file), "url": f"{with_user}/v1?more={URL_KEY}&v=2024-01-01", "prefix": "in_url_"},
         "hasty": {"openapi": str(file), "url": f"{api.url}/v1", "prefix": "hasty_", "timeout_seconds": 0.3},
     }
     config = {"plugins": plugins, "server": {"max_result_bytes": MOST_BYTES}}
@@ -270,6 +273,39 @@ def test_a_link_to_the_next_page_is_shown_without_the_key(answered):
     result = answered(200, JSON | {"Link": f"<{link}>"}, json.dumps({"next": link}).encode())["result"]
     assert result["structuredContent"] == {"next": "/reply?page=2&key=[hidden]"}
     assert result["content"][1]["text"] == "Link: </reply?page=2&key=[hidden]>"
+
+
+def test_a_reply_that_repeats_the_credentials_is_shown_without_them(answered):
+    body = json.dumps([f"Bearer {SECRET}", QUERY_KEY, f"sid={COOKIE_KEY}", "acme"]).replace("/", r"\/")
+    result = answered(200, JSON, body.encode())["result"]
+    assert result["structuredContent"] == ["Bearer [hidden]", "[hidden]", "sid=[hidden]", "acme"]
+
+
+def test_a_key_in_the_urls_query_is_hidden_and_cannot_be_given_again(api, call):
+    link = f"/reply?more={URL_KEY}&v=2024-01-01"
+    api.replies["/v1/reply"] = 200, JSON | {"Link": link}, json.dumps([link]).encode()
+    result = json.dumps(call("in_url_reply"))
+    assert api.received[-1].target == f"/v1{link}"
+    assert result.count("/reply?more=[hidden]&v=2024-01-01") == 3
+    api.received.clear()
+    assert "more" in json.dumps(call("in_url_search", more="mine"))
+    assert api.received == []
+
+
+@pytest.mark.parametrize("status", [200, 403])
+def test_the_user_in_a_url_outlasts_a_redirect_and_is_hidden(api, call, status):
+    basic = f"Basic {base64.b64encode(b'me:pa55/word99').decode()}"
+    api.replies["/v1/reply"] = 307, {"Location": f"{api.url}/v1/moved"}, b""
+    api.replies["/v1/moved"] = status, {}, f"{basic} pa55/word99".encode()
+    assert call("in_url_reply")["result"]["content"][0]["text"].endswith("Basic [hidden] [hidden]")
+    assert (api.received[-1].target, api.received[-1].headers["Authorization"]) == ("/v1/moved", basic)
+
+
+@pytest.mark.parametrize(
+    ("value", "written"), [("a@b.c/d==%41", "a@b.c/d==%41"), ('a; b="é"', "a%3B%20b=%22%C3%A9%22")]
+)
+def test_a_cookie_is_escaped_only_where_it_must_be(sent, value, written):
+    assert sent("cookie_form_False", color=value).headers["Cookie"].endswith(f"; color={written}")
 
 
 @pytest.mark.parametrize("body", [b"a" * (MOST_BYTES + 1), b"\1" * (MOST_BYTES // 2)], ids=["read", "escaped"])

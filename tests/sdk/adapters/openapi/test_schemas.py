@@ -5,7 +5,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from tests.support.rest_api import description, json_body, read_document, tools_of
+from tests.support.rest_api import description, json_body, read, read_document, tools_of
 
 
 def ref(name):
@@ -86,3 +86,30 @@ def test_a_schema_that_is_cut_keeps_what_is_required(tmp_path):
     inner = {"properties": optional | {"code": TEXT, "id": TEXT | {"readOnly": True}}, "required": ["code", "id"]}
     schema = input_schema(tmp_path, json_body({"properties": {"bank": inner | {"additionalProperties": False}}}))
     assert schema["properties"]["bank"] == {"properties": {"code": TEXT}, "required": ["code"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "values"),
+    [
+        ("{enum: [NO, 010, 1.10, 1, True, '2', null], type: string}", ["NO", "010", "1.10", "1", "True", "2", None]),
+        ("{type: integer, enum: [010, '2', x]}", [10, 2, "x"]),
+        ("{type: boolean, enum: ['true']}", [True]),
+        ("{enum: [1, '2']}", [1, "2"]),
+    ],
+)
+def test_the_members_of_an_enum_are_read_as_its_type_says(tmp_path, schema, values):
+    (file := tmp_path / "api.yaml").write_text(
+        "openapi: 3.0.3\npaths: {/a: {get: {parameters: [{name: v, in: query, schema: " + schema + "}]}}}"
+    )
+    assert tools_of(read(file))["get_a"]["inputSchema"]["properties"]["v"]["enum"] == values
+
+
+def test_numbers_in_the_json_schema_of_a_string_are_text(tmp_path):
+    declared = {"name": "v", "in": "query", "schema": TEXT | {"enum": [1, 2], "default": 1}}
+    listed = input_schema(tmp_path, {"parameters": [declared]})["properties"]["v"]
+    assert (listed["enum"], listed["default"]) == (["1", "2"], "1")
+
+
+def test_a_parameter_that_no_client_could_send_is_left_out(tmp_path):
+    declared = [{"name": name, "in": "header", "required": not name} for name in ("", "a b", "X-Trace")]
+    assert list(input_schema(tmp_path, {"parameters": declared})["properties"]) == ["X-Trace"]

@@ -10,6 +10,7 @@ from collections import namedtuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 Received = namedtuple("Received", "verb headers message port")
+ACCESS_TOKEN = "issued/5be0c1d7+a93f=="
 CAPABILITIES = {"tools": {"listChanged": True}, "resources": {"subscribe": True}, "logging": {}}
 
 
@@ -101,12 +102,20 @@ class Handler(BaseHTTPRequestHandler):
     def _serve(self):
         owner = self.server.owner
         owner.connections.add(self.connection)
-        request = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = json.loads(body) if body.startswith(b"{") else {}
         self.session = self.headers.get("Mcp-Session-Id") or self.path.partition("?session=")[2]
         owner.received.append(Received(self.command, self.headers, request, self.client_address[1]))
-        if owner.override:
+        if self.path == "/token":
+            self.reply(200, {"access_token": ACCESS_TOKEN})
+        elif owner.override:
             owner.override(self, request)
-        elif owner.era == "stateless":
+        else:
+            self.serve_as_usual(request)
+
+    def serve_as_usual(self, request):
+        owner = self.server.owner
+        if owner.era == "stateless":
             self._dispatch(request) if self.headers["MCP-Protocol-Version"] == "2026-07-28" else self.reply(400)
         elif owner.era == "sse" and self.command == "GET":
             session = self._new_session()

@@ -1,4 +1,4 @@
-"""One host in front of scripted servers: one for each transport, and one that is down when the host starts."""
+"""One host in front of scripted servers: one for each transport, one with OAuth, and one that is down at first."""
 
 import contextlib
 import json
@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tests.sdk.adapters.remote.scripted import ScriptedServer, text_result
+from tests.sdk.adapters.remote.scripted import ACCESS_TOKEN, ScriptedServer, text_result
 from tests.support.operating import until
 from tests.support.server import TOKEN, WAIT_SECONDS, Server, events
 from tests.support.supervision import containing, in_background
@@ -19,10 +19,15 @@ MOST_BYTES = 2**20
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):
-    remotes = {era: ScriptedServer(era) for era in ERAS} | {"late": ScriptedServer("session")}
+    remotes = {era: ScriptedServer(era) for era in ERAS} | {
+        name: ScriptedServer("session") for name in ("late", "issued")
+    }
     remotes["late"].stop()
     common = {"headers": {"X-Api-Key": {"env": "KEY"}}, "pass_errors": True}
     tables = {name: {"url": each.url, "prefix": f"{name}_", **common} for name, each in remotes.items()}
+    tables["sse"]["url"] = remotes["sse"].url.replace("//", "//me:pa55word99@")
+    token_url = remotes["issued"].url.replace("/mcp", "/token")
+    tables["issued"]["oauth"] = {"client_id": "host", "client_secret": {"env": "KEY"}, "token_url": token_url}
     config = {"plugins": tables, "server": {"max_result_bytes": MOST_BYTES}}
     with Server(tmp_path_factory.mktemp("host"), config=config, env={"KEY": KEY}) as server:
         server.remotes = remotes
@@ -43,9 +48,8 @@ def assert_fails(host, tool, cause):
     """The caller gets an incident's id, and the operator gets the cause."""
     since = len(host.log)
     reply = host.client().call(tool)
-    incident = host.wait_for_log("incident", since=since, exception=containing(cause))
     assert reply.status_code == 500
-    assert incident["incident"] in reply.text
+    host.wait_for_log("incident", since=since, exception=containing(cause), incident=lambda each: each in reply.text)
     assert cause not in reply.text
     assert KEY not in json.dumps(host.log[since:])
 
@@ -111,6 +115,75 @@ def test_a_server_cannot_have_its_call_sent_again_by_speaking_as_the_bridge(host
     remote.script = lambda handler, request: handler.answer({"jsonrpc": "2.0", "id": request["id"], "error": error})
     assert "No such city" in host.client().call(f"{era}_act").text
     assert len(remote.requests("tools/call")) == 1
+
+
+def refuse(handler, request, message):
+    handler.reply(400, {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32000, "message": message}})
+
+
+@pytest.mark.parametrize("era", ERAS)
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_a_call_that_ends_in_a_400_is_not_sent_again_though_other_requests_are_refused_too(host, remote, era, is_plain):
+    def override(handler, request):
+        words = "step 2 failed" if request.get("method") == "tools/call" else "unsupported"
+        if request.get("method") not in ("tools/call", "ping", "server/discover"):
+            handler.serve_as_usual(request)
+        elif is_plain:
+            handler.reply(400, words, "text/plain")
+        else:
+            refuse(handler, request, words)
+
+    remote.override = override
+    reply = host.client().call(f"{era}_act")
+    assert ("Internal" if is_plain or era == "stateless" else "step 2 failed") in reply.text
+    remote.override = None
+    assert host.client().text(f"{era}_echo") == era
+    assert [each.message["params"]["name"] for each in remote.requests("tools/call")] == ["act", "echo"]
+
+
+@pytest.mark.parametrize("era", ["session", "sse"])
+def test_a_call_that_is_refused_just_as_a_ping_is_goes_to_a_new_session(host, remote, era):
+    assert host.client().text(f"{era}_echo") == era
+    old = set(remote.sessions)
+    remote.override = lambda handler, request: (
+        refuse(handler, request, "Who?") if handler.session in old else handler.serve_as_usual(request)
+    )
+    assert host.client().text(f"{era}_echo") == era
+    assert len(remote.requests("tools/call")) == 3
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_a_gateway_that_answers_404_to_everything_is_an_outage_and_no_new_server(host, remote, era):
+    since = len(host.log)
+    remote.override = lambda handler, request: handler.reply(404, "no backend", "text/plain")
+    assert_fails(host, f"{era}_echo", "HTTP 404")
+    remote.override = None
+    assert host.client().text(f"{era}_echo") == era
+    assert not [each for each in host.log[since:] if each["event"] == "plugin_started"]
+
+
+@pytest.mark.parametrize("era", ["issued"])
+def test_a_token_is_hidden_in_all_that_the_server_sends(host, remote):
+    def script(handler, request):
+        said = handler.headers["Authorization"]
+        progress = {"progressToken": request["params"]["_meta"]["progressToken"], "progress": 1, "message": said}
+        handler.begin_stream()
+        handler.event({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "error", "data": said}})
+        handler.event({"jsonrpc": "2.0", "method": "notifications/progress", "params": progress})
+        handler.event(text_result(request, "x" * 2**18 + said))
+
+    remote.script = script
+    params = {"name": "issued_act", "_meta": {"io.modelcontextprotocol/logLevel": "info", "progressToken": 1}}
+    heard = [json.dumps(each) for each in events(host.client("stateless").post("tools/call", params))]
+    assert ["Bearer [hidden]" in each for each in heard] == [True] * 3
+    assert remote.requests("tools/call")[0].headers["Authorization"] == f"Bearer {ACCESS_TOKEN}"
+
+
+@pytest.mark.parametrize("era", ["sse"])
+def test_the_user_in_a_url_goes_with_each_post_and_is_hidden_in_its_answer(host, remote):
+    remote.script = lambda handler, request: handler.answer(text_result(request, handler.headers["Authorization"]))
+    assert host.client().text("sse_act") == "Basic [hidden]"
+    assert remote.requests("tools/call")[0].headers["Authorization"] == "Basic bWU6cGE1NXdvcmQ5OQ=="
 
 
 @pytest.mark.parametrize("era", ERAS)
