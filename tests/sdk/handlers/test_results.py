@@ -50,7 +50,7 @@ def test_none_is_no_content(sample):
         ("root_model", [1]),
         ("dataclass", {"x": 1.5}),
         ("nan", [None, None, [None], {"x": None}, {"held": [None]}, {"Value": None, "doubled": None}]),
-        ("principal", {"id": "a", "name": "b", "scopes": ["c"]}),
+        ("principal", {"id": "a", "name": "b", "scopes": ["c"], "roles": []}),
     ],
 )
 def test_data_is_structured_content_with_a_text_copy(sample, name, structured):
