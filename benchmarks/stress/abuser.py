@@ -7,10 +7,11 @@ import socket
 import ssl
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 from benchmarks.servers import ANY_CERTIFICATE
 
-ADDRESS = "127.0.0.2"
+ADDRESS, PROXY = "127.0.0.2", "127.0.0.1"  # Every host trusts the second.
 _PIECE_BYTES = 2**18
 _IP_BIND_ADDRESS_NO_PORT = 24  # The socket module names it only from Python 3.12.
 
@@ -20,6 +21,7 @@ class RawConnection:
 
     def __init__(self, connection):
         self.socket = connection
+        self.is_sent = self.is_answered = False  # of the last thing that it sent
 
     async def retry(self, operation, *arguments, writes=False):
         loop = asyncio.get_running_loop()
@@ -36,14 +38,17 @@ class RawConnection:
                 remove(descriptor)
 
     async def send(self, data):
-        rest = memoryview(data)
+        rest, self.is_sent, self.is_answered = memoryview(data), False, False
         with contextlib.suppress(OSError):  # The host may hang up.
             while rest:
                 rest = rest[await self.retry(self.socket.send, rest[:_PIECE_BYTES], writes=True) :]
+            self.is_sent = True
 
     async def receive(self, size=_PIECE_BYTES):
         with contextlib.suppress(OSError):
-            return await self.retry(self.socket.recv, size)
+            piece = await self.retry(self.socket.recv, size)
+            self.is_answered = True
+            return piece
         return b""
 
     async def read_reply(self):
@@ -111,10 +116,21 @@ class Abuser:
         await connection.send(wire)
         return self.note(await connection.read_reply())
 
-    async def repeat(self, wire):
+    def delivered(self):
+        """How many of its messages the host has answered, or else has accepted and read to their end."""
+        read_from = set()
+        for line in Path("/proc/net/tcp").read_text().splitlines()[1:]:
+            _, own, peer, _, queues, _, _, _, _, inode, *_ = line.split()
+            if int(own[-4:], 16) == self.host.port and int(inode) and not int(queues[-8:], 16):
+                read_from.add(int(peer[-4:], 16))
+        unanswered = [each.socket for each in self._connections if each.is_sent and not each.is_answered]
+        answers = self.statuses.total() - self.statuses["closed"]
+        return answers + sum(each.getsockname()[1] in read_from for each in unanswered)
+
+    async def repeat(self, wire, source=ADDRESS):
         while True:
-            connection = await self.connect()
-            while (reply := await self.ask(connection, wire)) and b"Connection: close" not in reply:
+            connection = await self.connect(source=source)
+            while (reply := await self.ask(connection, wire)) and b"Connection: close" not in reply + wire[:1000]:
                 pass
             self.close(connection)
 

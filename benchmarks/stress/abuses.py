@@ -14,7 +14,8 @@ from dataclasses import replace
 
 from benchmarks.load import HELLO, SESSION, Request, tool_call
 from benchmarks.servers import ANY_CERTIFICATE, LOAD_CORE, ROOT, plugin_for
-from benchmarks.stress.trial import Abuse
+from benchmarks.stress.abuser import ADDRESS, PROXY
+from benchmarks.stress.trial import Abuse, GoodCall
 
 SHARED_SOURCE = f"""{plugin_for("small")}
 import asyncio, time
@@ -75,33 +76,33 @@ def client_hello():
 # Work on the loop.
 
 
-@abuse()
+@abuse(least=2)
 async def big_integers(trial, abuser):
     """10,000 integers from 2**63 up, for a set[int]"""
     wire = abuser.wire(call("count", ids=list(range(2**63, 2**63 + 10_000))))
     await trial.meanwhile(*on_two_connections(abuser, wire))
 
 
-@abuse(COSTLY)
+@abuse(COSTLY, least=2)
 async def pattern_in_arguments(trial, abuser):
     """An argument of 40 KB against a pattern that looks ahead"""
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(call("take_password", value="a" * 40_000))))
 
 
-@abuse(COSTLY)
+@abuse(COSTLY, least=2)
 async def pattern_in_results(trial, abuser):
     """A result of 40 KB against a pattern that looks ahead"""
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(call("give_password"))))
 
 
-@abuse(COSTLY)
+@abuse(COSTLY, least=2)
 async def recursive_unions(trial, abuser):
     """40 levels of a recursive union, each of which doubles the work"""
     tree = functools.reduce(lambda inner, _: {"value": inner}, range(40), 1)
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(call("take_tree", value=tree))))
 
 
-@abuse(COSTLY, seconds=4)
+@abuse(COSTLY, seconds=4, least=1)
 async def changing_manifest(trial, abuser):
     """A plugin that keeps changing 900 tools with 9,000 patterns"""
     wire = abuser.wire(call("keep_changing"))
@@ -110,20 +111,20 @@ async def changing_manifest(trial, abuser):
     trial.require(bool(lists and int(lists[1])), lists[0].decode() if lists else "the plugin has stopped answering")
 
 
-@abuse(COSTLY)
+@abuse(COSTLY, least=2)
 async def tiny_arguments(trial, abuser):
     """An argument of 4 MB of {}"""
     wire = abuser.wire(call("take_objects", value="RAW"), raw=four_megabytes_of(b"{}"))
     await trial.meanwhile(*on_two_connections(abuser, wire))
 
 
-@abuse(COSTLY)
+@abuse(COSTLY, least=2)
 async def tiny_results(trial, abuser):
     """A result of 15 MB of {}"""
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(call("give_objects"))))
 
 
-@abuse(COSTLY, seconds=5)
+@abuse(COSTLY, seconds=5, least=2)
 async def several_costly_callers(trial, abuser):
     """Three callers, each with an argument of 4 MB of {}"""
     request, value = call("take_objects", value="RAW"), four_megabytes_of(b"{}")
@@ -136,23 +137,24 @@ async def _nested_lists_over_the_limit(trial, abuser, token):
     ping = abuser.wire(PING, token)
     while not abuser.statuses["429"]:
         await abuser.ask(await abuser.connect(), ping)
+    abuser.statuses.clear()
     request = tool_call("add", {"a": "RAW"}, "", "plain")
     await trial.meanwhile(*on_two_connections(abuser, abuser.wire(request, token, four_megabytes_of(b"[[[[[]]]]]"))))
 
 
-@abuse()
+@abuse(least=2)
 async def stranger_over_limit(trial, abuser):
     """4 MB of nested lists, with no valid token and over the limit"""
     await _nested_lists_over_the_limit(trial, abuser, "not-a-token")
 
 
-@abuse()
+@abuse(least=2)
 async def token_over_limit(trial, abuser):
     """4 MB of nested lists, from a token that is over its limit"""
     await _nested_lists_over_the_limit(trial, abuser, "ordinary")
 
 
-@abuse()
+@abuse(least=100)
 async def handshake_flood(trial, abuser):
     """A stranger who keeps opening 500 connections, each for half a TLS handshake or else for one request"""
     opening = client_hello() if abuser.host.tls else abuser.wire(PING, "not-a-token")
@@ -167,12 +169,34 @@ async def handshake_flood(trial, abuser):
     await trial.meanwhile(*(keep_opening() for _ in range(500)))
 
 
-@abuse()
+@abuse(least=100)
 async def pipelining_stranger(trial, abuser):
     """A stranger who sends 200 requests ahead on each of 500 connections"""
     wire = abuser.wire(PING, "not-a-token") * 200
     connections = await asyncio.gather(*(abuser.connect() for _ in range(500)))
     await trial.meanwhile(*(abuser.hold(wire, each) for each in connections))
+
+
+@abuse(least=100)
+async def preflight_flood(trial, abuser):
+    """A stranger who keeps sending OPTIONS on 500 connections"""
+    wire = b"OPTIONS /mcp HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    await trial.meanwhile(*(abuser.repeat(wire) for _ in range(500)))
+
+
+@abuse(good=GoodCall(is_proxied=True), least=100)
+async def stranger_behind_proxy(trial, abuser):
+    """A stranger with 500 requests at a time, behind the other caller's proxy, which connects anew for each request"""
+    wire = abuser.wire(replace(PING, headers={"Connection": "close", "X-Forwarded-For": "192.0.2.2"}), "not-a-token")
+
+    async def keep_asking(connection):
+        await abuser.ask(connection, wire)
+        abuser.close(connection)
+        await abuser.repeat(wire, PROXY)
+
+    # The kernel hands over new connections in the order in which they came, so the first 500 are opened beforehand.
+    connections = await asyncio.gather(*(abuser.connect(source=PROXY) for _ in range(500)))
+    await trial.meanwhile(*map(keep_asking, connections))
 
 
 # Memory.
@@ -184,20 +208,20 @@ async def _with_spare_members(trial, abuser, request, count):
     await trial.require_memory_back()
 
 
-@abuse()
+@abuse(least=6)
 async def padded_streams(trial, abuser):
     """12 listening streams, each with a spare member of 4 MB of {}"""
     listen = Request("subscriptions/listen", {"notifications": {"toolsListChanged": True}}, "")
     await _with_spare_members(trial, abuser, listen, 12)
 
 
-@abuse()
+@abuse(least=5)
 async def padded_calls(trial, abuser):
     """10 slow calls, each with a spare member of 4 MB of {}"""
     await _with_spare_members(trial, abuser, call("wait"), 10)
 
 
-@abuse()
+@abuse(least=4000)
 async def long_subscriptions(trial, abuser):
     """100 subscriptions to 8 KB URIs in each of 40 sessions, and then in more"""
     placeholder, connection = "SESSION-ID", await abuser.connect()
@@ -219,14 +243,14 @@ async def long_subscriptions(trial, abuser):
     await trial.meanwhile(fill_sessions(1000))
 
 
-@abuse(COSTLY, seconds=5)
+@abuse(COSTLY, seconds=5, least=25)
 async def unread_replies(trial, abuser):
     """50 replies of 15 MB that are never read"""
     wire = abuser.wire(call("give_text"), "heavy")
     await trial.meanwhile(*(abuser.hold(wire) for _ in range(50)))
 
 
-@abuse()
+@abuse(least=400)
 async def stalled_readers(trial, abuser):
     """500 readers that have asked for 8 MB each, and never read"""
     wire = abuser.wire(Request("resources/read", {"uri": "bench://document"}, ""), "heavy") * 8
@@ -235,7 +259,7 @@ async def stalled_readers(trial, abuser):
     await trial.meanwhile()
 
 
-@abuse()
+@abuse(least=1000)
 async def slow_senders(trial, abuser):
     """1,000 unfinished headers and 1,000 unfinished 2 MB bodies"""
     head = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4000000\r\n"
@@ -244,7 +268,7 @@ async def slow_senders(trial, abuser):
     await trial.meanwhile(*map(abuser.hold, wires, connections))
 
 
-@abuse()
+@abuse(least=9000)
 async def idle_connections(trial, abuser):
     """10,000 idle connections, which under TLS stop in mid-handshake, where they hold most"""
     opening = client_hello()
@@ -252,25 +276,25 @@ async def idle_connections(trial, abuser):
     async def open_some(count):
         for _ in range(count):
             connection = await abuser.connect(handshake=False)
+            await connection.send(opening if abuser.host.tls else b"")
             if abuser.host.tls:
-                await connection.send(opening)
-                await connection.receive()
+                abuser.statuses["any answer" if await connection.receive() else "closed"] += 1
 
     await asyncio.gather(*(open_some(1000) for _ in range(10)))
     await trial.meanwhile()
 
 
-async def _send_each_once(abuser, wires):
+async def _send_each_once(abuser, wires, source=ADDRESS):
     async def send_some(connection):
         for wire in remaining:
             await abuser.ask(connection, wire)
 
     remaining = iter(wires)
-    await asyncio.gather(*[send_some(await abuser.connect()) for _ in range(32)])
+    await asyncio.gather(*[send_some(await abuser.connect(source=source)) for _ in range(32)])
     return abuser.statuses["200"]
 
 
-@abuse()
+@abuse(least=20_000)
 async def abandoned_sessions(trial, abuser):
     """20,000 abandoned sessions, which is twice the cap, and then more"""
     wire = abuser.wire(INITIALIZE, "heavy")
@@ -279,11 +303,12 @@ async def abandoned_sessions(trial, abuser):
     await trial.meanwhile(abuser.repeat(wire))
 
 
-@abuse()
+@abuse(least=100_000)
 async def many_addresses(trial, abuser):
     """100,000 client addresses, through a trusted proxy"""
     wire, first = abuser.wire(replace(PING, headers={"X-Forwarded-For": "CLIENT"})), ipaddress.ip_address("10.0.0.0")
-    served = await _send_each_once(abuser, (wire.replace(b"CLIENT", str(first + n).encode()) for n in range(100_000)))
+    wires = (wire.replace(b"CLIENT", str(first + n).encode()) for n in range(100_000))
+    served = await _send_each_once(abuser, wires, PROXY)
     trial.require(served == 100_000, f"{served:,} served")
     await trial.meanwhile()
 
@@ -297,13 +322,13 @@ async def _hold_calls(trial, abuser, tool, count):
     await trial.meanwhile(*(abuser.hold(wire, each) for each in connections))
 
 
-@abuse()
+@abuse(least=250)
 async def slow_async_calls(trial, abuser):
     """256 slow async calls to the plugin that the other caller uses"""
     await _hold_calls(trial, abuser, "wait", 256)
 
 
-@abuse(good_tool="add_sync")
+@abuse(good=GoodCall("add_sync"), least=40)
 async def slow_sync_calls(trial, abuser):
     """40 slow sync calls to the plugin whose sync tool the other caller uses"""
     await _hold_calls(trial, abuser, "wait_sync", 40)

@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -23,7 +23,7 @@ import uvloop
 
 from benchmarks.load import small_call, wrk_report
 from benchmarks.servers import ANY_CERTIFICATE, HIGH_LIMIT, Deployment
-from benchmarks.stress.abuser import ADDRESS, Abuser
+from benchmarks.stress.abuser import PROXY, Abuser
 from benchmarks.stress.harness import MEMORY_CAP, suspended, verdict
 
 MOST_MB, LEAST_SHARE, SLOWEST_MS = 300, 0.5, 100
@@ -33,12 +33,25 @@ _MOST_SECONDS = 120  # for a host that has frozen; the longest scenes take about
 _FRESH_SECONDS = 2.5  # The rate after one abuse serves as the rate before the next, if that begins this soon.
 
 
+@dataclass(frozen=True)
+class GoodCall:
+    """What the well-behaved caller sends. Behind a proxy, it comes on a new connection each time, as from nginx."""
+
+    tool: str = "add"
+    is_proxied: bool = False
+
+    def request(self):
+        headers = {"Connection": "close", "X-Forwarded-For": "192.0.2.1"} if self.is_proxied else {}
+        return replace(small_call(self.tool), headers=headers)
+
+
 @dataclass
 class Abuse:
     run: Callable
     plugins: dict
+    least: int  # Unless this many of the abuser's messages reach the host, the run has shown nothing.
     seconds: int = 3
-    good_tool: str = "add"
+    good: GoodCall = GoodCall()
 
 
 class MemoryWatch(threading.Thread):
@@ -73,8 +86,8 @@ class MemoryWatch(threading.Thread):
             self.peak = max(self.peak, int(recorded[1]) / 2**10)
 
 
-def good_calls(host, tool, seconds):
-    report = wrk_report(host, [small_call(tool)], GOOD_CONNECTIONS, seconds)
+def good_calls(host, call, seconds):
+    report = wrk_report(host, [call.request()], GOOD_CONNECTIONS, seconds)
     return report | {"rate": (report["requests"] - report["wrong"]) / report["seconds"]}
 
 
@@ -86,16 +99,16 @@ class Control:
 
     def __init__(self, host):
         self._host = host
-        self._latest = {}  # for each tool, when its rate was taken, and the rate
-        good_calls(host, "add", 1)
+        self._latest = {}  # for each GoodCall, when its rate was taken, and the rate
+        good_calls(host, GoodCall(), 1)
 
-    def rate(self, tool, abused, *, newer_than=0):
+    def rate(self, call, abused, *, newer_than=0):
         """The abused host is stopped meanwhile, since they share a core."""
-        taken, rate = self._latest.get(tool, (-math.inf, None))
+        taken, rate = self._latest.get(call, (-math.inf, None))
         if time.monotonic() - taken >= newer_than:
             with suspended(abused):
-                rate = good_calls(self._host, tool, 1)["rate"]
-            self._latest[tool] = time.monotonic(), rate
+                rate = good_calls(self._host, call, 1)["rate"]
+            self._latest[call] = time.monotonic(), rate
         return rate
 
 
@@ -105,6 +118,7 @@ class Trial:
         self._abuse, self._host, self._control = abuse, host, control
         self._memory = MemoryWatch(host)
         self._good_caller = ThreadPoolExecutor(1)
+        self._delivered = 0
         self._findings = []  # Each is whether something holds, and its text.
 
     def require(self, holds, text):
@@ -112,14 +126,13 @@ class Trial:
 
     def _measure_good_caller(self):
         """wrk does not report a call that is still waiting when it stops, so one more is timed here."""
-        tool = self._abuse.good_tool
-        headers, body = small_call(tool).encode(self._host)
+        headers, body = self._abuse.good.request().encode(self._host)
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._host.port)) as spare:
             spare.sock = socket.create_connection(("127.0.0.1", self._host.port))
             spare.sock = ANY_CERTIFICATE.wrap_socket(spare.sock) if self._host.tls else spare.sock
             spare.sock.settimeout(1)
             spare.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            good = good_calls(self._host, tool, self._abuse.seconds)
+            good = good_calls(self._host, self._abuse.good, self._abuse.seconds)
             began = time.perf_counter()
             with contextlib.suppress(TimeoutError):
                 spare.request("POST", "/mcp", body, headers)
@@ -128,7 +141,7 @@ class Trial:
 
     async def meanwhile(self, *abuses):
         """Run these coroutines for as long as the well-behaved caller is measured."""
-        before = self._control.rate(self._abuse.good_tool, self._host, newer_than=_FRESH_SECONDS)
+        before = self._control.rate(self._abuse.good, self._host, newer_than=_FRESH_SECONDS)
         measuring = asyncio.wrap_future(self._good_caller.submit(self._measure_good_caller))
         await asyncio.sleep(0.2)  # It must be connected, or its wait would count as no call's.
         async with asyncio.TaskGroup() as group:
@@ -136,7 +149,8 @@ class Trial:
             good = await measuring
             for task in tasks:
                 task.cancel()
-        after = self._control.rate(self._abuse.good_tool, self._host)
+        self._delivered = self.abuser.delivered()
+        after = self._control.rate(self._abuse.good, self._host)
         share = good["rate"] / statistics.mean([before, after])
         self.require(share >= LEAST_SHARE, f"{share:.0%} of {before:,.0f} to {after:,.0f} calls/s")
         self.require(not good["wrong"], f"{good['wrong']} failed")
@@ -157,7 +171,7 @@ class Trial:
 
     def judge(self):
         """Returns whether the host held, and the figures. Each that falls short is marked."""
-        small_call(self._abuse.good_tool).send(self._host)
+        small_call(self._abuse.good.tool).send(self._host)
         self._usual_mb = self._memory.now()
         self._memory.start()
         try:
@@ -173,6 +187,9 @@ class Trial:
         self.abuser.hang_up()
         self.require(
             self._memory.peak < MOST_MB, f"host {self._memory.peak:.0f} MB (tree {self._memory.tree_peak:.0f})"
+        )
+        self.require(
+            self._delivered >= self._abuse.least, f"{self._delivered:,} delivered (least {self._abuse.least:,})"
         )
         figures = ", ".join(text if holds else f"[{text}]" for holds, text in self._findings)
         replies = ", ".join(f"{count:,} of {status}" for status, count in sorted(self.abuser.statuses.items()))
@@ -194,7 +211,7 @@ def _template(program):
 @contextlib.contextmanager
 def _fresh_host(plugins, program, scheme):
     template, tokens = _template(program)
-    server = {"trusted_proxies": [ADDRESS]}
+    server = {"trusted_proxies": [PROXY]}
     if scheme == "tls":
         server |= {"tls_cert": str(template.folder / "cert"), "tls_key": str(template.folder / "key")}
     with Deployment(plugins, program, server=server, limits={}) as deployment:
