@@ -22,6 +22,10 @@ class Proxies:
     def __init__(self, trusted: Sequence[str]) -> None:
         self._networks = [ipaddress.ip_network(network) for network in trusted]
 
+    def trusts(self, peer: str) -> bool:
+        address = _parse(peer) if self._networks else None
+        return address is not None and any(address in network for network in self._networks)
+
     def client_address(self, peer: str, forwarded_for: str) -> str:
         """The nearest hop that is not a trusted proxy. Anything further left is the client's own claim."""
         if not self._networks or (address := _parse(peer)) is None:

@@ -22,8 +22,8 @@ def _read_piece(resume: Callable[[], None]) -> None:
 class Pacer:
     """Stops reading a stream for a while when it has cost more than its share. The writer waits, and loses nothing."""
 
-    def __init__(self, read: Callable[[bytes], None], callers: Callable[[], Sequence[str]] = tuple) -> None:
-        """`callers` gives the caller of each call whose answer is to come on the stream."""
+    def __init__(self, read: Callable[[bytes], None], callers: Callable[[], Sequence[str | None]] = tuple) -> None:
+        """`callers` gives the caller of each call whose answer is to come on the stream, or None for the host."""
         self._read = read
         self._callers = callers
         self._time = Allowance(SHARE_OF_HOST, BURST_SECONDS)
@@ -34,7 +34,7 @@ class Pacer:
         `line_bytes` is the length so far of a line that has not ended. A long line waits for turns, unless another
         caller's answer would wait behind it.
         """
-        is_bulk = line_bytes > PROMPT_LINE_BYTES and len(set(self._callers())) < 2
+        is_bulk = line_bytes > PROMPT_LINE_BYTES and len(set(self._callers()) - {None}) < 2
         if (pause := self._time.spend(seconds)) > 0 or left_over or is_bulk:
             if not stream.is_closing():
                 stream.pause_reading()

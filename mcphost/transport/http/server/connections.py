@@ -11,6 +11,7 @@ from typing import Any
 
 from tornado.http1connection import HTTP1Connection
 
+from mcphost.loop_turns import loop_turns
 from mcphost.transport.http.server.socket_stream import SocketStream
 
 MAX_HELD_BYTES = 112 * 2**20
@@ -19,7 +20,10 @@ _EMPTY_COMMENT = b":\n\n"
 
 
 class ConnectionPhase(Enum):
-    """Where a connection stands. In every phase but BUSY the client has the next move, and a deadline for it."""
+    """Where a connection stands. In every phase but BUSY the client has the next move, and a deadline for it.
+
+    Its clock stops while its input waits for a turn, since it is then the host that delays.
+    """
 
     NEW = auto()  # It has yet to send its first request's headers.
     RECEIVING = auto()  # A request's headers have come, and its body is due.
@@ -37,8 +41,11 @@ class Connection:
     protocol: str
     _connections: "Connections"
     owner: str  # Whose share of memory it uses: its address group's, until the endpoint knows the caller.
+    is_proxy: bool = False  # A trusted proxy made it, so its address says nothing about its callers.
+    was_served: bool = False  # Its last request went through the rate limits, and got no HTTP error.
     phase: ConnectionPhase = ConnectionPhase.NEW
     deadline: float = 0
+    clock_stopped_at: float | None = None
     held_bytes: int = 0
     answering: HTTP1Connection | None = None  # It is set in the BUSY phase.
 
@@ -48,6 +55,25 @@ class Connection:
             self.count_held(0)
             self.owner = owner
             self.count_held(size)
+
+    def call_in_turn(self, step: Callable[[], None], *, goes_first: bool = False) -> None:
+        def take_turn() -> None:
+            self._connections.restart_clock(self)
+            step()
+
+        self._connections.stop_clock(self)
+        loop_turns().call_short(self.owner, take_turn, goes_first=goes_first)
+
+    async def wait_for_turn(self, seconds: float) -> None:
+        """The turn is for work that takes about `seconds`."""
+
+        def step() -> None:
+            loop_turns().charge(seconds)
+            has_come.set()
+
+        has_come = asyncio.Event()
+        self.call_in_turn(step)
+        await has_come.wait()
 
     def count_held(self, size: int) -> None:
         if size != self.held_bytes:
@@ -112,8 +138,20 @@ class Connections:
         self._awaited[connection] = None
         self._awaited.move_to_end(connection)
 
+    def stop_clock(self, connection: Connection) -> None:
+        """Until `restart_clock`, it neither falls due nor makes room at the cap."""
+        if connection in self._awaited:
+            del self._awaited[connection]
+            connection.clock_stopped_at = time.monotonic()
+
+    def restart_clock(self, connection: Connection) -> None:
+        if connection.clock_stopped_at is not None and connection in self._open:
+            connection.deadline += time.monotonic() - connection.clock_stopped_at
+            self._awaited[connection] = None
+        connection.clock_stopped_at = None
+
     def begin_answer(self, connection: Connection, request: HTTP1Connection) -> None:
-        connection.phase, connection.answering = ConnectionPhase.BUSY, request
+        connection.phase, connection.answering, connection.was_served = ConnectionPhase.BUSY, request, True
         self._awaited.pop(connection, None)
 
     def hold(self, connection: Connection, size: int) -> None:
@@ -153,9 +191,10 @@ class Connections:
 
     def shorten_waits(self, seconds: dict[ConnectionPhase, float]) -> None:
         now = time.monotonic()
-        for connection in self._awaited:
+        for connection in self._open:
             if connection.phase in seconds:
-                connection.deadline = min(connection.deadline, now + seconds[connection.phase])
+                latest = (connection.clock_stopped_at or now) + seconds[connection.phase]
+                connection.deadline = min(connection.deadline, latest)
 
     def drop_all(self) -> None:
         for connection in list(self._open):

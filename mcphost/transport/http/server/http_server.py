@@ -14,14 +14,16 @@ from tornado.ioloop import PeriodicCallback
 from tornado.web import Application
 
 from mcphost.access.addresses import limit_group
+from mcphost.access.gate import token_in
 from mcphost.allowance import Allowance
 from mcphost.loop_turns import loop_turns
+from mcphost.protocol.errors import Refusal
 from mcphost.protocol.messages import SHORT_BYTES
 from mcphost.transport.http.endpoint import EndpointRequest
 from mcphost.transport.http.routes import NotFoundHandler, routes
 from mcphost.transport.http.server.connections import Connection, ConnectionPhase, Connections
-from mcphost.transport.http.server.socket_stream import READ_BYTES, SocketStream
-from mcphost.transport.http.site import Site
+from mcphost.transport.http.server.socket_stream import READ_BYTES, REQUEST_SECONDS, SocketStream
+from mcphost.transport.http.site import Site, lower_case
 from mcphost.tuning import release_free_memory
 
 _ACCEPTED_AT_ONCE = 16
@@ -31,6 +33,8 @@ _OTHER_BODY_BYTES = 64 * 2**10
 # At shutdown, the time left for a request that may be on its way.
 _LAST_WAITS = {ConnectionPhase.NEW: 2, ConnectionPhase.IDLE: 0.3}
 _CANCEL_SECONDS = 0.3
+_OPENING_SECONDS = {"http": 0.0004, "https": 0.0016}  # about what it costs to accept a connection, and to close it
+_TOO_MANY = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 class HttpServer(httputil.HTTPServerConnectionDelegate):
@@ -69,23 +73,34 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
         loop.add_reader(listener, self._accept, listener)
         self._listening.callback(loop.remove_reader, listener)
 
-    def _accept(self, listener: socket.socket) -> None:
-        # A quarter of the descriptors is kept for plugins and the store.
+    def _most_connections(self) -> int:
+        """A quarter of the descriptors is kept for plugins and the store."""
         spare = resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4
-        most = min(self.site.host.config.server.max_connections, spare)
+        return min(self.site.host.config.server.max_connections, spare)
+
+    def turns_away(self, owner: str) -> bool:
+        """Connections that wait for a turn make no room at the cap, so one address gets at most half of it for them."""
+        waiting = loop_turns().waiting(owner)
+        is_flood = waiting > 0 and waiting >= min(MAX_WAITING_CONNECTIONS, self._most_connections() / 2)
+        if is_flood:
+            self._count_drop("flood")
+        return is_flood
+
+    def _accept(self, listener: socket.socket) -> None:
+        most = self._most_connections()
         with contextlib.suppress(BlockingIOError, ConnectionAbortedError):
             # At the cap, one a turn: a connection dropped to make room frees its descriptor only later.
             for _ in range(max(1, min(most - len(self.connections), _ACCEPTED_AT_ONCE))):
                 self._serve(*listener.accept(), most)
 
     def _serve(self, accepted: socket.socket, address: Any, most: int) -> None:
-        owner = limit_group(address[0]) if isinstance(address, tuple) else "local"
-        if loop_turns().waiting(owner) >= MAX_WAITING_CONNECTIONS:
-            self._count_drop("flood")
+        peer = address[0] if isinstance(address, tuple) else "127.0.0.1"  # A Unix socket's peer is on this machine.
+        owner, is_proxy = limit_group(peer), self.started.is_set() and self.site.host.gate.proxies.trusts(peer)
+        if not is_proxy and self.turns_away(owner):
             accepted.close()
             return
         stream = SocketStream(accepted, self._scratch, self._chunks, self.tls)
-        connection = Connection(stream, address, "https" if self.tls else "http", self.connections, owner)
+        connection = Connection(stream, address, "https" if self.tls else "http", self.connections, owner, is_proxy)
         if self.connections.admit(connection, most, self.site.host.config.server.read_seconds):
             stream.connect(connection)
             HTTP1ServerConnection(cast(Any, stream), self._parameters, connection).start_serving(self)
@@ -93,12 +108,21 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
             accepted.close()
 
     def start_request(self, server_conn: Any, request_conn: Any) -> httputil.HTTPMessageDelegate:
+        """A request waits for a turn unless the one before it was served, since only then do rate limits bound it."""
         limits, connection = self.site.host.config.server, server_conn.context
-        is_new = connection.phase is ConnectionPhase.NEW
-        phase = ConnectionPhase.NEW if is_new else ConnectionPhase.IDLE
-        seconds = limits.read_seconds if is_new else limits.idle_seconds
+        phase, seconds = ConnectionPhase.IDLE, limits.idle_seconds
+        router = _RequestRouter
+        if connection.was_served:
+            connection.was_served = False
+        else:
+            if connection.phase is ConnectionPhase.NEW:
+                phase, seconds = ConnectionPhase.NEW, limits.read_seconds
+            if connection.is_proxy:
+                router = _ProxiedRequestRouter
+            else:
+                connection.stream.pace_next_request()
         self.connections.await_client(connection, phase, _LAST_WAITS[phase] if self._is_draining else seconds)
-        return _RequestRouter(self, server_conn, request_conn)
+        return router(self, server_conn, request_conn)
 
     def _count_drop(self, reason: str) -> None:
         if self.started.is_set():
@@ -158,7 +182,6 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
             self._handler = request = EndpointRequest(server.site, self._request_conn, self)
             request.tool_set = tool_set
         else:
-            self.pace_next_request()  # No rate limit covers all of these paths.
             self._handler = server.application.start_request(self._server_conn, self._request_conn)
         return self._handler.headers_received(start_line, headers)
 
@@ -193,7 +216,7 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
         self._connection.stream.discard_input(allowance)
 
     def pace_next_request(self) -> None:
-        self._connection.stream.pace_next_request()
+        self._connection.was_served = False
 
     def await_reader(self) -> None:
         self._server.connections.await_client(
@@ -204,3 +227,35 @@ class _RequestRouter(httputil.HTTPMessageDelegate):
         if hasattr(self, "_handler"):
             self._handler.on_connection_close()
             del self._handler
+
+
+class _ProxiedRequestRouter(_RequestRouter):
+    """Only its head tells whose a trusted proxy's request is. So that is read at once, and the turn comes after it."""
+
+    async def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> None:
+        connection, named = self._connection, lower_case(headers)
+        if caller := self._known_caller(start_line, named):
+            connection.set_owner(caller)
+        else:
+            connection.set_owner(limit_group(self._server.site.client_address(named, self._request_conn)))
+            if self._server.turns_away(connection.owner):
+                connection.stream.write(_TOO_MANY)  # A proxy would take a bare close to mean that the host is down.
+                self._request_conn.detach()
+                return
+            is_new = connection.phase is ConnectionPhase.NEW
+            await connection.wait_for_turn(REQUEST_SECONDS + is_new * _OPENING_SECONDS[connection.protocol])
+        if pending := super().headers_received(start_line, headers):
+            await pending
+
+    def _known_caller(self, start_line: Any, headers: dict[str, str]) -> str | None:
+        """The id of a caller whose token was found valid before, if its own rate limits will count this request."""
+        site, path = self._server.site, start_line.path.partition("?")[0]
+        tool_set, token = site.tool_set_at(path), token_in(headers)
+        if not (token and start_line.method == "POST" and (tool_set or path in site.endpoint_paths)):
+            return None
+        try:
+            resource = site.own_origin(headers, self._request_conn) + site.path_of(tool_set)
+        except Refusal:
+            return None
+        identity = site.host.gate.authenticator.recall(token, resource)
+        return identity.principal.id if identity else None

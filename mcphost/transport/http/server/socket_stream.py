@@ -25,7 +25,8 @@ _READ_AHEAD_BYTES = 4 * 2**10  # Up to this much input may wait for a reader, un
 _ORDINARY_HEAD_COST = 12 * 2**10
 _OBJECT_COST = 300  # Python spends about this much on a parsed header or a waiting write, besides its bytes.
 _CHUNKS_AT_ONCE = 256
-_REQUEST_SECONDS, _CLOSE_SECONDS = 0.0004, 0.0001  # About what Tornado's task goes on to spend on each.
+REQUEST_SECONDS, _CLOSE_SECONDS = 0.0004, 0.0001  # About what Tornado's task goes on to spend on each.
+_CLOSES = "closes"  # They take turns as one owner, so that no request waits behind those of its address.
 _OPENING_TURNS = 4  # A handshake that has begun, and its first request, go ahead of the same owner's next handshake.
 _FLUSH_SECONDS = 2
 _FIRST_CHECK_SECONDS, _LONGEST_CHECK_SECONDS = 0.01, 1
@@ -48,7 +49,9 @@ def unsent_cost(size: int) -> int:
 
 
 class StreamWatcher(Protocol):
-    owner: str
+    def call_in_turn(self, step: Callable[[], None], *, goes_first: bool) -> None: ...
+
+    async def wait_for_turn(self, seconds: float) -> None: ...
 
     def count_held(self, size: int) -> None:
         """The stream now holds `size` bytes. This may close it."""
@@ -83,6 +86,7 @@ class SocketStream(asyncio.BufferedProtocol):
         self._is_paused = self._has_input_ended = False
         self._discarding: Allowance | None = None
         self._turns_taken = 0
+        self._is_turn_due = False  # The next request was sent ahead, and must wait for its turn in the buffer.
         self._divert: Callable[[int], None] | None = None  # It gets input that is to be discarded, or to wait its turn.
 
         self._unsent: list[memoryview] = []
@@ -99,7 +103,6 @@ class SocketStream(asyncio.BufferedProtocol):
 
     def connect(self, watcher: StreamWatcher) -> None:
         self._watcher = watcher
-        self.pace_next_request()
         self._connecting = self._loop.create_task(self._loop.connect_accepted_socket(lambda: self, self.socket))
         self._connecting.add_done_callback(self._connected)
 
@@ -134,6 +137,12 @@ class SocketStream(asyncio.BufferedProtocol):
 
     def pace_next_request(self) -> None:
         """Read it, and any handshake before it, in the owner's turn. Rate limits do not bound what those cost."""
+        if self._buffer:
+            self._is_turn_due = True
+        else:
+            self._pace_input()
+
+    def _pace_input(self) -> None:
         if self._discarding is None and self._watcher is not None:
             self._divert, self._scratch = self._queue_input, self._whole_scratch[:_READ_AHEAD_BYTES]
 
@@ -142,7 +151,7 @@ class SocketStream(asyncio.BufferedProtocol):
         self._transport.pause_reading()
         self._turns_taken += 1
         step = partial(self._take_input, bytes(self._scratch[:nbytes]))
-        loop_turns().call_short(self._watcher.owner, step, goes_first=1 < self._turns_taken <= _OPENING_TURNS)
+        self._watcher.call_in_turn(step, goes_first=1 < self._turns_taken <= _OPENING_TURNS)
 
     def _take_input(self, data: bytes) -> None:
         if self._transport is None or self._is_closed or self._discarding is not None:
@@ -152,15 +161,10 @@ class SocketStream(asyncio.BufferedProtocol):
         self._scratch[: len(data)] = data
         self.buffer_updated(len(data))
         if reader is not None and reader.done():
-            self._begin_request()
+            self._turns_taken = _OPENING_TURNS
+            loop_turns().charge(REQUEST_SECONDS)
         else:
-            self.pace_next_request()
-
-    def _begin_request(self) -> None:
-        """A paced request has had its turn."""
-        loop_turns().charge(_REQUEST_SECONDS)
-        if self._discarding is None:
-            self._divert, self._scratch = None, self._whole_scratch
+            self._pace_input()
 
     def _decrypt(self, context: ssl.SSLContext, data: memoryview) -> None:
         assert self._transport is not None
@@ -208,8 +212,8 @@ class SocketStream(asyncio.BufferedProtocol):
         """Tornado begins each request with this."""
         self._has_reply_begun = False
         self._request_cost = self._chunks_read = 0
-        if self._buffer and self._divert and self._watcher:  # It was sent ahead, behind a request that was refused.
-            turn = loop_turns().run(self._watcher.owner, self._begin_request)
+        if self._is_turn_due and self._watcher:
+            self._is_turn_due, turn = False, self._watcher.wait_for_turn(REQUEST_SECONDS)
             return self._loop.create_task(self._read_after(turn, regex, max_bytes))
         return self._read(_compile(regex), 0, max_bytes)
 
@@ -355,7 +359,7 @@ class SocketStream(asyncio.BufferedProtocol):
         """The client has either gone, or only finished sending. Nothing but a write can tell which."""
         self._has_input_ended = self._is_probe_due = True
         if self._reader is not None or self._discarding is not None:
-            loop_turns().call_short(self._watcher.owner if self._watcher else "", self._close_in_turn)
+            loop_turns().call_short(_CLOSES, self._close_in_turn)
         else:
             self._check_client(_FIRST_CHECK_SECONDS)
         return True

@@ -126,11 +126,6 @@ def test_a_paced_request_waits_behind_its_owners_other_work_and_the_next_does_no
             def keep_busy():
                 return [turns.run("address", turns.charge, SLICE_SECONDS) for _ in range(20)][-1]
 
-            for _ in range(4):  # Its opening turns would go first.
-                stream.pace_next_request()
-                reader = stream.read_bytes(1)
-                client.sendall(b"!")
-                await reader
             if is_sent_ahead:
                 client.sendall(b"!first\n\n")
                 await stream.read_bytes(1)
