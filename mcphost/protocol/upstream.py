@@ -20,7 +20,6 @@ class Upstream(Struct, kw_only=True):
     headers: dict[str, str]
     oauth: OAuthClient | None
     max_reply_bytes: int
-    timeout_seconds: float
     start_seconds: float
     # Set if each call brings its caller's account, with headers of these names. `headers` and `oauth` then only list.
     account_headers: list[str] | None = None

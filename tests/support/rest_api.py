@@ -69,7 +69,7 @@ def json_body(schema, media_type="application/json", required=True, **members):
 def read(source, **settings):
     """What the adapter makes of a file or a URL. It sends no request to the API."""
     defaults = {"url": "http://127.0.0.1:9", "variables": {}, "headers": {}, "oauth": None, "max_reply_bytes": 2**24}
-    return read_api(Upstream(openapi=str(source), timeout_seconds=5, start_seconds=5, **defaults | settings))
+    return read_api(Upstream(openapi=str(source), start_seconds=5, **defaults | settings))
 
 
 def read_document(folder, document, **settings):

@@ -32,7 +32,7 @@ EXIT_SECONDS = 2
 MAX_LOOKUPS = 16
 _LISTS = ("tools", "resources", "prompts")
 _NO_SUCH_RESOURCE = (-32002, -32602)
-_MISSING_CAPABILITY = -32021
+_MISSING_CAPABILITY = Fault.MISSING_CAPABILITY.code
 
 
 class McpClient(LinkClient):

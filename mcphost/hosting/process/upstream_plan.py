@@ -21,7 +21,6 @@ def plan_upstream(table: PluginConfig, max_reply_bytes: int) -> Upstream:
         headers={name: _read("headers", value) for name, value in table.headers.items()},
         oauth=oauth,
         max_reply_bytes=max_reply_bytes,
-        timeout_seconds=table.timeout_seconds,
         start_seconds=table.start_seconds,
         account_headers=[(table.key or KeyConfig()).header, *table.call_headers] if table.auth else None,
         lists_as_person=table.list_as is not None,
