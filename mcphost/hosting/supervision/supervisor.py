@@ -17,13 +17,13 @@ from mcphost.headroom import has_headroom
 from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import LaunchAgain, NeedsSettings, PluginFailure, overloaded
+from mcphost.hosting.hints import failure_hint
 from mcphost.hosting.links.link import Observer, PluginLink
 from mcphost.hosting.links.object_client import ObjectClient
 from mcphost.hosting.links.parked_calls import is_parked
 from mcphost.hosting.links.sdk_client import IsServerObject
 from mcphost.hosting.links.server_memory import FindLister, ServerMemory
 from mcphost.hosting.process.plugin_process import PluginProcess
-from mcphost.hosting.process.sandbox_plan import denial_hint
 from mcphost.hosting.report import LastIncident
 from mcphost.hosting.supervision.backoff import AFTER_A_CALL_SECONDS, Backoff
 from mcphost.hosting.supervision.startup import Fingerprint, Startup, stage
@@ -183,7 +183,7 @@ class Supervisor:
         self._memory.watch(uri)
 
     def record_incident(self, failure: PluginFailure, **fields: Any) -> str:
-        hint = denial_hint(self.spec.config, f"{failure.cause} {failure.traceback}")
+        hint = failure_hint(self.spec.config, f"{failure.cause} {failure.traceback}")
         incident = self._log.incident(
             plugin=self.name, **fields, exception=failure.cause, traceback=failure.traceback, **hint
         )

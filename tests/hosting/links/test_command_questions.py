@@ -49,6 +49,12 @@ def answered(client, tool, question):
     return client.result("tools/call", params)["content"][0]["text"]
 
 
+@pytest.mark.parametrize(("name", "event"), [("sdk2", "incident"), ("fastmcp", "tool_refused"), ("remote", "incident")])
+def test_the_log_names_the_key_when_a_server_cannot_ask(host, name, event):
+    host.client("stateless", capabilities=CAN_ANSWER).call(f"{name}-auto_ask")
+    assert 'era = "session"' in host.wait_for_log(event, plugin=f"{name}-auto")["hint"]
+
+
 @pytest.mark.parametrize("name", ["sdk2", "fastmcp", "remote"])
 def test_in_the_session_era_a_question_reaches_clients_of_either_era(host, name):
     client, tool = host.client("stateless", capabilities=CAN_ANSWER), f"{name}_ask"
