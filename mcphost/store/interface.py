@@ -1,5 +1,7 @@
 """The one interface to stored and shared state."""
 
+import secrets
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +13,8 @@ from mcphost.store.errors import NoRoomError, RefusedError
 from mcphost.store.expiring import Holder, R, Record, Records, RecordTable
 from mcphost.store.notices import Notice
 from mcphost.store.records import Contents, Credential, CredentialKind, Revocation, Secret, Session, Window
+
+_MARK_SECONDS = 600  # well over any difference between the hosts' clocks and the store's
 
 
 def check_capabilities(session: Session) -> None:
@@ -125,13 +129,19 @@ class Store(ABC):
         return Records(self._record_table, kind)
 
     async def revoke_record(self, record: Record) -> None:
-        """Delete a record that gives access, and change the revocation mark.
+        """End a record that gives access, and change the revocation mark.
 
         Its readers must ask `is_revoked`: the record stays on a full disk, and comes back if Redis loses writes.
+        It is deleted last, so after a failure it has either ended everywhere or is still there to be revoked again.
         """
+        await self._revoke(Revocation(kind="secret", subject=_subject(record), at=0, forget=record.expires))
         with suppress(NoRoomError):
             await self.records(type(record)).delete(record.key)
-        await self._revoke(Revocation(kind="secret", subject=_subject(record), at=0, forget=record.expires))
+
+    async def change_revocation_mark(self) -> None:
+        """Make every host look its callers up again. It revokes a secret that nobody has."""
+        subject = "nobody:" + secrets.token_hex(16)
+        await self._revoke(Revocation(kind="secret", subject=subject, at=0, forget=time.time() + _MARK_SECONDS))
 
     async def is_revoked(self, record: Record) -> bool:
         return await self._has_ended(_subject(record))
