@@ -8,6 +8,7 @@ from mcphost.access.identity import Identity
 from mcphost.access.roles import Roles
 from mcphost.access.secrets import PERSON_TOKEN_PREFIX, digest_of
 from mcphost.config import Config, ConfigError
+from mcphost.config.model import OAuthConfig
 from mcphost.config.secrets import SecretReference
 from mcphost.logs import Log
 from mcphost.protocol.principal import ALL_SCOPES, Principal
@@ -75,7 +76,7 @@ class Authenticator:
 
             self._issuers = Issuers(self._log, self._verified.clear)
         if self._issuers is not None:
-            self._issuers.configure(config.oauth.issuers)
+            self._issuers.configure(config.oauth)
             self._verified.clear()
         self.admits_anyone = config.auth.allow_unauthenticated
         if self.admits_anyone:
@@ -147,7 +148,7 @@ class Authenticator:
                 await asyncio.sleep(POLL_SECONDS)
         finally:
             if self._issuers is not None:
-                self._issuers.configure([])
+                self._issuers.configure(OAuthConfig())
 
     async def _poll(self) -> str | None:
         """The store's revocation mark, or None if it cannot serve requests."""

@@ -49,21 +49,17 @@ async def explain_access(
     """`items` has each item's kind. With no `wanted` item, all that may be used are given. Raises CredentialError."""
     subject, roles, tool_sets = await _find(config, store, who), Roles(config), tool_set_rules(config)
     bare, identity = subject.identity, roles.apply(subject.identity)
-    rights = Rights() if subject.is_ended else identity.rights
+    rights = identity.rights
     chosen = [each for each in items if wanted in (None, each[1].path, each[1].path.partition("/")[2])]
     if wanted is not None and not chosen:
         raise CredentialError(f"nothing is called {shorten(wanted)}; see `mcphost plugins list`")
-    verdicts = [
-        Verdict(
-            kind,
-            item.path,
-            allowed,
-            [subject.note or ""] if subject.is_ended else list(_reasons(config, rights, item, allowed=allowed)),
-            [name for name, rule in tool_sets.items() if may_use(replace(rights, tool_set=rule), item)],
-        )
-        for kind, item in chosen
-        if (allowed := may_use(rights, item)) or wanted
-    ]
+    verdicts = []
+    for kind, item in chosen:
+        obstacle = subject.note if subject.is_ended else _lack_of_account(config, bare.principal, rights, item)
+        if (allowed := not obstacle and may_use(rights, item)) or wanted:
+            reasons = [obstacle] if obstacle else list(_reasons(config, rights, item, allowed=allowed))
+            sets = [name for name, rule in tool_sets.items() if allowed and rule.picks(item)]
+            verdicts.append(Verdict(kind, item.path, allowed, reasons, sets))
     sources = roles.memberships(bare.principal.id, bare.groups, bare.email)
     notes = [f"the configuration has no role {name}" for name in bare.given_roles if name not in config.roles]
     notes += [
@@ -82,6 +78,15 @@ async def explain_access(
         [subject.note, *notes] if subject.note else notes,
         verdicts,
     )
+
+
+def _lack_of_account(config: Config, caller: Principal, rights: Rights, item: ItemFacts) -> str | None:
+    """A role, a group or an address may stand for a person, but a credential never does."""
+    table = config.plugins.get(plugin := item.path.partition("/")[0])
+    is_program = caller.id.startswith(("token:", "client:", "jwt:", "env:", "hash:"))
+    if is_program and table and table.auth and may_use(rights, item):
+        return f"{plugin} acts as each person's own account, so it serves only people who have signed in"
+    return None
 
 
 def _reasons(config: Config, rights: Rights, item: ItemFacts, *, allowed: bool) -> Iterator[str]:
@@ -138,9 +143,12 @@ def _stored(credential: Credential) -> _Subject:
 async def _people(config: Config, store: Store, who: str) -> list[_Subject]:
     if config.oauth.sign_in is None:
         return []
-    from mcphost.access.oauth.sign_in.people import find_people
+    from mcphost.access.oauth.sign_in.people import search_people
 
     return [
-        _Subject(Identity(Principal(each.key, each.name, ()), groups=each.groups, email=each.email))
-        for each in await find_people(store, who)
+        _Subject(
+            Identity(Principal(each.key, each.name, ()), groups=each.groups, email=each.email),
+            each.unverified_email and f"the provider has not verified {each.unverified_email}, so it gives no role",
+        )
+        for each in await search_people(store, who)
     ]

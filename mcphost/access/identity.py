@@ -27,6 +27,7 @@ class Identity(Struct, frozen=True):
     groups: tuple[str, ...] = ()
     email: str | None = None  # only if its provider has verified it
     given_roles: tuple[str, ...] = ()  # with `--role`
+    may_have_roles: bool = True  # An ID token may not.
     asked_scopes: tuple[str, ...] | None = None  # An access token that was asked for these gets no more from a role.
 
     # Set by `Roles.apply`, without which it may use nothing.
@@ -35,9 +36,12 @@ class Identity(Struct, frozen=True):
 
     def is_good_for(self, resource: str) -> bool:
         """A tool set only narrows, so a token for the whole endpoint is good for each of its sets too."""
-        return self.expires > time.time() and (
-            self.audience in (None, resource) or str(self.audience).rstrip("/") == resource.rpartition("/")[0]
-        )
+        if self.expires <= time.time():
+            return False
+        if self.audience is None or self.audience == resource:
+            return True
+        endpoint, _, _tool_set = resource.rpartition("/")
+        return self.audience.rstrip("/") == endpoint
 
     @classmethod
     def of_credential(cls, credential: Credential) -> "Identity":
@@ -53,11 +57,13 @@ class Identity(Struct, frozen=True):
     @classmethod
     def stored(cls, secret: Secret, credential: Credential) -> "Identity":
         """The credential, as far as one of its secrets stands for it."""
-        whole, scopes = cls.of_credential(credential), credential.scopes if secret.scopes is None else secret.scopes
+        whole = cls.of_credential(credential)
+        # Only an access token that was asked for with a `scope` has scopes of its own, and they bound its roles too.
+        scopes = credential.scopes if secret.scopes is None else secret.scopes
         return replace(
             whole,
             principal=replace(whole.principal, scopes=scopes),
             expires=min(deadline(secret.expires), whole.expires),
             audience=secret.audience,
-            asked_scopes=secret.asked_scopes or (None if scopes == credential.scopes else scopes),
+            asked_scopes=secret.asked_scopes or secret.scopes,
         )

@@ -14,6 +14,7 @@ from mcphost.store import Store
 from mcphost.store.records import Window
 
 HOUSEKEEPING_FACTOR = 10
+PAGES_FACTOR = 5  # A sign-in takes three pages, and an office has one address.
 _REMEMBERED_CALLERS = 4096
 # A flood of refusals is answered slowly, since the client waits for each answer before it sends again.
 _REFUSALS_PER_SECOND, _REFUSALS_AT_ONCE = 500, 500
@@ -28,6 +29,7 @@ class Traffic(IntEnum):
     TOOL_CALL = auto()
     CLIENT_TOOL_CALL = auto()  # from an MCP client, several of which die of a 429
     HOUSEKEEPING = auto()  # an MCP client's handshakes, lists and notifications
+    PAGE = auto()  # in a browser
 
 
 class RateLimited(Refusal):
@@ -67,6 +69,9 @@ def _windows_of(
     elif traffic is Traffic.HOUSEKEEPING and caller is not None:
         windows = [("housekeeping " + key, HOUSEKEEPING_FACTOR * requests)]
         limits = f"{HOUSEKEEPING_FACTOR} times {limits}"
+    elif traffic is Traffic.PAGE:
+        windows = [("pages " + key, PAGES_FACTOR * requests)]
+        limits = f"{PAGES_FACTOR} times {limits}"
     return windows, f"{limits}, for this {counted}"
 
 
@@ -77,9 +82,9 @@ class RateLimits:
         self._delayed = 0
         self._windows_of = lru_cache(_REMEMBERED_CALLERS)(partial(_windows_of, config))
 
-    async def count(self, identity: Identity | None, address: str) -> None:
+    async def count(self, identity: Identity | None, address: str, traffic: Traffic = Traffic.REQUEST) -> None:
         """For a request that is not MCP's. Raises RateLimited."""
-        windows, limits = self.windows_of(identity, address, Traffic.REQUEST)
+        windows, limits = self.windows_of(identity, address, traffic)
         if windows and (wait := await self._store.admit(windows)):
             await self.refuse(identity, limits, wait)
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from mcphost.protocol.errors import insufficient_scope
+from mcphost.protocol.errors import Refusal, insufficient_scope
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.principal import ALL_SCOPES, covers
 
@@ -55,7 +56,17 @@ def is_offered(rights: Rights, item: ItemFacts) -> bool:
 
 def require_use(rights: Rights, item: ItemFacts) -> None:
     if not may_use(rights, item):
-        raise insufficient_scope(item.scopes)
+        raise refusal_of(rights, item)
+
+
+def refusal_of(rights: Rights, item: ItemFacts) -> Refusal:
+    """Why `may_use` has said no."""
+    refusal = insufficient_scope(item.scopes)
+    for rule in rights.grants:
+        if not rule.picks(item) and replace(rule, is_read_only=False).picks(item):
+            message = f"Forbidden: the role {rule.name} is read-only, and this tool is not marked as read-only"
+            return Refusal(refusal.fault, message, refusal.data, scopes=refusal.scopes)
+    return refusal
 
 
 def rights_from_scopes(scopes: tuple[str, ...]) -> Rights:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from mcphost.access.identity import Identity
 from mcphost.access.policy import ALL_RIGHTS, Rights, Rule, any_of, rights_from_scopes
 from mcphost.config import Config
+from mcphost.config.roles import RoleConfig
 from mcphost.protocol.principal import common_scopes
 
 
@@ -47,7 +48,7 @@ class Roles:
         principal = bare.principal
         own = rights_from_scopes(principal.scopes)
         held = {*bare.given_roles, *self.names_for(principal.id, bare.groups, bare.email)}
-        if not (names := tuple(sorted(held & self.rules.keys()))):
+        if not (bare.may_have_roles and (names := tuple(sorted(held & self.rules.keys())))):
             return replace(bare, rights=own)
         rules, roles = [self.rules[name] for name in names], [self._config.roles[name] for name in names]
         ceiling = None if bare.asked_scopes is None else Rule("", bare.asked_scopes)
@@ -55,18 +56,31 @@ class Roles:
         # A handler that tests a scope may write, so it is not shown those of a read-only role.
         lent = [scope for rule in rules if not rule.is_read_only for scope in rule.scopes]
         scopes = (*principal.scopes, *(lent if bare.asked_scopes is None else common_scopes(lent, bare.asked_scopes)))
-        tools = max(role.tools_per_minute or 0 for role in roles)
-        requests = max(role.requests_per_minute or 0 for role in roles)
-        if not requests and tools > self._config.limits.requests_per_minute:
-            requests = tools  # A tool call is a request too.
+        requests, tools = self._limits_of(roles, has_own_scopes=bool(principal.scopes))
         return replace(
             bare,
             principal=replace(principal, scopes=tuple(dict.fromkeys(scopes)), roles=names),
             rights=rights,
-            requests_per_minute=bare.requests_per_minute or requests or None,
-            tools_per_minute=bare.tools_per_minute or tools or None,
+            requests_per_minute=bare.requests_per_minute or requests,
+            tools_per_minute=bare.tools_per_minute or tools,
             without_roles=bare,
         )
+
+    def _limits_of(self, roles: list[RoleConfig], *, has_own_scopes: bool) -> tuple[int | None, int | None]:
+        """On requests and on tool calls; None is the host's. One more role never lowers either."""
+        usual = self._config.limits
+        requests: list[int | None] = [None] if has_own_scopes else []
+        tools = requests.copy()
+        for role in roles:
+            needs_more = (role.tools_per_minute or 0) > usual.requests_per_minute  # A tool call is a request too.
+            requests.append(role.requests_per_minute or (role.tools_per_minute if needs_more else None))
+            tools.append(role.tools_per_minute)
+        return _highest(requests, usual.requests_per_minute), _highest(tools, usual.tools_per_minute)
+
+
+def _highest(limits: list[int | None], usual: int) -> int | None:
+    """None stands for `usual`, and wins a tie, since it counts each address by itself."""
+    return max(limits, key=lambda limit: (limit or usual, limit is None))
 
 
 def tool_set_rules(config: Config) -> dict[str, Rule]:
@@ -85,11 +99,15 @@ def groups_in(claims: Mapping[str, Any], path: str) -> tuple[str, ...]:
     return ()
 
 
+def claimed_email(claims: Mapping[str, Any]) -> str | None:
+    email = claims.get("email")
+    return email if isinstance(email, str) and len(email) <= 320 and email.isprintable() else None
+
+
 def verified_email(claims: Mapping[str, Any]) -> str | None:
     """Some providers let people type any address, and some send the flag as a string. `xms_edov` is Entra's."""
-    email, flag = claims.get("email"), claims.get("email_verified", claims.get("xms_edov"))
-    is_address = isinstance(email, str) and len(email) <= 320 and email.isprintable()
-    return email if is_address and (flag is True or flag == "true") else None
+    flag = claims.get("email_verified", claims.get("xms_edov"))
+    return claimed_email(claims) if flag is True or flag == "true" else None
 
 
 def _email_pattern(pattern: str) -> re.Pattern[str]:

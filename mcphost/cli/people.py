@@ -7,7 +7,7 @@ import click
 
 from mcphost.access.credentials import CredentialError
 from mcphost.access.oauth.accounts.records import StoredAccount, disconnect
-from mcphost.access.oauth.sign_in.people import find_people, grants_of, revoke_person
+from mcphost.access.oauth.sign_in.people import grants_of, revoke_person, search_people
 from mcphost.access.oauth.sign_in.records import Person
 from mcphost.access.roles import Roles
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
@@ -33,6 +33,7 @@ async def _describe(roles: Roles, store: Store, person: Person) -> dict[str, Any
         "id": person.key,
         "name": person.name,
         "email": person.email,
+        "unverified_email": person.unverified_email,
         "subject": person.subject,
         "groups": person.groups,
         "roles": roles.names_for(person.key, person.groups, person.email),
@@ -60,7 +61,9 @@ async def list_people(config_file: Path | None, as_json: bool) -> None:
         return
     rows = (
         [
-            *(each[name] for name in ("id", "name", "email")),
+            each["id"],
+            each["name"],
+            f"{each['unverified_email']} (unverified)" if each["unverified_email"] else each["email"],
             " ".join(each["roles"]),
             each["last_seen"],
             _clients_of(each),
@@ -76,8 +79,8 @@ def _clients_of(person: dict[str, Any]) -> str:
 
 
 async def _named(store: Store, who: str) -> list[Person]:
-    if not (found := await find_people(store, who)):
-        raise CredentialError("nobody with that id or verified address has signed in; see `mcphost people list`")
+    if not (found := await search_people(store, who)):
+        raise CredentialError("nobody with that id or address has signed in; see `mcphost people list`")
     return found
 
 
@@ -110,7 +113,7 @@ async def disconnect_accounts(who: str, plugin: str | None, config_file: Path | 
 @json_option
 @asynchronous
 async def revoke(who: str, config_file: Path | None, as_json: bool) -> None:
-    """End every sign-in of WHO, an id or a verified address, within a second, and drop their accounts."""
+    """End every sign-in of WHO, an id or an address, within a second, and drop their accounts."""
     async with await open_store(read_config(config_file), serving=False) as store:
         found = await _named(store, who)
         ended = [{"id": each.key, "name": each.name, "ended": await revoke_person(store, each.key)} for each in found]

@@ -1,6 +1,5 @@
 """Every setting, with its default. docs/configuration.md describes each."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import quote
@@ -74,7 +73,7 @@ class IssuerConfig(Section):
     audience: Text
     jwks_url: fields.KeyUrl
     algorithms: Annotated[list[Algorithm], Field(min_length=1)] = ["RS256", "ES256"]
-    groups_claim: Text = "groups"
+    groups_claim: Text | None = None
     scope_prefix: Annotated[str, StringConstraints(pattern=f"^({SCOPE_PATTERN})?$")] = ""
     scopes_supported: list[Scope] | None = None
 
@@ -82,12 +81,6 @@ class IssuerConfig(Section):
     def id_prefix(self) -> str:
         """Of its subjects' principals. Quoting leaves no "#" in the issuer, so no two subjects get one id."""
         return f"jwt:{quote(self.issuer, safe=':/')}#"
-
-    def scopes_to_ask_for(self, needed: Iterable[str]) -> list[str]:
-        """What a client should ask this issuer for, to get the host's scopes `needed`."""
-        if self.scopes_supported is not None:
-            return self.scopes_supported
-        return [self.scope_prefix + scope for scope in needed]
 
 
 class OAuthConfig(Section):

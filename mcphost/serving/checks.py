@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mcphost.access.policy import ALL_RIGHTS, is_offered, may_use
+from mcphost.access.policy import ALL_RIGHTS, is_offered, may_use, refusal_of
 from mcphost.budget import Budget
 from mcphost.config.model import ServerConfig
 from mcphost.hosting.catalog.check_cost import MAX_LOOP_BYTES
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.errors import PluginFailure
-from mcphost.protocol.errors import Fault, Refusal, insufficient_scope, unknown_item, unknown_resource
+from mcphost.protocol.errors import Fault, Refusal, unknown_item, unknown_resource
 from mcphost.protocol.results import Result
 from mcphost.serving.arguments import ArgumentRules, check_arguments, with_sorted_keys
 from mcphost.serving.item_call import ItemCall
@@ -102,5 +102,5 @@ class CallChecks:
 
 def _denial(call: ItemCall, item: Item) -> Refusal:
     if is_offered(call.rights, item.facts):
-        return insufficient_scope(item.scopes)
+        return refusal_of(call.rights, item.facts)
     return unknown_resource(item.key) if call.method == "resources/read" else unknown_item(item.kind.noun, item.key)

@@ -1,13 +1,19 @@
 """Roles: who has one, what it gives, and what a change to it does."""
 
 import json
+from contextlib import closing
 
 import pytest
 
+from mcphost.access.explanation import explain_access
 from mcphost.access.identity import Identity
+from mcphost.access.oauth.issuers import Issuers
 from mcphost.access.roles import Roles, groups_in, verified_email
 from mcphost.config import ConfigError, config_from_mapping
+from mcphost.logs import Log
+from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.principal import Principal
+from mcphost.store import open_store
 from tests.support.cluster import cluster
 from tests.support.credentials import new_key, status_with, until_closed
 from tests.support.issuer import Issuer
@@ -57,8 +63,9 @@ ROLES = {
 def world(tmp_path_factory):
     with Issuer() as issuer, Issuer() as picky:
         terms = {"groups_claim": "realm.roles", "scope_prefix": "mcp:", "scopes_supported": ["openid", "mcp:desk"]}
-        oauth = {"enabled": True, "issuers": [picky.entry(**terms), issuer.entry()]}
+        oauth = {"enabled": True, "issuers": [picky.entry(**terms), issuer.entry(groups_claim="groups")]}
         config = {"roles": ROLES, "oauth": oauth, "plugins": {"desk": {"prefix": "my_"}}}
+        config["toolsets"] = {"safe": {"tools": ["desk/my_wait"]}}
         with Server(tmp_path_factory.mktemp("server"), PLUGINS, config) as server:
             yield server, config, issuer, picky
 
@@ -89,7 +96,8 @@ def test_read_only_keeps_resources_and_prompts_and_lends_handlers_no_scope(serve
     reader, clerk = (server.client(token=holder(server, role)) for role in ("readers", "clerks"))
     assert reader.result("resources/read", {"uri": "desk://note"})["contents"][0]["text"] == "a note"
     assert reader.result("prompts/get", {"name": "my_advise"})["messages"]
-    assert reader.call("my_write").status_code == 403
+    refused = reader.call("my_write")
+    assert refused.status_code == 403 and "the role readers is read-only" in refused.text
     assert (reader.text("my_look"), clerk.text("my_look")) == ("('readers',) ()", "('clerks',) ('desk',)")
 
 
@@ -112,6 +120,44 @@ def test_an_access_token_gets_no_more_from_a_role_than_was_asked_for(server):
     assert tools_of(server, new_key(server, "client", roles=["readers"]).access_token(scope="* safe")) == ["look"]
 
 
+def test_a_token_that_asked_for_all_of_its_clients_scopes_gains_nothing_from_a_later_role(world):
+    server, config, *_ = world
+    key = new_key(server, "client", "safe")
+    asked, unasked = key.access_token(scope="safe"), key.access_token()
+    server.configure(PLUGINS, merged(config, {"roles": {"clerks": {"members": [f"client:{key.id}"]}}}))
+    server.reload()
+    assert (tools_of(server, asked), tools_of(server, unasked)) == (["wait"], ["add", "look", "wait", "write"])
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("others", "terms", "claims", "has_roles"),
+    [
+        (None, {}, {}, True),
+        ("issuer", {}, {}, False),
+        ("issuer", {"groups_claim": "groups"}, {}, True),
+        ("sign-in elsewhere", {}, {}, False),
+        ("sign-in there", {}, {}, True),
+        (None, {}, {"at_hash": "of an access token"}, False),
+    ],
+)
+async def test_groups_and_addresses_count_only_from_an_issuer_that_is_trusted_with_them(
+    world, others, terms, claims, has_roles
+):
+    *_, issuer, picky = world
+    oauth = {"enabled": True, "issuers": [issuer.entry(**terms), *([picky.entry()] if others == "issuer" else [])]}
+    if url := {"sign-in elsewhere": picky.url, "sign-in there": issuer.url + "/"}.get(others):
+        oauth["sign_in"] = {"issuer": url, "client_id": "host", "client_secret": {"env": "UNREAD"}}
+    config = config_from_mapping({"oauth": oauth, "roles": ROLES})
+    token = issuer.token(groups=["staff"], email="a@example.com", email_verified=True, **claims)
+    with closing(Log(lambda lines: None)) as log:
+        (issuers := Issuers(log, lambda: None)).configure(config.oauth)
+        await issuers.find_key_for(token)
+        principal = Roles(config).apply(issuers.verify(token)).principal
+    assert principal.roles == (("readers", "writers") if has_roles else ())
+    assert principal.scopes == ("demo",)
+
+
 def test_a_jwt_has_roles_by_its_groups_and_verified_address(world):
     server, _, issuer, picky = world
     assert tools_of(server, issuer.token(groups=["staff"], email="a@example.com")) == ["look"]
@@ -128,6 +174,8 @@ def test_an_issuer_has_scopes_of_its_own(world):
     assert "www-authenticate" not in client.call("my_wait").headers  # The issuer would reject `mcp:safe`.
     metadata = server.http.get(server.origin + "/.well-known/oauth-protected-resource").json()
     assert metadata["scopes_supported"] == ["openid", "mcp:desk"]
+    of_a_set = server.http.get(server.origin + "/.well-known/oauth-protected-resource/_mcp/safe").json()
+    assert of_a_set["scopes_supported"] == ["openid"]
 
 
 def test_a_jwt_that_is_bound_to_a_key_is_refused(world):
@@ -153,6 +201,20 @@ def test_explain_gives_the_rule_with_or_without_a_service(world, tmp_path):
     assert "no credential, person or role" in server.cli("access", "explain", "nobody", check=False).stderr
     printed = Server(tmp_path, PLUGINS, config).cli("access", "explain", "group:staff", "my_write").stdout
     assert "roles: readers (group:staff)" in printed and " no " in printed and "readers is read_only" in printed
+
+
+@pytest.mark.anyio
+async def test_explain_knows_that_a_per_user_plugin_serves_only_people(tmp_path):
+    sign_in = {"issuer": "https://login.test", "client_id": "host", "client_secret": {"env": "UNREAD"}}
+    tables = {"server": {"state_dir": str(tmp_path)}, "oauth": {"enabled": True, "sign_in": sign_in}, "roles": ROLES}
+    plugins = {"desk": {"url": "https://desk.test/mcp", "auth": "per-user"}}
+    config = config_from_mapping(tables | {"plugins": plugins, "auth": {"token_env": ["BOT"]}})
+    items = [("tool", ItemFacts(("desk",), "desk/look"))]
+    async with await open_store(config, serving=False) as store:
+        (bot,), (clerk,) = [
+            (await explain_access(config, store, items, who, "look")).items for who in ("env:BOT", "clerks")
+        ]
+    assert (bot.allowed, clerk.allowed) == (False, True) and "only people" in bot.reasons[0]
 
 
 def test_a_changed_role_counts_at_once_for_known_callers_and_open_streams(world):
@@ -220,6 +282,23 @@ def test_the_highest_limit_counts_and_a_credentials_own_outranks_it():
     assert (identity.tools_per_minute, identity.requests_per_minute) == (300, 300)
     assert roles.apply(Identity(Principal("token:1", "", ()), tools_per_minute=7)).tools_per_minute == 7
     assert roles_from().apply(identity).tools_per_minute is None
+
+
+@pytest.mark.parametrize(
+    ("given", "scopes", "limits"),
+    [
+        (["slow"], [], (3, 2)),
+        (["slow", "plain"], [], (None, None)),
+        (["slow"], ["desk"], (None, None)),
+        (["slow", "quick"], [], (300, 300)),
+        (["plain", "quick"], [], (300, 300)),
+    ],
+)
+def test_one_more_role_never_lowers_a_limit(given, scopes, limits):
+    slow = {"requests_per_minute": 3, "tools_per_minute": 2}
+    roles = roles_from(slow=slow, plain={}, quick={"tools_per_minute": 300})
+    identity = roles.apply(Identity(Principal("token:1", "", tuple(scopes)), given_roles=tuple(given)))
+    assert (identity.requests_per_minute, identity.tools_per_minute) == limits
 
 
 def test_claims_are_read_as_providers_write_them():

@@ -1,9 +1,13 @@
 // Usage: JWK. An OpenID provider on loopback; it prints its issuer. Tests change `world` by posting to /world.
 import { createServer } from "node:http";
 import { json, text } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
 import Provider from "oidc-provider";
 
-const world = { accounts: {}, failing: null, idToken: null, givesRefreshTokens: true };
+const world = {
+  accounts: {}, failing: null, failingStatus: 500, idToken: null,
+  givesRefreshTokens: true, renewalSeconds: 0,
+};
 const server = createServer();
 await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
 // Another name than the host's, so that a browser treats the two as different sites.
@@ -27,11 +31,12 @@ provider.use(async (ctx, next) => {
     Object.assign(Object.assign(world, rest).accounts, accounts);
     ctx.status = 204;
   } else if (ctx.path === world.failing) {
-    ctx.status = 500;
+    ctx.status = world.failingStatus;
   } else if (ctx.path.startsWith("/interaction/")) {
     await interact(ctx);
   } else {
     await next();
+    if (ctx.path === "/token") await setTimeout(1000 * world.renewalSeconds);
     if (world.idToken && ctx.body?.id_token) ctx.body.id_token = world.idToken;
   }
 });

@@ -96,7 +96,7 @@ class Provider(Talker):
         try:
             yield
         finally:
-            self.change(failing=None, idToken=None, givesRefreshTokens=True)
+            self.change(failing=None, failingStatus=500, idToken=None, givesRefreshTokens=True, renewalSeconds=0)
 
     def hire(self, **claims):
         """A new account's login."""

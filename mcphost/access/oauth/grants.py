@@ -67,7 +67,7 @@ async def issue_token(
         kind="access_token",
         credential_id=client.id,
         expires=min(now + seconds, client.identity.expires),
-        scopes=scopes,
+        scopes=scopes if asked else None,
         asked_scopes=asked if asked and has_roles else None,
         # With neither, the URL is only the name that this request happened to use, such as localhost.
         audience=resource if request.resources or config.server.public_url else None,

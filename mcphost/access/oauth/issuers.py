@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import jwt
 import msgspec
 
 from mcphost.access.identity import Identity
-from mcphost.access.oauth.key_set import Key, KeySet
+from mcphost.access.oauth.key_set import BAD_TOKEN, KeySet
 from mcphost.access.roles import groups_in, verified_email
-from mcphost.config.model import IssuerConfig
+from mcphost.config.model import IssuerConfig, OAuthConfig
 from mcphost.logs import Log
 from mcphost.protocol.errors import shorten
 from mcphost.protocol.principal import ALL_SCOPES, SCOPE_PATTERN, Principal
@@ -19,7 +19,6 @@ from mcphost.protocol.principal import ALL_SCOPES, SCOPE_PATTERN, Principal
 _SKEW_SECONDS = 30  # for `nbf` and `iat`; an Identity ends at `exp` exactly
 # Providers give OpenID's scopes to everyone who signs in, which must not open a plugin called `email`.
 _OPENID_SCOPES = frozenset({"openid", "profile", "email", "address", "phone", "offline_access"})
-_BAD_TOKEN = (jwt.PyJWTError, ValueError, TypeError, RecursionError)
 
 
 class _Claims(msgspec.Struct):
@@ -38,10 +37,12 @@ class Issuers:
         self._on_withdrawal = on_withdrawal
         self._issuers: dict[str, IssuerConfig] = {}
         self._key_sets: dict[str, KeySet] = {}
+        self._groups_claims: dict[str, str | None] = {}
 
-    def configure(self, issuers: Sequence[IssuerConfig]) -> None:
+    def configure(self, oauth: OAuthConfig) -> None:
         """Keys are fetched anew, and the known ones serve until that succeeds."""
-        before = self._key_sets
+        before, issuers = self._key_sets, oauth.issuers
+        self._groups_claims = {entry.issuer: _groups_claim_of(entry, oauth) for entry in issuers}
         self._issuers = {entry.issuer: entry for entry in issuers}
         self._key_sets = {
             url: before.pop(url) if url in before else KeySet(url, self._log, self._on_withdrawal)
@@ -68,37 +69,31 @@ class Issuers:
         """Against the keys that are known now."""
         if not (origin := self._claimed_origin(token)):
             return None
-        issuer, header = origin
-        cause = "no key has this id"
-        for key in self._key_sets[issuer.jwks_url].named(header.get("kid")):
-            try:
-                return _identity(issuer, _checked_claims(token, issuer, key, header.get("alg")))
-            except _BAD_TOKEN as error:
-                cause = shorten(str(error))
-        self._log.info("jwt_refused", issuer=issuer.issuer, cause=cause)
-        return None
+        issuer, _ = origin
+        try:
+            key_set = self._key_sets[issuer.jwks_url]
+            payload = key_set.signed_claims(token, issuer.algorithms, issuer.issuer, _SKEW_SECONDS)
+            return _identity(issuer, payload, self._groups_claims[issuer.issuer])
+        except BAD_TOKEN as error:
+            self._log.info("jwt_refused", issuer=issuer.issuer, cause=shorten(str(error)))
+            return None
 
     def _claimed_origin(self, token: str) -> tuple[IssuerConfig, dict[str, Any]] | None:
         """The issuer and the header, neither yet proven."""
         try:
             parts = jwt.decode_complete(token, options={"verify_signature": False})
             return self._issuers[parts["payload"]["iss"]], parts["header"]
-        except (*_BAD_TOKEN, KeyError):
+        except (*BAD_TOKEN, KeyError):
             return None
 
 
-def _checked_claims(token: str, issuer: IssuerConfig, key: Key, algorithm: Any) -> dict[str, Any]:
-    """The audience is left to `_bound_resource`."""
-    if algorithm not in issuer.algorithms or key.get("alg", algorithm) != algorithm:
-        raise jwt.InvalidAlgorithmError("the algorithm is not in this issuer's `algorithms`, or is not its key's")
-    return jwt.decode(
-        token,
-        jwt.PyJWK(key, algorithm),
-        issuer.algorithms,
-        {"enforce_minimum_key_length": True, "verify_aud": False},
-        issuer=issuer.issuer,
-        leeway=_SKEW_SECONDS,
-    )
+def _groups_claim_of(issuer: IssuerConfig, oauth: OAuthConfig) -> str | None:
+    """None if its groups and addresses give no role: a partner's issuer may have a group called staff too."""
+    if issuer.groups_claim:
+        return issuer.groups_claim
+    if oauth.sign_in:
+        return oauth.sign_in.groups_claim if oauth.sign_in.issuer.rstrip("/") == issuer.issuer.rstrip("/") else None
+    return "groups" if len(oauth.issuers) == 1 else None
 
 
 def _bound_resource(issuer: IssuerConfig, claimed: str | list[str]) -> str | None:
@@ -113,7 +108,7 @@ def _bound_resource(issuer: IssuerConfig, claimed: str | list[str]) -> str | Non
     raise jwt.InvalidAudienceError("Audience doesn't match")
 
 
-def _identity(issuer: IssuerConfig, payload: dict[str, Any]) -> Identity:
+def _identity(issuer: IssuerConfig, payload: dict[str, Any], groups_claim: str | None) -> Identity:
     claims = msgspec.convert(payload, _Claims)
     if not claims.sub.isprintable():
         raise ValueError("the subject is not printable")
@@ -128,6 +123,7 @@ def _identity(issuer: IssuerConfig, payload: dict[str, Any]) -> Identity:
         Principal(issuer.id_prefix + claims.sub, name or claims.sub, tuple(sorted(scopes))),
         claims.exp,
         _bound_resource(issuer, claims.aud),
-        groups=groups_in(payload, issuer.groups_claim),
-        email=verified_email(payload),
+        groups=groups_in(payload, groups_claim) if groups_claim else (),
+        email=verified_email(payload) if groups_claim else None,
+        may_have_roles="at_hash" not in payload,  # Only an ID token has it, and that was never meant to give access.
     )

@@ -3,9 +3,10 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jwt
 import msgspec
 
 from mcphost.access.oauth.fetching import fetch_json
@@ -15,6 +16,7 @@ from mcphost.protocol.errors import shorten
 REFRESH_SECONDS = 300  # so also how long a key that the issuer has withdrawn can go on working
 RETRY_SECONDS = 10  # after a failure, and between fetches that callers cause
 MAX_BYTES = 256 * 2**10
+BAD_TOKEN = (jwt.PyJWTError, ValueError, TypeError, RecursionError)
 
 Key = dict[str, Any]
 
@@ -36,6 +38,27 @@ class KeySet:
     def named(self, key_id: str | None) -> list[Key]:
         """A token that names no key may be signed with any."""
         return [key for key in self._keys if key_id in (None, key.get("kid"))]
+
+    def signed_claims(self, token: str, algorithms: Sequence[str], issuer: str, skew_seconds: int) -> dict[str, Any]:
+        """Checks a JWT's signature, issuer and times, but not its audience. Raises one of BAD_TOKEN."""
+        header = jwt.get_unverified_header(token)
+        algorithm = str(header.get("alg"))
+        failure: Exception = jwt.InvalidKeyError("no key has this id")
+        for key in self.named(header.get("kid")):
+            try:
+                if algorithm not in algorithms or key.get("alg", algorithm) != algorithm:
+                    raise jwt.InvalidAlgorithmError("the algorithm is not in `algorithms`, or is not its key's")
+                return jwt.decode(
+                    token,
+                    jwt.PyJWK(key, algorithm),
+                    algorithms,
+                    {"enforce_minimum_key_length": True, "verify_aud": False},
+                    issuer=issuer,
+                    leeway=skew_seconds,
+                )
+            except BAD_TOKEN as error:
+                failure = error
+        raise failure
 
     async def ask_again(self) -> None:
         """The issuer may have a new key. Anyone can make up a key id, so it is asked at a bounded rate."""

@@ -18,8 +18,10 @@ from mcphost.access.oauth.requests import (
     invalid_client,
     read_request,
 )
+from mcphost.access.roles import tool_set_rules
+from mcphost.config.model import IssuerConfig
 from mcphost.protocol.errors import Fault, Refusal
-from mcphost.protocol.principal import ALL_SCOPES
+from mcphost.protocol.principal import ALL_SCOPES, covers
 from mcphost.transport.http.handlers import GuardedHandler
 from mcphost.transport.http.responses import RESOURCE_METADATA_PATH, cors_headers, preflight_headers
 from mcphost.transport.http.site import Site
@@ -79,9 +81,12 @@ class _OAuthHandler(GuardedHandler):
     def sign_in(self) -> "Authority | None":
         return self.site.host.gate.authenticator.sign_in
 
-    def offered_scopes(self) -> list[str]:
-        kinds = self.site.host.fleet.catalog.items.values()
-        return sorted({scope for items in kinds for item in items.values() for scope in item.scopes} - {ALL_SCOPES})
+    def offered_scopes(self, tool_set: str = "") -> list[str]:
+        host = self.site.host
+        rule = tool_set_rules(host.config)[tool_set] if tool_set else None
+        items = (item for kind in host.fleet.catalog.items.values() for item in kind.values())
+        offered = (item for item in items if rule is None or rule.picks(item.facts))
+        return sorted({scope for item in offered for scope in item.scopes} - {ALL_SCOPES})
 
     def _set_headers(self, headers: dict[str, str]) -> None:
         for header in headers.items():
@@ -92,20 +97,33 @@ class ResourceMetadataHandler(_OAuthHandler):
     """RFC 9728, for the endpoint and for each tool set."""
 
     def get(self, tool_set: str = "") -> None:
-        oauth, scopes = self.site.host.config.oauth, self.offered_scopes()
+        oauth = self.site.host.config.oauth
         if tool_set and tool_set not in self.site.host.config.toolsets:
             raise HTTPError(404)
         # Clients that sign a person in take the first server, and ask it for all the scopes that are listed.
         outside = [entry.issuer for entry in oauth.issuers]
         is_ours_first = oauth.sign_in or not outside
+        scopes = self.offered_scopes(tool_set) if is_ours_first else self._scopes_at(oauth.issuers[0], tool_set)
         self.finish(
             {
                 "resource": self.origin + (self.site.path_of(tool_set) if tool_set else self.site.endpoint),
                 "authorization_servers": [self.issuer, *outside] if is_ours_first else [*outside, self.issuer],
-                "scopes_supported": scopes if is_ours_first else oauth.issuers[0].scopes_to_ask_for(scopes),
+                **({} if scopes is None else {"scopes_supported": scopes}),
                 "bearer_methods_supported": ["header"],
             }
         )
+
+    def _scopes_at(self, issuer: IssuerConfig, tool_set: str) -> list[str] | None:
+        """Only those that the operator has listed, since an issuer may reject a scope that it does not know."""
+        if issuer.scopes_supported is None:
+            return None
+        inside, everywhere = self.offered_scopes(tool_set), self.offered_scopes()
+
+        def opens(listed: str, needed: list[str]) -> bool:
+            return any(covers((listed,), issuer.scope_prefix + scope) for scope in needed)
+
+        # One that opens nothing here, such as openid, is for the issuer's own sake.
+        return [each for each in issuer.scopes_supported if opens(each, inside) or not opens(each, everywhere)]
 
 
 class ServerMetadataHandler(_OAuthHandler):
@@ -206,10 +224,7 @@ class _ClientHandler(_OAuthHandler):
     async def _answer_for_person(self, sign_in: "Authority", request: OAuthRequest) -> dict[str, Any]:
         self._caller = await sign_in.tokens.holder_of(request)
         # A client that cannot refresh drops its tokens, so a person's calls must not use up the room for that.
-        host = self.site.host
-        windows, limits = host.gate.limits.windows_of(self._caller, self.address, Traffic.HOUSEKEEPING)
-        if windows and (wait := await host.store.admit(windows)):
-            await host.gate.limits.refuse(self._caller, limits, wait)
+        await self.site.host.gate.limits.count(self._caller, self.address, Traffic.HOUSEKEEPING)
         await sign_in.authenticate(request)
         return await self.serve_person(sign_in, request)
 
@@ -228,6 +243,12 @@ class _ClientHandler(_OAuthHandler):
 
 
 class TokenHandler(_ClientHandler):
+    _has_left = False
+
+    def on_connection_close(self) -> None:
+        super().on_connection_close()
+        self._has_left = True
+
     async def serve(self, client: Client, request: OAuthRequest) -> dict[str, Any]:
         return await issue_token(self.site.host.store, self.site.host.config, client, request, self.resources)
 
@@ -235,8 +256,9 @@ class TokenHandler(_ClientHandler):
         if request.grant_type not in PEOPLES_GRANT_TYPES:
             code = "unauthorized_client" if request.grant_type == GRANT_TYPE else "unsupported_grant_type"
             raise OAuthError(code, f"this client's grant_type must be {' or '.join(PEOPLES_GRANT_TYPES)}")
-        is_refresh = request.grant_type == "refresh_token"
-        return await (sign_in.tokens.refresh(request) if is_refresh else sign_in.tokens.redeem(request))
+        if request.grant_type == "refresh_token":
+            return await sign_in.tokens.refresh(request, lambda: self._has_left)
+        return await sign_in.tokens.redeem(request)
 
 
 class RevocationHandler(_ClientHandler):

@@ -87,7 +87,7 @@ class Site:
         for issuer in self.host.config.oauth.issuers:
             if caller_id.startswith(issuer.id_prefix):
                 wanted = tuple(issuer.scope_prefix + scope for scope in scopes)
-                return wanted if set(wanted) <= set(issuer.scopes_to_ask_for(scopes)) else ()
+                return wanted if issuer.scopes_supported is None or set(wanted) <= set(issuer.scopes_supported) else ()
         return () if caller_id.startswith("person:") else scopes
 
 

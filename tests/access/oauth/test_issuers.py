@@ -144,6 +144,7 @@ def test_a_jwt_gets_only_the_scopes_that_it_names_for_this_host(server, issuers,
 def test_outside_issuers_are_advertised_first(server, issuers):
     metadata = server.http.get(server.origin + "/.well-known/oauth-protected-resource").json()
     assert metadata["authorization_servers"] == [issuers[0].url, issuers[1].url, server.origin]
+    assert "scopes_supported" not in metadata  # or a new plugin would change what the issuer is asked for
 
 
 def test_a_jwt_in_use_expires_and_its_stream_ends(server, issuers):

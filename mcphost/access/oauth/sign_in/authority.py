@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote_plus
 
-import msgspec
-
 from mcphost.access.oauth.requests import OAuthError, OAuthRequest, invalid_client
 from mcphost.access.oauth.sign_in.clients import SignInClient, register, registered_client
 from mcphost.access.oauth.sign_in.documents import Documents, is_document_url
@@ -14,13 +12,11 @@ from mcphost.access.oauth.sign_in.provider import Provider
 from mcphost.access.oauth.sign_in.records import Consent
 from mcphost.access.oauth.sign_in.redirects import choose_redirect
 from mcphost.access.oauth.sign_in.tokens import PersonTokens
-from mcphost.access.oauth.sign_in.trips import TRIP_SECONDS, Trips, not_this_browsers
+from mcphost.access.oauth.sign_in.trips import Trips
 from mcphost.access.roles import Roles
-from mcphost.access.sealing import seal, unseal
 from mcphost.access.secrets import digest_of
 from mcphost.config.sign_in import SignInConfig
 from mcphost.logs import Log
-from mcphost.protocol.errors import Refusal
 from mcphost.store import Store
 
 # With the longest redirect address, the reply's headers still fit the 4 KiB that nginx has for them.
@@ -64,7 +60,7 @@ class Authority:
             if client is None or client.secret_digest not in ("", digest_of(request.client_secret)):
                 raise invalid_client()
 
-    async def check(self, query: Mapping[str, str], resource: str, issuer: str) -> Consent:
+    async def check(self, query: Mapping[str, str], resource: str, issuer: str, address: str) -> Consent:
         """An authorization request (RFC 6749 and 7636). The client is looked up last, since that may take a fetch."""
         if query.get("response_type") != "code":
             raise OAuthError("unsupported_response_type", "response_type must be code")
@@ -73,9 +69,9 @@ class Authority:
             raise OAuthError("invalid_request", "PKCE is required: a code_challenge, with code_challenge_method S256")
         if len(quote_plus(state)) > MAX_STATE_LENGTH:
             raise OAuthError("invalid_request", f"state is longer than {MAX_STATE_LENGTH} characters")
-        client = await self._client(query.get("client_id", ""))
+        client = await self._client(query.get("client_id", ""), address)
         return Consent(
-            client_id=query["client_id"],
+            client_digest=digest_of(query["client_id"]),
             client_name=client.name,
             redirect_uri=choose_redirect(client.redirect_uris, query.get("redirect_uri", "")),
             state=state,
@@ -84,21 +80,9 @@ class Authority:
             issuer=issuer,
         )
 
-    async def _client(self, client_id: str) -> SignInClient:
+    async def _client(self, client_id: str, address: str) -> SignInClient:
         if is_document_url(client_id):
-            return await self._documents.client_at(client_id)
+            return await self._documents.client_at(client_id, address)
         if client := registered_client(await self._store.sealing_key(), client_id):
             return client
         raise OAuthError("invalid_client", "client_id is neither registered here nor an https URL with a path")
-
-    async def form_for(self, consent: Consent, browser: str) -> str:
-        """What the consent page posts back. It is good from one browser only, and until then nothing is stored."""
-        text = msgspec.json.encode(consent).decode()
-        return seal(await self._store.sealing_key(), text, ["consent", browser], TRIP_SECONDS)
-
-    async def consent_in(self, form: str, browser: str) -> Consent:
-        try:
-            text, _ = unseal(await self._store.sealing_key(), form, ["consent", browser])
-        except Refusal:
-            raise not_this_browsers() from None
-        return msgspec.json.decode(text or "", type=Consent)

@@ -3,20 +3,24 @@
 import ipaddress
 import re
 import socket
+import time
 from collections.abc import Collection
 from typing import Any
 
 from tornado.netutil import DefaultLoopResolver
 
+from mcphost.access.addresses import limit_group
 from mcphost.access.oauth.fetching import FETCH_SECONDS, fetch_json
 from mcphost.access.oauth.requests import OAuthError
 from mcphost.access.oauth.sign_in.clients import SignInClient, read_metadata
 from mcphost.access.oauth.sign_in.redirects import MAX_URI_LENGTH, URL_REST, WEB_ORIGIN
+from mcphost.budget import Budget
 from mcphost.logs import Log
 from mcphost.protocol.errors import shorten
 
 MAX_DOCUMENT_BYTES = 16 * 2**10
-_MOST_AT_ONCE = 64
+CACHE_SECONDS, MOST_CACHED = 60, 256
+MOST_AT_ONCE = 64
 _DOCUMENT_URL = re.compile(rf"https{WEB_ORIGIN}/(?!\?|$){URL_REST}")
 _DOT_SEGMENT = re.compile(r"/(\.|%2e){1,2}(/|\?|$)", re.IGNORECASE)
 _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
@@ -61,11 +65,22 @@ class Documents:
     def __init__(self, private_hosts: Collection[str], log: Log) -> None:
         self._resolver = PublicResolver(private_hosts)
         self._log = log
-        self._fetching = 0
+        self._fetches = Budget(lambda: MOST_AT_ONCE)
+        self._cache: dict[str, tuple[float, SignInClient]] = {}  # with when each was fetched, oldest first
 
-    async def client_at(self, url: str) -> SignInClient:
-        """Raises OAuthError."""
-        metadata = read_metadata(await self._download(url))
+    async def client_at(self, url: str, address: str) -> SignInClient:
+        """`address` is that of the browser which asks. Raises OAuthError."""
+        if (cached := self._cache.get(url)) and time.monotonic() < cached[0] + CACHE_SECONDS:
+            return cached[1]
+        client = await self._read(url, limit_group(address))
+        self._cache.pop(url, None)
+        self._cache[url] = time.monotonic(), client
+        if len(self._cache) > MOST_CACHED:
+            del self._cache[next(iter(self._cache))]
+        return client
+
+    async def _read(self, url: str, asker: str) -> SignInClient:
+        metadata = read_metadata(await self._download(url, asker))
         if metadata.client_id != url:
             raise OAuthError("invalid_client", "the client's metadata document has another client_id than its URL")
         methods = [
@@ -78,10 +93,9 @@ class Documents:
             )
         return SignInClient.described_by(metadata)
 
-    async def _download(self, url: str) -> bytes:
-        if self._fetching >= _MOST_AT_ONCE:
+    async def _download(self, url: str, asker: str) -> bytes:
+        if not self._fetches.try_take(asker, 1):
             raise OAuthError("temporarily_unavailable", "too many clients are being looked up; try again shortly", 503)
-        self._fetching += 1
         try:
             return (await fetch_json(url, MAX_DOCUMENT_BYTES, resolver=self._resolver)).body
         except Exception as error:
@@ -93,4 +107,4 @@ class Documents:
                 f" redirect, within {FETCH_SECONDS} seconds and {MAX_DOCUMENT_BYTES} bytes",
             ) from None
         finally:
-            self._fetching -= 1
+            self._fetches.give_back(asker, 1)

@@ -1,8 +1,32 @@
-"""Finding the people who have signed in, and ending their access."""
+"""The people who have signed in: keeping their records, finding them, and ending their access."""
+
+from msgspec.structs import replace
 
 from mcphost.access.oauth.accounts.records import Visit, disconnect
 from mcphost.access.oauth.sign_in.records import Code, Grant, Person
 from mcphost.store import Store
+from mcphost.store.records import deadline
+
+
+async def update_person(store: Store, person: Person, *, may_add: bool) -> bool:
+    """Returns whether what gives them roles has changed. Every host then drops what it has cached."""
+    people = store.records(Person)
+    while (before := await people.get(person.key)) or may_add:
+        # An older grant may have been given a longer lifetime than a new one gets.
+        expires = max(deadline(person.expires), deadline(before.expires)) if before else person.expires
+        if await people.swap(person.key, before, replace(person, expires=expires)):
+            has_changed = before is not None and (before.groups, before.email) != (person.groups, person.email)
+            if has_changed:
+                await store.change_revocation_mark()
+            return has_changed
+    return False
+
+
+async def keep_person_until(store: Store, person_id: str, expires: float) -> None:
+    people = store.records(Person)
+    while (person := await people.get(person_id)) and deadline(person.expires) < expires:
+        if await people.swap(person_id, person, replace(person, expires=expires)):
+            return
 
 
 async def find_people(store: Store, who: str) -> list[Person]:
@@ -10,8 +34,15 @@ async def find_people(store: Store, who: str) -> list[Person]:
     return [each for each in await store.records(Person).list() if is_named(each, who)]
 
 
+async def search_people(store: Store, who: str) -> list[Person]:
+    """Also by an address that is not verified. Anybody may claim one, so this is for operators and gives no access."""
+    everybody = await store.records(Person).list()
+    return [each for each in everybody if is_named(replace(each, email=each.email or each.unverified_email), who)]
+
+
 def is_named(person: Person, who: str) -> bool:
-    return who.strip().lower().removeprefix("email:") in (person.key, (person.email or "").lower())
+    name = who.strip().lower().removeprefix("email:")
+    return name == person.key or (bool(name) and name == (person.email or "").lower())
 
 
 async def grants_of(store: Store, person_id: str) -> list[Grant]:

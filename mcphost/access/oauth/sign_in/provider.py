@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from typing import Any, get_args
 from urllib.parse import urlencode, urlsplit
 
@@ -13,13 +14,14 @@ from authlib.oauth2.rfc7636 import create_s256_code_challenge
 from authlib.oidc.core import CodeIDToken
 from joserfc.errors import JoseError
 from pydantic import BaseModel, ValidationError
+from tornado.httpclient import HTTPResponse
 
 from mcphost.access.oauth.fetching import fetch_json
-from mcphost.access.oauth.key_set import KeySet
+from mcphost.access.oauth.key_set import BAD_TOKEN, KeySet
 from mcphost.access.oauth.requests import ProviderFailure
 from mcphost.access.oauth.sign_in.clients import plain_name
 from mcphost.access.oauth.sign_in.records import Person
-from mcphost.access.roles import groups_in, verified_email
+from mcphost.access.roles import claimed_email, groups_in, verified_email
 from mcphost.config import ConfigError
 from mcphost.config.fields import KeyUrl
 from mcphost.config.model import Algorithm
@@ -30,6 +32,8 @@ from mcphost.protocol.errors import shorten
 _MAX_BYTES = 256 * 2**10
 _DISCOVERY_SECONDS = 300
 _SKEW_SECONDS = 60
+RENEWAL_SECONDS = 25  # It is long, since a provider may use up the refresh token even if nobody waits for the answer.
+_MOST_CLAIM_NAMES = 50
 _GOOGLE = "accounts.google.com"
 # What makes a provider give a refresh token. OpenID Connect wants prompt=consent, Google has a parameter of its own,
 # and Entra needs none, and would send staff to an administrator for consent each time.
@@ -38,13 +42,16 @@ _OFFLINE_PARAMETERS = {
     "login.microsoftonline.com": {},
     "login.microsoftonline.us": {},
 }
-_BAD_TOKEN = (jwt.PyJWTError, JoseError, ValueError, TypeError, RecursionError)
 # Any other error at the token endpoint may be this host's own fault, such as an expired secret, and signs nobody out.
 _REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "login_required", "consent_required")
 
 
 class ProviderRefusal(ProviderFailure):
     """The provider works, and does not vouch for this person."""
+
+
+class GroupsUnknown(ProviderRefusal):
+    """The provider names the person's groups only at sign-in."""
 
 
 class ProviderTokens(msgspec.Struct, frozen=True):
@@ -80,8 +87,13 @@ class Provider:
         self._known: tuple[_Discovered, KeySet] | None = None
         self._discover_at = 0.0
 
-    async def sign_in_url(self, callback: str, state: str, nonce: str, verifier: str, *, is_lasting: bool) -> str:
-        """With `is_lasting`, it asks for a refresh token, with which the person can be looked up again."""
+    async def sign_in_url(
+        self, callback: str, state: str, nonce: str, verifier: str, *, is_lasting: bool, may_switch: bool = False
+    ) -> str:
+        """With `is_lasting`, it asks for a refresh token, with which the person can be looked up again.
+
+        With `may_switch`, the provider asks who is there even if it knows the browser.
+        """
         found, _ = await self._discover()
         optional = [each for each in ("groups", "offline_access") if each in found.scopes_supported]
         scopes = ["email", "profile", *optional] if self._config.scopes is None else self._config.scopes
@@ -99,12 +111,14 @@ class Provider:
             "code_challenge": create_s256_code_challenge(verifier),
             "code_challenge_method": "S256",
         }
+        if may_switch:  # Every provider must know login, but Google has only select_account.
+            prompts = ["select_account" if self.name == _GOOGLE else "login", *parameters.get("prompt", "").split()]
+            parameters["prompt"] = " ".join(dict.fromkeys(prompts))
         return add_params_to_uri(found.authorization_endpoint, [each for each in parameters.items() if each[1]])
 
     async def redeem(self, code: str, callback: str, nonce: str, verifier: str) -> tuple[Person, ProviderTokens]:
-        tokens = await self._ask_for_tokens(
-            grant_type="authorization_code", code=code, redirect_uri=callback, code_verifier=verifier
-        )
+        form = {"grant_type": "authorization_code", "code": code, "redirect_uri": callback, "code_verifier": verifier}
+        tokens = await self._ask_for_tokens(form)
         claims = await self._checked_claims(tokens.id_token or "", nonce)
         return await self._person(claims["sub"], claims, tokens), tokens
 
@@ -112,14 +126,18 @@ class Provider:
         """Without a refresh token, the access token serves for as long as the provider takes it."""
         if not tokens.refresh_token:
             return ProviderTokens(tokens.access_token)
-        new = await self._ask_for_tokens(grant_type="refresh_token", refresh_token=tokens.refresh_token)
+        form = {"grant_type": "refresh_token", "refresh_token": tokens.refresh_token}
+        new = await self._ask_for_tokens(form, RENEWAL_SECONDS)
         return msgspec.structs.replace(new, refresh_token=new.refresh_token or tokens.refresh_token)
 
     async def look_up_again(self, before: Person, renewed: ProviderTokens) -> Person:
         claims = await self._checked_claims(renewed.id_token, None) if renewed.id_token else None
         person = await self._person(before.subject, claims, renewed)
         if claims is None and before.groups and not person.groups:
-            raise ProviderRefusal("the groups may be in ID tokens only, and no new one came")
+            lacking = "ID token at a refresh" if renewed.refresh_token else "refresh token"
+            raise GroupsUnknown(
+                f"the groups cannot be read again: the provider gives no {lacking}, and its userinfo has none"
+            )
         return person
 
     async def _person(self, subject: Any, id_claims: dict[str, Any] | None, tokens: ProviderTokens) -> Person:
@@ -127,20 +145,25 @@ class Provider:
         found, _ = await self._discover()
         sources = [id_claims] if id_claims else []
         if found.userinfo_endpoint:
-            sources.append(await self._ask(found.userinfo_endpoint, {"Authorization": f"Bearer {tokens.access_token}"}))
+            # With a refresh token, the access token has just been issued. Without, it may simply have expired.
+            is_refusal = _names_invalid_token if tokens.refresh_token else _is_unauthorized
+            headers = {"Authorization": f"Bearer {tokens.access_token}"}
+            sources.append(await self._ask(found.userinfo_endpoint, is_refusal, headers=headers))
         if not (sources and subject and isinstance(subject, str) and all(e.get("sub") == subject for e in sources)):
             raise ProviderRefusal("the provider's answers do not name the same person")
         names = [each.get(claim) for claim in ("name", "preferred_username", "email") for each in sources]
-        now = time.time()
+        now, email = time.time(), next(filter(None, map(self._email_in, sources)), None)
         return Person(
             key="person:" + hashlib.sha256(msgspec.json.encode([self.issuer, subject])).hexdigest()[:24],
             expires=now + self._config.lifetime_seconds,
             issuer=self.issuer,
             subject=subject,
             name=plain_name(next((each for each in names if each and isinstance(each, str)), subject)),
-            email=next(filter(None, map(self._email_in, sources)), None),
+            email=email,
             groups=tuple(sorted({group for each in sources for group in groups_in(each, self._config.groups_claim)})),
             seen=now,
+            unverified_email=None if email else next(filter(None, map(claimed_email, sources)), None),
+            claim_names=tuple(sorted({plain_name(name) for each in sources for name in each})[:_MOST_CLAIM_NAMES]),
         )
 
     def _email_in(self, claims: dict[str, Any]) -> str | None:
@@ -157,23 +180,26 @@ class Provider:
                 await key_set.ask_again()
             key_set.refresh_if_due()
             claims = CodeIDToken(
-                _signed_claims(id_token, header, key_set),
+                key_set.signed_claims(id_token, get_args(Algorithm), found.issuer, _SKEW_SECONDS),
                 header,
-                {"iss": {"essential": True, "value": found.issuer}},
+                {"aud": {"essential": True, "value": self._config.client_id}},
                 {"client_id": self._config.client_id, "nonce": nonce},
             )
             claims.validate(leeway=_SKEW_SECONDS)
-        except _BAD_TOKEN as error:
+        except (*BAD_TOKEN, JoseError) as error:
             raise ProviderFailure(f"the ID token is refused: {shorten(str(error))}") from None
         return claims
 
-    async def _ask_for_tokens(self, **form: str) -> ProviderTokens:
+    async def _ask_for_tokens(self, form: dict[str, str], seconds: float | None = None) -> ProviderTokens:
         found, _ = await self._discover()
         has_basic = "client_secret_basic" in found.token_endpoint_auth_methods_supported
         client = ClientAuth(self._config.client_id, self._secret, f"client_secret_{'basic' if has_basic else 'post'}")
         url, headers, body = client.prepare("POST", found.token_endpoint, {}, urlencode(form))
+        answer = await self._ask(
+            url, _refuses_the_grant, method="POST", headers=dict(headers), body=body, seconds=seconds
+        )
         try:
-            return msgspec.convert(await self._ask(url, dict(headers), method="POST", body=body), ProviderTokens)
+            return msgspec.convert(answer, ProviderTokens)
         except msgspec.ValidationError as error:
             raise ProviderFailure(f"{url}: {error}") from None
 
@@ -185,8 +211,6 @@ class Provider:
             found = _Discovered.model_validate(await self._ask(url))
         except ValidationError as error:
             raise ProviderFailure(f"{url}: {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
-        except ProviderRefusal as error:  # No person was named, so none was refused.
-            raise ProviderFailure(str(error)) from None
         if found.issuer.rstrip("/") != self.issuer:
             raise ProviderFailure(f"oauth.sign_in.issuer must be {shorten(found.issuer)}, as {url} says")
         if self._known and self._known[0].jwks_uri == found.jwks_uri:
@@ -196,9 +220,12 @@ class Provider:
         self._discover_at = time.monotonic() + _DISCOVERY_SECONDS
         return self._known
 
-    async def _ask(self, url: str, headers: dict[str, str] | None = None, **options: Any) -> dict[str, Any]:
+    async def _ask(
+        self, url: str, is_refusal: Callable[[HTTPResponse, Any], bool] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """`is_refusal` gets a failed response and its `error`, and says whether the provider refuses the person."""
         try:
-            response = await fetch_json(url, _MAX_BYTES, headers, raise_error=False, **options)
+            response = await fetch_json(url, _MAX_BYTES, raise_error=False, **options)
         except Exception as error:
             raise ProviderFailure(f"{url}: {shorten(str(error))}") from None
         try:
@@ -208,18 +235,19 @@ class Provider:
         if response.code == 200 and answer:
             return answer
         cause = " ".join(shorten(str(answer[name])) for name in ("error", "error_description") if name in answer)
-        is_refusal = answer.get("error") in _REFUSALS if "body" in options else response.code in (401, 403)
-        raise (ProviderRefusal if is_refusal else ProviderFailure)(f"{url}: {response.code} {cause or 'with no JSON'}")
+        failure = ProviderRefusal if is_refusal and is_refusal(response, answer.get("error")) else ProviderFailure
+        raise failure(f"{url}: {response.code} {cause or 'with no JSON'}")
 
 
-def _signed_claims(token: str, header: dict[str, Any], key_set: KeySet) -> dict[str, Any]:
-    if (algorithm := str(header.get("alg"))) not in get_args(Algorithm):
-        raise jwt.InvalidAlgorithmError("it is not signed with a public-key algorithm")
-    failure: Exception = jwt.InvalidKeyError("no key of the provider has this id")
-    for key in key_set.named(header.get("kid")):
-        try:
-            payload = jwt.PyJWS().decode(token, jwt.PyJWK(key, algorithm), [algorithm])
-            return msgspec.json.decode(payload, type=dict[str, Any])
-        except _BAD_TOKEN as error:
-            failure = error
-    raise failure
+def _refuses_the_grant(response: HTTPResponse, error: Any) -> bool:
+    return error in _REFUSALS
+
+
+def _names_invalid_token(response: HTTPResponse, error: Any) -> bool:
+    """A firewall in front of the provider answers 401 or 403 too, but not in the words of RFC 6750."""
+    is_named = error == "invalid_token" or "invalid_token" in response.headers.get("WWW-Authenticate", "")
+    return is_named and response.code in (401, 403)
+
+
+def _is_unauthorized(response: HTTPResponse, error: Any) -> bool:
+    return response.code == 401 or _names_invalid_token(response, error)

@@ -11,7 +11,10 @@ from mcphost.store import Record
 
 
 class Person(Record, frozen=True, kw_only=True):
-    """What the provider last said of somebody. The key is their principal's id."""
+    """What the provider last said of somebody. The key is their principal's id.
+
+    It is the one record of them, which all their clients share, and it outlasts each of their grants.
+    """
 
     kind = "person"
     issuer: str
@@ -20,6 +23,8 @@ class Person(Record, frozen=True, kw_only=True):
     email: str | None  # only if the provider has verified it
     groups: tuple[str, ...]
     seen: float
+    unverified_email: str | None = None  # to show and to find them by; it gives nothing
+    claim_names: tuple[str, ...] = ()  # of all that the provider sent, for an operator who looks for the groups
 
     def identity_under(self, roles: Roles, **terms: Any) -> Identity | None:
         """None if they have no role. `terms` are those of a token, as Identity names them."""
@@ -29,18 +34,16 @@ class Person(Record, frozen=True, kw_only=True):
         return identity if identity.principal.roles else None
 
 
-class Trip(Record, frozen=True, kw_only=True):
-    """A browser that is away at the provider. The key is a digest of its cookie and of the trip's `state`."""
+class EndedTrip(Record, frozen=True, kw_only=True):
+    """A trip to the provider that has signed somebody in. The key is a digest of the browser's cookie and `state`."""
 
-    kind = "trip"
-    errand: str  # what to do once it is back
-    details: Any
+    kind = "ended_trip"
 
 
 class Consent(Struct, frozen=True, kw_only=True):
     """What a client has asked for, once it is checked: all that a person agrees to."""
 
-    client_id: str
+    client_digest: str  # of its id, which may be too long for a cookie
     client_name: str
     redirect_uri: str
     state: str
@@ -54,7 +57,6 @@ class Code(Record, frozen=True, kw_only=True):
 
     kind = "authorization_code"
     consent: Consent
-    person: Person
     provider_tokens: str  # sealed with a key that only the code gives
     grant: str | None = None  # the key of the grant that it was traded for
 
@@ -74,7 +76,7 @@ class Grant(Record, frozen=True, kw_only=True):
     """
 
     kind = "person_grant"
-    person: Person
+    issuer: str  # the provider's
     client_id: str
     client_name: str
     destination: str  # where the code went

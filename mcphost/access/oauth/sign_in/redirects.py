@@ -45,14 +45,16 @@ def choose_redirect(registered: tuple[str, ...], asked: str) -> str:
 
 
 def is_on_own_computer(uri: str) -> bool:
+    """Only loopback is sure to be. The application behind another scheme may fetch the address from its host."""
     url = urlsplit(uri)
-    return url.scheme != "https" or is_loopback(url.hostname or "")
+    return url.scheme in ("http", "https") and is_loopback(url.hostname or "")
 
 
 def destination_of(uri: str) -> str:
-    """The part of the address that decides who gets the code: a host, or an application's scheme."""
+    """The part of the address that decides who gets the code: its scheme, and its host if it has one."""
     url = urlsplit(uri)
-    return url.netloc.lower() if url.scheme in ("http", "https") else f"{url.scheme}:"
+    host = url.netloc.rpartition("@")[2].lower()
+    return f"{url.scheme}://{host}" if host else f"{url.scheme}:"
 
 
 def reply_url(consent: Consent, **answer: str) -> str:

@@ -16,7 +16,7 @@ class Errand(NamedTuple):
     """Why a page has sent a browser to the provider. Both functions get the details that the page gave."""
 
     finish: Callable[[PageHandler, Any, Person, "ProviderTokens"], Awaitable[None]]  # for a person with a role
-    way_back: Callable[[Any], str | None] = lambda details: None  # a link for somebody who is turned away
+    way_back: Callable[[PageHandler, Any], str | None] = lambda page, details: None  # a link for the turned away
 
 
 ERRANDS = {consent.ERRAND: Errand(consent.give_code, consent.way_back), accounts.ERRAND: Errand(accounts.begin_visit)}
@@ -25,18 +25,29 @@ ERRANDS = {consent.ERRAND: Errand(consent.give_code, consent.way_back), accounts
 class CallbackPage(PageHandler):
     async def get(self) -> None:
         answer, trips, log = self.fields(), self.authority.trips, self.site.host.log
-        trip = await trips.end(self.browser, answer.get("state", ""))
+        state = answer.get("state", "")
+        trip = await trips.resume(self.browser, state, self.jar.take(state))
         errand = ERRANDS[trip.errand]
         if "error" in answer:
             said = answer.get("error_description") or answer["error"]
             log.info("sign_in_refused", cause=shorten(said), address=self.address)
             self.set_status(403)
-            self.show("not_signed_in.html", said=said[:500], way_back=errand.way_back(trip.details))
+            self.show("not_signed_in.html", said=said[:500], way_back=errand.way_back(self, trip.details))
             return
         person, tokens = await trips.who_came(self.browser, self.callback_url, answer)
-        if person.identity_under(self.site.host.gate.authenticator.roles):
+        if await self.authority.tokens.note(person):
+            await trips.end(self.browser, state)
             await errand.finish(self, trip.details, person, tokens)
             return
-        log.info("sign_in_refused", cause="no role", caller=person.key, email=person.email, groups=person.groups)
+        log.info(
+            "sign_in_refused",
+            cause="no role",
+            caller=person.key,
+            email=person.email,
+            unverified_email=person.unverified_email,
+            groups=person.groups,
+            claims=person.claim_names,
+        )
+        way_back, switch = errand.way_back(self, trip.details), await self.provider_url_for(trip, may_switch=True)
         self.set_status(403)
-        self.show("no_role.html", person=person, way_back=errand.way_back(trip.details))
+        self.show("no_role.html", person=person, way_back=way_back, switch=switch)

@@ -2,27 +2,30 @@
 
 import base64
 import hashlib
-import re
-import secrets
+from collections import Counter
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
+from tornado.httputil import split_host_and_port
 from tornado.template import Loader
 from tornado.web import HTTPError
 
-from mcphost.access.addresses import limit_group
+from mcphost.access.limits import RateLimited, Traffic
 from mcphost.access.oauth.requests import OAuthError, ProviderFailure, read_pairs
+from mcphost.access.oauth.sign_in.trips import TRIP_SECONDS, Trip
+from mcphost.config.fields import is_loopback
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.serving.exchange import RequestRecord
 from mcphost.store import StoreError
 from mcphost.transport.http.handlers import GuardedHandler
+from mcphost.transport.http.pages.cookies import BrowserCookies
 
 if TYPE_CHECKING:
     from mcphost.access.oauth.sign_in.authority import Authority
 
 CALLBACK_PATH = "/oauth/callback"
-PAGES_FACTOR = 5  # times limits.requests_per_minute: a sign-in takes three pages, and an office has one address
 _TEMPLATES = Path(__file__).with_name("templates")
 _loader = Loader(str(_TEMPLATES))
 
@@ -63,30 +66,36 @@ class PageHandler(GuardedHandler):
             raise HTTPError(404)
         self.authority = authority
         if self.request.method == "POST" and self.headers.get("origin", self.origin) != self.origin:
-            raise Refusal(Fault.FORBIDDEN, "This form was sent from another site")
-        window = "pages " + limit_group(self.address), PAGES_FACTOR * host.config.limits.requests_per_minute
-        if host.config.limits.enabled and (wait := await host.store.admit([window])):
-            raise Refusal(Fault.RATE_LIMITED, "Too many pages were asked for from your address", retry_after=wait)
+            raise Refusal(Fault.FORBIDDEN, f"This form was sent from another site. This server is at {self.origin}")
+        await host.gate.limits.count(None, self.address, Traffic.PAGE)
+        if self.request.method == "GET" and self._is_under_another_local_name():
+            self.redirect(f"{self.origin}{self.request.path}?{self.request.query}".removesuffix("?"))
+
+    def _is_under_another_local_name(self) -> bool:
+        """Cookies set at localhost would not reach 127.0.0.1. Any other mismatch may be a proxy's doing."""
+        own = urlsplit(self.origin)
+        name, port = split_host_and_port(self.headers.get("host", "").lower())
+        names = {name.strip("[]"), own.hostname or ""}
+        return port is not None and port == own.port and len(names) == 2 and all(map(is_loopback, names))
 
     def fields(self) -> dict[str, str]:
         """The form of a POST, or else the query. Raises OAuthError."""
         pairs = self.pairs()
-        if len(fields := dict(pairs)) - ("resource" in fields) < sum(name != "resource" for name, _ in pairs):
+        counts = Counter(name for name, _ in pairs if name != "resource")  # RFC 8707 lets that one be repeated.
+        if any(count > 1 for count in counts.values()):
             raise OAuthError("invalid_request", "a parameter is given twice")
-        return fields
+        return dict(pairs)
 
     def pairs(self) -> list[tuple[str, str]]:
         return read_pairs(self.request.body if self.request.method == "POST" else self.request.query.encode())
 
     @cached_property
+    def jar(self) -> BrowserCookies:
+        return BrowserCookies(self, is_secure=self.origin.startswith("https:"))
+
+    @property
     def browser(self) -> str:
-        """A secret that only this browser has. Over https, the cookie's name keeps sibling domains from setting it."""
-        is_secure = self.origin.startswith("https:")
-        name = "__Host-" * is_secure + "mcphost-browser"
-        if not re.fullmatch(r"[\w-]{43}", secret := self.get_cookie(name) or "", re.ASCII):
-            secret = secrets.token_urlsafe(32)
-            self.set_cookie(name, secret, httponly=True, secure=is_secure, samesite="Lax")
-        return secret
+        return self.jar.secret
 
     @property
     def callback_url(self) -> str:
@@ -94,10 +103,13 @@ class PageHandler(GuardedHandler):
 
     async def go_to_provider(self, errand: str, details: Any, *, is_lasting: bool = False) -> None:
         """Once the person is back, the function that `errand` names in callback.py gets them, and `details`."""
+        self.redirect(await self.provider_url_for(Trip(errand, details, is_lasting)), status=303)
+
+    async def provider_url_for(self, trip: Trip, *, may_switch: bool = False) -> str:
         trips = self.authority.trips
-        self.redirect(
-            await trips.begin(self.browser, self.callback_url, errand, details, is_lasting=is_lasting), status=303
-        )
+        url, state, packed = await trips.begin(self.browser, self.callback_url, trip, may_switch=may_switch)
+        self.jar.keep(state, packed, TRIP_SECONDS)
+        return url
 
     def show(self, template: str, **values: Any) -> None:
         self.set_header("Content-Type", "text/html; charset=utf-8")
@@ -120,6 +132,8 @@ class PageHandler(GuardedHandler):
         elif isinstance(error, Refusal | StoreError):
             refusal = self.site.host.outcomes.refuse(RequestRecord(address=self.address), error)
             status_code, cause = refusal.render()[0], refusal.message
+            if isinstance(error, RateLimited):
+                cause = "Too many pages were asked for from your address"
             if refusal.retry_after:
                 self.set_header("Retry-After", refusal.retry_after)
         self.set_status(status_code)

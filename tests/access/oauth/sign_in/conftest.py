@@ -18,7 +18,8 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, provider, site):
-    config = merged(site.settings, {"toolsets": {"one": {"tools": ["demo/*"]}, "two": {"tools": ["demo/*"]}}})
+    tool_sets = {"one": {"tools": ["demo/*"]}, "two": {"tools": ["demo/*"]}, "empty": {"tools": ["absent/*"]}}
+    config = merged(site.settings, {"toolsets": tool_sets})
     with host_with_sign_in(tmp_path_factory.mktemp("host"), provider, config, site.env) as running:
         yield running
     assert [record for record in running.log if "traceback" in record] == []

@@ -1,9 +1,11 @@
 """Dynamic registration, and client ID metadata documents."""
 
 import asyncio
+import json
 import socket
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -93,9 +95,12 @@ def test_strangers_are_limited_take_no_room_and_push_nobody_out(tmp_path, provid
             from_afar("POST", server.origin + "/oauth/register", json={"redirect_uris": [REDIRECT]}) for _ in range(25)
         ]
         assert [each.status_code for each in flood] == [201] * 20 + [429] * 5
-        pages = [from_afar("GET", unused.url()) for _ in range(101)]
-        assert pages[-2].status_code == 200
+        afar = {"headers": {"X-Forwarded-For": "192.0.2.1"}}
+        page = visitor.get(unused.url(), **afar)
+        pages = [visitor.decide(page, **afar) for _ in range(100)]
+        assert pages[-2].status_code == 303
         assert "Too many" in problem_on(pages[-1], 429)
+        assert "no role" in problem_on(visitor.sign_in(unused.url(), provider.hire(groups=[])), 403)
         assert stored() == before
         assert unused.is_admitted(unused.tokens_for(provider.hire()))
         # A hosted client refreshes from an address that strangers share.
@@ -124,6 +129,50 @@ def test_a_documented_client_is_shown_with_its_publisher(server, site, visitor, 
 )
 def test_a_bad_document_is_refused(app, site, visitor, document, cause):
     assert cause in problem_on(visitor.get(app.url(client_id=site.publish(**document))))
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The URLs that were asked for. Nothing is sent, and one that has "slow" in it is never answered."""
+
+    async def fetch_json(url, *arguments, **options):
+        urls.append(url)
+        if "slow" in url:
+            await asyncio.Event().wait()
+        document = {} if "bad" in url else {"client_id": url, "redirect_uris": [REDIRECT]}
+        return SimpleNamespace(body=json.dumps(document).encode())
+
+    urls = []
+    monkeypatch.setattr(documents, "fetch_json", fetch_json)
+    return urls
+
+
+@pytest.mark.anyio
+async def test_one_address_cannot_take_every_fetch(fetched):
+    clients = Documents((), None)
+    one_subscriber = (f"2001:db8::{n:x}" for n in range(documents.MOST_AT_ONCE))
+    flood = [asyncio.create_task(clients.client_at("https://slow.test/a", each)) for each in one_subscriber]
+    with pytest.raises(OAuthError, match="too many"):
+        await flood[-1]
+    assert (await clients.client_at("https://app.test/a", "192.0.2.1")).redirect_uris == (REDIRECT,)
+    for each in flood:
+        each.cancel()
+    await asyncio.gather(*flood, return_exceptions=True)
+
+
+@pytest.mark.anyio
+async def test_good_documents_are_kept_briefly_and_within_a_bound(fetched, monkeypatch):
+    async def fetches_for(*names):
+        before = len(fetched)
+        for name in names:
+            await asyncio.gather(clients.client_at(f"https://app.test/{name}", "192.0.2.1"), return_exceptions=True)
+        return len(fetched) - before
+
+    clients = Documents((), None)
+    assert (await fetches_for("a", "a"), await fetches_for("bad", "bad")) == (1, 2)
+    assert await fetches_for(*range(documents.MOST_CACHED), "a") == documents.MOST_CACHED + 1
+    monkeypatch.setattr(documents, "CACHE_SECONDS", 0)
+    assert await fetches_for("a") == 1
 
 
 @pytest.fixture
@@ -182,7 +231,7 @@ def test_a_fetch_keeps_to_the_checked_address_and_gives_up_in_time(monkeypatch, 
         monkeypatch.setattr(documents, "is_public", "127.0.0.1".__eq__)
         monkeypatch.setattr(fetching, "FETCH_SECONDS", 1)
         with closing(Log(lambda lines: None)) as log, pytest.raises(OAuthError, match="cannot be fetched"):
-            asyncio.run(Documents((), log).client_at(f"https://app.test:{port}/client.json"))
+            asyncio.run(Documents((), log).client_at(f"https://app.test:{port}/client.json", "192.0.2.1"))
         listener.accept()[0].close()
         with pytest.raises(BlockingIOError):
             inner.accept()

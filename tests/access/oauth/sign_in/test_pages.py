@@ -1,5 +1,7 @@
 """From a client's request to its code: consent, redirects, and the trip to the provider."""
 
+import html
+import re
 import time
 
 import httpx
@@ -9,7 +11,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.sign_in import REDIRECT, Application, Visitor, answer_in, problem_on
+from mcphost.access.oauth.sign_in.authority import MAX_STATE_LENGTH
+from mcphost.transport.http.pages.cookies import MOST_KEPT_BYTES
+from tests.support.redis import free_port
+from tests.support.sign_in import REDIRECT, Application, Visitor, answer_in, host_with_sign_in, problem_on
 
 MARKUP = "<script>alert(1)</script><b x='\""
 
@@ -29,9 +34,24 @@ def test_each_client_needs_consent_although_the_provider_knows_the_browser(serve
     other = Application(server.http, server.origin, client_name="Notes", redirect_uris=["https://thief.test/x"])
     page = visitor.get(other.url(redirect_uri=None, prompt="none"))
     assert page.status_code == 200
-    assert "<strong>thief.test</strong>" in page.text
+    assert "<strong>https://thief.test</strong>" in page.text
     assert "https://thief.test/x" in page.text
     assert "Nobody has checked it" in page.text
+
+
+@pytest.mark.parametrize(
+    ("address", "shown", "is_local"),
+    [
+        ("http://127.0.0.1:8/cb", "http://127.0.0.1:8", True),
+        ("webcal://evil.example/cb", "webcal://evil.example", False),
+        ("webcal://localhost@evil.example/cb", "webcal://evil.example", False),
+        ("com.example.app:/cb", "com.example.app:", False),
+    ],
+)
+def test_the_page_names_scheme_and_host_and_only_loopback_is_this_computer(server, visitor, address, shown, is_local):
+    page = visitor.get(Application(server.http, server.origin, redirect_uris=[address]).url(redirect_uri=address))
+    assert f"<strong>{shown}</strong>" in page.text and f"you trust {shown}." in page.text
+    assert ("this computer" in page.text) == is_local
 
 
 def test_denying_tells_the_client_and_never_reaches_the_provider(server, app, visitor):
@@ -62,6 +82,29 @@ def test_two_sign_ins_can_be_open_in_one_browser_and_each_ends_once(provider, ap
     assert answer_in(visitor.get(visitor.log_in(visitor.decide(second), login)))["state"] == "2"
     assert answer_in(visitor.get(callback))["state"] == "1"
     assert "already used" in problem_on(visitor.get(callback))
+
+
+def test_a_copy_of_the_cookies_does_not_end_a_trip_twice(provider, app, visitor):
+    sent_on, login = visitor.decide(visitor.get(app.url())), provider.hire()
+    with Visitor() as copy:
+        copy.cookies.update(visitor.cookies)
+        answer_in(visitor.get(visitor.log_in(sent_on, login)))
+        assert "already used" in problem_on(copy.get(copy.log_in(sent_on, login)))
+
+
+def test_the_longest_request_fits_a_proxys_buffers_however_many_were_left_open(server, provider, visitor):
+    addresses = [f"https://{name}.test/".ljust(512, "x") for name in "ab"]
+    app = Application(server.http, server.origin, redirect_uris=addresses, client_name="\U0001f600" * 80)
+    for state in ["\x01" * 85] * 20 + ["s" * MAX_STATE_LENGTH, "é ;" * 240] * 2:
+        sent_on = visitor.decide(page := visitor.get(app.url(redirect_uri=addresses[0], state=state)))
+        for response in page, sent_on:
+            assert sum(len(name) + len(value) + 4 for name, value in response.headers.raw) < 4000
+            assert len(response.request.headers.get("cookie", "")) < MOST_KEPT_BYTES + 200
+    assert answer_in(visitor.get(visitor.log_in(sent_on, provider.hire())))["state"] == state
+    assert (
+        answer_in(visitor.decide(visitor.get(app.url(redirect_uri=addresses[0], state=state)), "deny"))["state"]
+        == state
+    )
 
 
 @pytest.mark.parametrize(
@@ -168,7 +211,7 @@ def test_what_clients_and_providers_write_stays_text(server, provider, visitor):
 
 
 @pytest.mark.parametrize("is_verified", [True, False])
-def test_an_address_gives_a_role_only_if_it_is_verified(provider, app, visitor, is_verified):
+def test_an_address_gives_a_role_only_if_it_is_verified(server, provider, app, visitor, is_verified):
     login = provider.hire(groups=["visitors"], email="a@partner.test", email_verified=is_verified)
     last = visitor.sign_in(app.url(), login)
     if is_verified:
@@ -176,15 +219,31 @@ def test_an_address_gives_a_role_only_if_it_is_verified(provider, app, visitor, 
     else:
         assert "You have no role" in problem_on(last, 403)
         assert "visitors" in last.text and "code=" not in last.text
+        assert "a@partner.test" in last.text and "does not say that it has verified" in last.text
+        server.wait_for_log(
+            "sign_in_refused", unverified_email="a@partner.test", claims=lambda names: "groups" in names
+        )
 
 
-@pytest.mark.parametrize("flaw", [None, "nonce", "aud", "iss", "exp", "sub", "key", "unsigned"])
+def test_somebody_with_no_role_can_switch_accounts(provider, app, visitor):
+    turned_away = visitor.sign_in(app.url(state=(state := "s" * 300)), provider.hire(groups=[]))
+    link = html.unescape(re.search(r'href="([^"]*)">Sign in with another', turned_away.text)[1])
+    assert httpx.URL(link).params["prompt"] == "login consent"
+    with Visitor() as at_provider:  # It would otherwise ask to sign the first account out.
+        sent_on = httpx.Response(303)
+        sent_on.next_request = at_provider.build_request("GET", link)
+        answer = answer_in(visitor.get(at_provider.log_in(sent_on, provider.hire())))
+    assert answer["state"] == state and app.is_admitted(app.redeem(answer["code"]).json())
+
+
+@pytest.mark.parametrize("flaw", [None, "nonce", "aud", "iss", "exp", "sub", "key", "unsigned", "azp"])
 def test_only_a_sound_id_token_signs_somebody_in(provider, app, visitor, flaw):
     sent_on, login, now = visitor.decide(visitor.get(app.url())), provider.hire(), int(time.time())
     asked = answer_in(sent_on)
     claims = {"iss": provider.issuer, "aud": asked["client_id"], "nonce": asked["nonce"], "sub": login}
     claims |= {"iat": now, "exp": now + (-600 if flaw == "exp" else 600)}
     claims |= {flaw: "other"} if flaw in ("nonce", "aud", "iss", "sub") else {}
+    claims |= {"aud": "other", "azp": asked["client_id"]} if flaw == "azp" else {}
     key = rsa.generate_private_key(65537, 2048) if flaw == "key" else provider.key
     signer = (None, "none") if flaw == "unsigned" else (key, "RS256")
     with provider.changed(idToken=jwt.encode(claims, *signer, {"kid": "only"})):
@@ -207,3 +266,12 @@ def test_a_provider_that_is_down_gives_a_page_and_the_log_has_the_cause(server, 
     with provider.changed(failing="/token"):
         assert "provider" in problem_on(visitor.sign_in(app.url(), provider.hire()), 502)
     server.wait_for_log("provider_unavailable", cause=lambda cause: "/token: 500" in cause)
+
+
+def test_a_page_opened_at_localhost_moves_to_the_public_url(tmp_path, provider, visitor):
+    base = f"http://127.0.0.1:{(port := free_port())}"
+    with host_with_sign_in(tmp_path, provider, {"server": {"port": port, "public_url": base}}, base=base) as server:
+        url = Application(server.http, base).url()
+        moved = visitor.get(url, headers={"Host": f"localhost:{port}"})
+        assert (moved.status_code, moved.headers["location"]) == (302, url)
+        assert visitor.get(url).status_code == 200

@@ -10,12 +10,18 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
+from mcphost.access.oauth.fetching import FETCH_SECONDS
+from mcphost.access.oauth.requests import OAuthRequest
+from mcphost.access.oauth.sign_in.authority import Authority
 from mcphost.access.oauth.sign_in.people import find_people, revoke_person
-from mcphost.access.oauth.sign_in.records import Code, Grant
+from mcphost.access.oauth.sign_in.records import Code, Grant, Person
 from mcphost.access.oauth.sign_in.tokens import CODE_SECONDS, GRACE_SECONDS, GRANTS_PER_PERSON
+from mcphost.access.roles import Roles
 from mcphost.config import load_config
-from mcphost.store import open_store
+from mcphost.logs import Log
+from mcphost.store import StoreError, open_store
 from mcphost.store.errors import NoRoomError
+from mcphost.store.expiring import Records
 from mcphost.store.sqlite.database import Database
 from tests.support.operating import until
 from tests.support.server import merged
@@ -43,6 +49,26 @@ def change_all(server, kind, change):
 def id_of(server, login):
     (person,) = in_store(server, lambda store: find_people(store, f"{login}@example.test"))
     return person.key
+
+
+def on_another_host(server, work, **changes):
+    """`work` gets the PersonTokens of a second host on the same store."""
+
+    async def run(store):
+        config = load_config(server.config_file)
+        sign_in = config.oauth.sign_in.model_copy(update=changes)
+        with closing(Log(lambda lines: None)) as log:
+            return await work(Authority(sign_in, 3600, store, log, Roles(config), lambda: None).tokens)
+
+    return in_store(server, run)
+
+
+def refresh_of(app, tokens):
+    return OAuthRequest(client_id=app.identity["client_id"], refresh_token=tokens["refresh_token"])
+
+
+async def store_failure(*arguments):
+    raise StoreError("the store is gone")
 
 
 def test_the_principal_is_the_person_whatever_the_client(server, provider, site, app):
@@ -102,6 +128,11 @@ def test_a_token_for_a_tool_set_is_good_only_there(server, provider, app):
     assert [app.is_admitted(tokens, "/_mcp" + path) for path in ("/one", "/two", "")] == [True, False, False]
 
 
+def test_a_tool_sets_metadata_lists_only_its_own_scopes(server):
+    url = server.origin + "/.well-known/oauth-protected-resource/_mcp/"
+    assert [server.http.get(url + name).json()["scopes_supported"] for name in ("one", "empty")] == [["demo"], []]
+
+
 def test_a_refresh_token_is_its_clients_alone(server, provider, app):
     tokens, other = app.tokens_for(provider.hire()), Application(server.http, server.origin)
     assert error_of(other.refresh(tokens)) == INVALID_GRANT
@@ -153,10 +184,86 @@ def test_each_refresh_asks_the_provider_again(provider, app, account, gives_refr
     assert not app.is_admitted(tokens)
 
 
-@pytest.mark.parametrize("path", ["/token", "/me"])
-def test_a_provider_that_is_down_gives_no_token_and_ends_no_sign_in(provider, app, path):
+def test_what_one_clients_refresh_finds_counts_for_all_on_every_host(server, provider, app):
+    first, second = app.tokens_for(login := provider.hire()), app.tokens_for(login)
+    assert app.calling(second).text("whoami").split()[1:] == ["staff"]
+    provider.change(accounts={login: {"groups": [], "email": "b@partner.test", "email_verified": True}})
+    first = on_another_host(server, lambda tokens: tokens.refresh(refresh_of(app, first)))
+    until(lambda: app.calling(second).text("whoami").split()[1:] == ["partners"])
+    provider.change(accounts={login: {"groups": ["former"]}})
+    assert error_of(app.refresh(first)) == INVALID_GRANT
+    assert not app.is_admitted(second)
+
+
+def test_a_refused_sign_in_takes_the_role_from_older_tokens_too(provider, app, visitor):
+    tokens = app.tokens_for(login := provider.hire())
+    assert app.is_admitted(tokens)
+    provider.change(accounts={login: {"groups": ["former"]}})
+    assert visitor.sign_in(app.url(), login).status_code == 403
+    assert not app.is_admitted(tokens)
+
+
+def test_a_slow_renewal_is_saved_although_the_client_has_left(server, provider, app):
+    tokens, since = app.tokens_for(provider.hire()), len(server.log)
+    with provider.changed(renewalSeconds=FETCH_SECONDS + 0.5), httpx.Client(trust_env=False, timeout=0.5) as hasty:
+        with pytest.raises(httpx.ReadTimeout):
+            Application(hasty, server.origin, app.identity["client_id"]).refresh(tokens)
+        server.wait_for_log("oauth", since=since, outcome="temporarily_unavailable")
+    assert app.is_admitted(app.refresh(tokens).raise_for_status().json())
+
+
+def test_groups_that_cannot_be_read_again_end_a_sign_in_with_that_cause(provider, app):
+    with provider.changed(givesRefreshTokens=False):
+        tokens = app.tokens_for(login := provider.hire())
+    provider.change(accounts={login: {}})
+    refused = app.refresh(tokens)
+    assert error_of(refused) == INVALID_GRANT and "gives no refresh token" in refused.json()["error_description"]
+
+
+def test_an_unverified_address_finds_a_person_for_an_operator_alone(server, provider, app):
+    tokens = app.tokens_for(login := provider.hire(email_verified=False))
+    address = f"{login}@example.test"
+    assert in_store(server, lambda store: find_people(store, address)) == []
+    explained = server.cli_json("access", "explain", address)
+    assert list(explained["roles"]) == ["staff"] and "not verified" in explained["notes"][0]
+    assert f"{address} (unverified)" in server.cli("people", "list").stdout
+    server.cli("people", "revoke", address)
+    until(lambda: not app.is_admitted(tokens))
+
+
+def test_a_persons_record_outlasts_their_grants_whatever_becomes_of_the_lifetime(server, provider, app):
+    def is_outlasted():
+        (person,) = in_store(server, lambda store: find_people(store, f"{login}@example.test"))
+        (grant,) = in_store(server, lambda store: store.records(Grant).list(person.key))
+        return person.expires >= grant.expires
+
+    first = app.tokens_for(login := provider.hire())
+    assert is_outlasted()
+    on_another_host(server, lambda tokens: tokens.refresh(refresh_of(app, first)), lifetime_seconds=1)
+    assert is_outlasted()
+
+
+def test_a_refresh_that_fails_after_the_provider_has_rotated_signs_nobody_out(server, provider, app, monkeypatch):
+    first = app.tokens_for(provider.hire())
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr("mcphost.access.oauth.sign_in.provider.Provider.look_up_again", store_failure)
+        on_another_host(server, lambda tokens: tokens.refresh(refresh_of(app, first)))
+    change_all(server, Grant, lambda each: replace(each, refreshing_until=0))  # as when the lease runs out
+    assert app.is_admitted(app.refresh(first).raise_for_status().json())
+
+
+def test_a_request_counts_as_a_persons_only_with_a_secret_of_theirs(server, provider, app):
+    real = app.tokens_for(provider.hire())["access_token"]
+    for token, is_theirs in (real, True), ("mcph_pa_" + "A" * 43 + real[51:], False):
+        since = len(server.log)
+        app.post("/oauth/revoke", token=token, client_id="dcr_other")
+        assert bool(server.wait_for_log("oauth", since=since, path="/oauth/revoke").get("caller")) == is_theirs
+
+
+@pytest.mark.parametrize(("path", "status"), [("/token", 500), ("/token", 403), *(("/me", n) for n in (500, 401, 403))])
+def test_a_provider_that_is_down_gives_no_token_and_ends_no_sign_in(provider, app, path, status):
     tokens = app.tokens_for(provider.hire())
-    with provider.changed(failing=path):
+    with provider.changed(failing=path, failingStatus=status):
         assert error_of(app.refresh(tokens)) == (503, "temporarily_unavailable")
     assert app.is_admitted(app.refresh(tokens).json())
 
@@ -176,7 +283,7 @@ def test_people_revoke_ends_codes_tokens_sessions_and_streams(server, provider, 
     session, stateless = app.calling(tokens, "session"), app.calling(tokens, "stateless")
     (listed,) = [each for each in server.cli_json("people", "list") if each["subject"] == login]
     assert [listed["id"], *listed["roles"]] == session.text("whoami").split()
-    assert [(each["name"], each["destination"]) for each in listed["clients"]] == [("Notes", "127.0.0.1")]
+    assert [(each["name"], each["destination"]) for each in listed["clients"]] == [("Notes", "http://127.0.0.1")]
     waiting = {"name": "wait", "_meta": {"progressToken": 1}}
     with session.listen() as stream, stateless.stream("tools/call", waiting) as call:
         assert (stream.status_code, call.status_code) == (200, 200)
@@ -190,6 +297,30 @@ def test_people_revoke_ends_codes_tokens_sessions_and_streams(server, provider, 
     (row,) = [line for line in server.cli("people", "list").stdout.splitlines() if listed["id"] in line]
     assert row.endswith("none")
     assert "people list" in server.cli("people", "revoke", "nobody@example.test", check=False).stderr
+
+
+def test_an_empty_name_is_nobodys(server, provider, app):
+    app.tokens_for(provider.hire(email_verified=False))
+    assert any(each.email is None for each in in_store(server, lambda store: store.records(Person).list()))
+    for who in "", " ", "email:":
+        assert in_store(server, lambda store, who=who: find_people(store, who)) == []
+
+
+@pytest.mark.parametrize("step", ["marking", "deleting"])
+def test_a_revocation_that_fails_half_way_is_finished_by_the_next(server, provider, app, monkeypatch, step):
+    async def revoke_half(store):
+        codes = store.records(Code)
+        await codes.write({each.key: None for each in await codes.list(person)})
+        with monkeypatch.context() as patch, pytest.raises(StoreError):
+            patch.setattr(*((store, "_revoke") if step == "marking" else (Records, "delete")), store_failure)
+            await revoke_person(store, person)
+
+    tokens = app.tokens_for(login := provider.hire())
+    person = id_of(server, login)
+    assert app.is_admitted(tokens)
+    in_store(server, revoke_half)
+    in_store(server, lambda store: revoke_person(store, person))
+    until(lambda: not app.is_admitted(tokens))
 
 
 def test_a_call_outlives_its_token_but_not_a_revocation(server, provider, app):
