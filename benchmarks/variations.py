@@ -1,5 +1,6 @@
 """The rows that set mcphost beside itself: other credentials, stores, transports and kinds of plugin."""
 
+import asyncio
 import contextlib
 import json
 import secrets
@@ -20,6 +21,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from benchmarks import servers
 from benchmarks.load import HELLO, compare, message, post, run_wrk, small_call, tool_call
 from benchmarks.servers import ROOT, Deployment, plugin_for
+from mcphost.access.oauth.sign_in.records import Grant, Person
+from mcphost.access.secrets import PERSON_TOKEN_PREFIX, digest_of
+from mcphost.config import load_config
+from mcphost.store import open_store
 
 SMALL = {"bench": {"source": plugin_for("small")}}
 REPORTING = """
@@ -54,9 +59,59 @@ def _issuer():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         claims = {"iss": url, "aud": "bench", "sub": "caller", "exp": time.time() + 3600}
-        entry = {"issuer": url, "audience": "bench", "jwks_url": url}
+        entry = {"issuer": url, "audience": "bench", "jwks_url": url, "groups_claim": "groups"}
         yield entry, lambda **more: jwt.encode(claims | more, key, "RS256", {"kid": "1"})
         server.shutdown()
+
+
+def _paired_rows(host, pair, options):
+    """For a small difference. Turns of a second alternate, and each ratio is of neighbours, so drift cancels out."""
+    rates = {name: [] for name in pair}
+    for turn in range(8 * options["rounds"]):
+        for name in reversed(pair) if turn % 2 else pair:
+            rates[name].append(run_wrk(host, [pair[name]], 32, 1).rate)
+            pair[name].send(host)  # waits out what wrk left in its queue
+    first = next(iter(rates.values()))
+    for name, each in rates.items():
+        rate, ratio = statistics.median(each), statistics.median(a / b for a, b in zip(each, first, strict=True))
+        yield [name, f"{rate:,.0f}/s", f"{1e6 / rate:.0f} µs", f"{ratio:.2f}"]
+
+
+async def _signed_in(host, issuer):
+    """The access token of a person in the group staff, with the records that a sign-in leaves."""
+    key, now = secrets.token_hex(16), time.time()
+    token, expires = PERSON_TOKEN_PREFIX + secrets.token_urlsafe(32) + key, now + 3600
+    person = Person(
+        key="person:" + secrets.token_hex(12),
+        expires=expires,
+        issuer=issuer,
+        subject="bench",
+        name="bench",
+        email="bench@example.com",
+        groups=("staff",),
+        seen=now,
+    )
+    grant = Grant(
+        key=key,
+        owner=person.key,
+        expires=expires,
+        issuer=issuer,
+        client_id="bench",
+        client_name="bench",
+        destination="http://127.0.0.1",
+        resource=host.url,
+        created=now,
+        provider_tokens="",
+        access_tokens=((digest_of(token), expires),),
+    )
+    async with await open_store(load_config(host.deployment.config), serving=False) as store:
+        await store.records(Person).put(person)
+        await store.records(Grant).put(grant)
+    return token
+
+
+def _call_with(token):
+    return replace(small_call(), headers={"Authorization": f"Bearer {token}"})
 
 
 def credentials(options):
@@ -64,10 +119,13 @@ def credentials(options):
         "readers": {"members": ["group:staff"], "tools": ["git/*", "sql/list_*"], "read_only": True},
         "staff": {"members": ["group:staff"], "scopes": ["people"], "tools": ["wiki/*", "bench/a*"]},
     }
-    with (
-        _issuer() as (issuer, sign),
-        servers.mcphost(SMALL, oauth={"enabled": True, "issuers": [issuer]}, roles=roles) as host,
-    ):
+    with contextlib.ExitStack() as stack:
+        issuer, sign = stack.enter_context(_issuer())
+        secret = stack.enter_context(tempfile.NamedTemporaryFile("w"))
+        print(secrets.token_hex(16), file=secret, flush=True)
+        sign_in = {"issuer": issuer["issuer"], "client_id": "bench", "client_secret": {"file": secret.name}}
+        oauth = {"enabled": True, "issuers": [issuer], "sign_in": sign_in}
+        host = stack.enter_context(servers.mcphost(SMALL, oauth=oauth, roles=roles))
         client = host.deployment.ask("clients", "create", "bench")
         form = {"grant_type": "client_credentials"} | {key: client[key] for key in ("client_id", "client_secret")}
         granted = json.loads(post(host.url.replace("/mcp", "/oauth/token"), {}, urlencode(form))[1])["access_token"]
@@ -79,8 +137,11 @@ def credentials(options):
         }
         with_roles = host.deployment.ask("tokens", "create", "bench", "--role", "readers", "--role", "staff")["token"]
         for name, token in ({"Stored token with two roles": with_roles} | others).items():
-            contenders[name] = host, replace(small_call(), headers={"Authorization": f"Bearer {token}"})
+            contenders[name] = host, _call_with(token)
         yield from _rows(contenders, options)
+        person = _call_with(asyncio.run(_signed_in(host, issuer["issuer"])))
+        pair = {"Stored token, in short turns": small_call(), "Signed-in person with two roles": person}
+        yield from _paired_rows(host, pair, options)
 
 
 @contextlib.contextmanager
