@@ -162,7 +162,10 @@ def people(server, provider, config):
 def world(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("server"), free_port()
     with Issuer() as issuer, Provider() as provider:
-        config = {"oauth": {"enabled": True, "issuers": [issuer.entry()]}, "auth": {"public_methods": PUBLIC}}
+        config = {
+            "oauth": {"enabled": True, "issuers": [issuer.entry(groups_claim="groups")]},
+            "auth": {"public_methods": PUBLIC},
+        }
         config = merged(provider.settings_for(f"http://127.0.0.1:{port}", folder), config)
         config |= {"roles": ROLES, "toolsets": TOOL_SETS, "server": {"port": port}}
         with Server(folder, {"vault": VAULT}, config) as server:
