@@ -25,7 +25,6 @@ from mcphost.protocol.results import (
     ToolResult,
 )
 from mcphost.protocol.translate import translate_result
-from mcphost.tuning import release_free_memory
 from mcphost.workers.pool import NeedsWorker
 
 _LOOP_VALUES = 50_000
@@ -85,7 +84,6 @@ async def read_in_turns(reply: msgspec.Raw, rules: ResultRules, caller: str) -> 
     """The same after NeedsTurns, with room for other callers between the steps."""
     turns = loop_turns()
     if not await turns.run(caller, _is_mostly_strings, reply):
-        await turns.run(caller, release_free_memory)  # The pieces that it came in must not stay beside a large worker.
         raise NeedsWorker
     result = await turns.run(caller, _read, reply, rules, len(reply), _DECODERS[rules.method])
     await turns.run(caller, turns.charge, len(reply) * _WRITING_SECONDS_PER_BYTE)

@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 from msgspec import Raw
 
 from mcphost.loop_turns import loop_turns
+from mcphost.tuning import release_free_memory
 
 T = TypeVar("T")
 
@@ -157,6 +158,8 @@ class Workers:
         several owners are costly at once. Cancelling this stops the job.
         """
         deadline = time.monotonic() + WAIT_FACTOR * cpu_seconds
+        if size > LARGE_JOB_BYTES:  # The pieces that it came in must not stay beside a large worker.
+            await loop_turns().run(owner, release_free_memory)
         async with _held(self._turns.setdefault(owner, asyncio.Lock()), deadline):
             if size <= LARGE_JOB_BYTES:
                 with contextlib.suppress(_OutOfMemory):  # then it is a large job after all, and starts again as one
