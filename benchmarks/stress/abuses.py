@@ -174,6 +174,7 @@ async def pipelining_stranger(trial, abuser):
     """A stranger who sends 200 requests ahead on each of 500 connections"""
     wire = abuser.wire(PING, "not-a-token") * 200
     connections = await asyncio.gather(*(abuser.connect() for _ in range(500)))
+    await trial.settle()
     await trial.meanwhile(*(abuser.hold(wire, each) for each in connections))
 
 
@@ -184,7 +185,7 @@ async def preflight_flood(trial, abuser):
     await trial.meanwhile(*(abuser.repeat(wire) for _ in range(500)))
 
 
-@abuse(good=GoodCall(is_proxied=True), least=100)
+@abuse(good=GoodCall(is_proxied=True), least=250)
 async def stranger_behind_proxy(trial, abuser):
     """A stranger with 500 requests at a time, behind the other caller's proxy, which connects anew for each request"""
     wire = abuser.wire(replace(PING, headers={"Connection": "close", "X-Forwarded-For": "192.0.2.2"}), "not-a-token")
@@ -194,9 +195,17 @@ async def stranger_behind_proxy(trial, abuser):
         abuser.close(connection)
         await abuser.repeat(wire, PROXY)
 
-    # The kernel hands over new connections in the order in which they came, so the first 500 are opened beforehand.
+    # The kernel hands over new connections in the order in which they came, whoever they are for. So the first 500,
+    # which come all at once, set the scene.
     connections = await asyncio.gather(*(abuser.connect(source=PROXY) for _ in range(500)))
-    await trial.meanwhile(*map(keep_asking, connections))
+    flood = asyncio.gather(*map(keep_asking, connections))
+    while abuser.delivered() < 500 and not flood.done():
+        await asyncio.sleep(0.1)
+
+    async def go_on():
+        await flood
+
+    await trial.meanwhile(go_on())
 
 
 # Memory.
@@ -265,6 +274,7 @@ async def slow_senders(trial, abuser):
     head = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4000000\r\n"
     wires = [head, head + b"\r\n" + b" " * 2_000_000] * 1000
     connections = await asyncio.gather(*(abuser.connect(reads=False) for _ in wires))
+    await trial.settle()  # A connection counts as made while it still waits for the host to accept it.
     await trial.meanwhile(*map(abuser.hold, wires, connections))
 
 
@@ -281,6 +291,7 @@ async def idle_connections(trial, abuser):
                 abuser.statuses["any answer" if await connection.receive() else "closed"] += 1
 
     await asyncio.gather(*(open_some(1000) for _ in range(10)))
+    await trial.settle()
     await trial.meanwhile()
 
 

@@ -29,6 +29,7 @@ from benchmarks.stress.harness import MEMORY_CAP, suspended, verdict
 MOST_MB, LEAST_SHARE, SLOWEST_MS = 300, 0.5, 100
 MOST_KEPT_MB = 50
 GOOD_CONNECTIONS = 16
+PROXIED_CONNECTIONS = 4  # With a handshake in every call, more would mostly wait for one another.
 _MOST_SECONDS = 120  # for a host that has frozen; the longest scenes take about 40
 _FRESH_SECONDS = 2.5  # The rate after one abuse serves as the rate before the next, if that begins this soon.
 
@@ -87,7 +88,7 @@ class MemoryWatch(threading.Thread):
 
 
 def good_calls(host, call, seconds):
-    report = wrk_report(host, [call.request()], GOOD_CONNECTIONS, seconds)
+    report = wrk_report(host, [call.request()], PROXIED_CONNECTIONS if call.is_proxied else GOOD_CONNECTIONS, seconds)
     return report | {"rate": (report["requests"] - report["wrong"]) / report["seconds"]}
 
 
