@@ -12,6 +12,7 @@ from mcphost.hosting.links.mcp_client import McpClient
 from mcphost.hosting.links.parked_calls import QUESTION_METHODS, ServerQuestion, is_parked
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.protocol.channel import CallMeta
+from mcphost.protocol.question_owner import QuestionOwner
 
 _ADVICE = "A Python server that runs as a server object can ask any caller."
 
@@ -34,16 +35,11 @@ class CommandClient(McpClient):
 
 
 class AskingCommandClient(CommandClient):
-    """It passes questions on for as long as the process has had one caller.
-
-    A question may quote its call, and a server may go on with a call long after it was cancelled or answered. So once
-    a second caller has come, no wait makes it certain whom a question is for.
-    """
+    """It passes questions on for as long as the process has had one caller."""
 
     def __init__(self, link: PluginLink, config: PluginConfig, memory: ServerMemory) -> None:
         super().__init__(link, config, memory)
-        self._first_caller: str | None = None
-        self._is_shared = False
+        self._question_owner = QuestionOwner()
 
     def call(
         self,
@@ -56,14 +52,13 @@ class AskingCommandClient(CommandClient):
     ) -> asyncio.Future[msgspec.Raw]:
         if is_parked(params.get("requestState")):
             return self._memory.parked.resume(params["requestState"], caller, params.get("inputResponses"), observer)
-        self._first_caller = self._first_caller or caller
-        self._is_shared |= caller != self._first_caller
+        self._question_owner.note_caller(caller)
         return super().call(caller, method, params, meta, timeout, observer)
 
     def _pass_on(self, question: ServerQuestion) -> None:
-        if self._is_shared:
+        if (call_id := self._question_owner.call_among(calls := self._link.calls_in_flight())) is not None:
+            self._memory.parked.ask(self._link, call_id, question)
+        elif self._question_owner.is_shared:
             self._refuse(question, "its process has had several callers, and stdio does not say whose question it is")
-        elif len(calls := self._link.calls_in_flight()) != 1:
-            self._refuse(question, f"{len(calls)} calls are in flight, and stdio does not say which one asks")
         else:
-            self._memory.parked.ask(self._link, calls[0], question)
+            self._refuse(question, f"{len(calls)} calls are in flight, and stdio does not say which one asks")

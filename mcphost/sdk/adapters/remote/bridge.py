@@ -14,8 +14,8 @@ from mcphost.protocol.accounts import UNSTARTED_KEY, Account
 from mcphost.protocol.bridging import CALL_KEY
 from mcphost.protocol.channel import PRIVATE_PREFIX, Launch
 from mcphost.protocol.errors import Fault
+from mcphost.protocol.question_owner import QuestionOwner
 from mcphost.protocol.upstream import SERVER_CHANGED
-from mcphost.sdk.adapters.remote.callers import RecentCallers
 from mcphost.sdk.adapters.remote.endpoint import Answerable, BadStatus, RemoteEndpoint, ServerChanged, run_errand
 from mcphost.sdk.adapters.remote.listing_account import ListingCredential
 from mcphost.sdk.adapters.remote.people import PeoplesCalls
@@ -49,7 +49,8 @@ class RemoteBridge(Bridge):
         self._is_probed = False
         self._was_unreachable = False
         self._requests: dict[int, asyncio.Task[None]] = {}
-        self._callers = RecentCallers()
+        self._session_calls: set[int] = set()  # those of the requests that callers made in the shared session
+        self._question_owner = QuestionOwner()
         # The server's requests get new ids, since two sessions may use the same ones.
         self._questions: dict[int, tuple[Answerable, int | str]] = {}
         self._question_ids = itertools.count(1)
@@ -98,11 +99,12 @@ class RemoteBridge(Bridge):
             if self._people:
                 account = msgspec.convert(private.get(CALL_KEY, {}).get("account"), Account | None)
             elif self._keeper and (origin := private.get(CALL_KEY)):
-                self._callers.begin(identifier, origin["principal"]["id"])
+                self._question_owner.note_caller(origin["principal"]["id"])
+                self._session_calls.add(identifier)
             self._requests[identifier] = asyncio.get_running_loop().create_task(self._serve(message, account))
 
     def _forget(self, identifier: int) -> asyncio.Task[None] | None:
-        self._callers.end(identifier)
+        self._session_calls.discard(identifier)
         return self._requests.pop(identifier, None)
 
     async def _serve(self, request: JsonObject, account: Account | None) -> None:
@@ -194,7 +196,7 @@ class RemoteBridge(Bridge):
                 del self._questions[next(iter(self._questions))]
             passed["id"] = next(self._question_ids)
             self._questions[passed["id"]] = sender, message.id
-            call_id = call_id if request else self._callers.only_call()
+            call_id = call_id if request else self._question_owner.call_among(self._session_calls)
         self.pass_to_host(passed, call_id)
 
     def may_have_missed_notices(self) -> None:
