@@ -66,7 +66,8 @@ def search_speed(options):
         [(_, seconds)] = _search(host, [words[0]])
         yield ["The first search of 5,000 tools, which indexes them", "", f"{seconds * 1e3:.0f} ms", ""]
         groups = {f"{count} words": [text(count) for _ in range(200)] for count in (4, 12)}
-        for name, queries in (groups | {"the 40 commonest words": [" ".join(words[:40])] * 20}).items():
+        groups |= {"a word that most tools have": words[:1] * 50, "the 40 commonest words": [" ".join(words[:40])] * 20}
+        for name, queries in groups.items():
             found, times = zip(*_search(host, queries), strict=True)
             if not all(found):
                 raise RuntimeError("a search found nothing")
