@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Awaitable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from typing import Protocol
 
 import msgspec
@@ -82,6 +82,8 @@ class RemoteEndpoint:
         self.url = url
         self.most_bytes = most_bytes
         self.listener = listener
+        # It is given each task that reads a session's own stream, and may cancel it while no request is in flight.
+        self.hold_stream: Callable[[asyncio.Task[None]], None] = lambda reading: None
         self._client = client
         self._credential = credential
 

@@ -19,7 +19,7 @@ from mcphost.sdk.runtime.bridge import JsonObject
 from mcphost.sdk.upstream.personal import PersonalCredential, Unauthorized
 
 IDLE_SECONDS = 600
-MAX_IDLE_SESSIONS = 256  # Each may hold a connection open.
+MAX_IDLE_SESSIONS = 256
 _CALLS_NOTICES = ("notifications/progress", "notifications/message")
 
 
@@ -29,6 +29,16 @@ class _PersonsListener:
 
     shared: ServerListener
     calls: dict[int, JsonObject] = field(default_factory=dict)  # those in flight
+    streams: list[asyncio.Task[None]] = field(default_factory=list)
+
+    def hold(self, stream: asyncio.Task[None]) -> None:
+        self.streams.append(stream)
+        self.drop_idle_streams()
+
+    def drop_idle_streams(self) -> None:
+        """Only a call shows that the person still has the account, so no stream outlasts their calls."""
+        while self.streams and not self.calls:
+            self.streams.pop().cancel()
 
     def hear(self, message: ServerMessage, request: JsonObject | None, sender: Answerable | None) -> None:
         if request is None and len(self.calls) == 1:
@@ -84,7 +94,9 @@ class PeoplesCalls:
 
     def _begin(self, credential: PersonalCredential, lists: SessionKeeper) -> _PersonsSession:
         listener = _PersonsListener(self._shared.listener)
-        keeper = lists.another(self._shared.using(credential, listener))
+        endpoint = self._shared.using(credential, listener)
+        endpoint.hold_stream = listener.hold
+        keeper = lists.another(endpoint)
         opening = self._tasks.start(self._open(keeper))
         opening.add_done_callback(lambda task: task.cancelled() or task.exception())
         return _PersonsSession(credential, listener, keeper, opening)
@@ -103,6 +115,7 @@ class PeoplesCalls:
 
     def _rest(self, key: str, session: _PersonsSession) -> None:
         """A call has ended."""
+        session.listener.drop_idle_streams()
         if session.expiry:
             session.expiry.cancel()
         opening = session.opening

@@ -24,6 +24,7 @@ from mcphost.sdk.adapters.remote.events import EventParser, ServerEvent
 from mcphost.sdk.adapters.remote.server_messages import ServerMessage, object_in
 from mcphost.sdk.runtime.bridge import JsonObject
 from mcphost.sdk.upstream.errors import ReplyTooLarge, UpstreamError
+from mcphost.sdk.upstream.personal import Unauthorized
 
 MAX_FAILED_RESUMPTIONS = 3  # in a row
 RESUME_SECONDS = 0.5  # unless the server says otherwise
@@ -112,6 +113,9 @@ class StreamableSession(RemoteSession):
     def __init__(self, endpoint: RemoteEndpoint) -> None:
         super().__init__(endpoint)
         self._headers: dict[str, str] = {}
+        self._listening: asyncio.Task[None] | None = None
+        self._tried = asyncio.Event()  # The server has answered the stream's request, or has had long enough.
+        self._stream_seconds = _STREAM_SECONDS
 
     async def open(self, hello: JsonObject) -> ServerMessage:
         reply = await self._post(hello)
@@ -121,11 +125,21 @@ class StreamableSession(RemoteSession):
         if answer.error is None:
             self._headers["MCP-Protocol-Version"] = str(object_in(answer.result).get("protocolVersion"))
             await self._deliver(_INITIALIZED)
-            tried = asyncio.Event()
-            self._tasks.start(self._listen(tried))
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(tried.wait(), _STREAM_SECONDS)
+            await self._have_stream()
         return answer
+
+    async def _have_stream(self) -> None:
+        """A server may ask a call's questions there, so a stream that was let go is opened again first."""
+        if (self._listening is None or self._listening.cancelling()) and not self.lost.is_set():
+            self._tried = asyncio.Event()
+            self._listening = self._tasks.start(self._listen(self._tried))
+            self._endpoint.hold_stream(self._listening)
+        if not (tried := self._tried).is_set():
+            try:
+                await asyncio.wait_for(tried.wait(), self._stream_seconds)
+            except TimeoutError:
+                tried.set()
+                self._stream_seconds = _STREAM_SECONDS / 10  # Later calls are not held up for so long.
 
     async def close(self) -> None:
         await super().close()
@@ -136,6 +150,7 @@ class StreamableSession(RemoteSession):
         return await self._endpoint.post(message, self._headers)
 
     async def _exchange(self, request: JsonObject) -> ServerMessage:
+        await self._have_stream()
         try:
             reply = await self._post(request)
         except Rejected as rejection:
@@ -176,6 +191,9 @@ class StreamableSession(RemoteSession):
             with contextlib.suppress(UpstreamError):
                 try:
                     stream = await self._open_stream(parser)
+                except Unauthorized:
+                    self._listening = None  # Only a later call can bring a better token.
+                    return
                 except Rejected as rejection:
                     if (has_gap or rejection.status in (400, 404)) and await self._refuses_ping_alike(rejection):
                         self.lost.set()
@@ -197,11 +215,12 @@ class SseSession(RemoteSession):
 
     def __init__(self, endpoint: RemoteEndpoint) -> None:
         super().__init__(endpoint)
+        self._reading: asyncio.Task[None]
         self._post_url: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
         self._awaited: dict[int | str | None, asyncio.Future[ServerMessage | UpstreamError]] = {}
 
     async def open(self, hello: JsonObject) -> ServerMessage:
-        reading = self._tasks.start(self._read(await self._endpoint.open_stream({})))
+        self._reading = reading = self._tasks.start(self._read(await self._endpoint.open_stream({})))
         either: list[asyncio.Future[Any]] = [self._post_url, reading]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not self._post_url.done():
@@ -209,13 +228,14 @@ class SseSession(RemoteSession):
         answer = await self._exchange(hello)
         if answer.error is None:
             await self._deliver(_INITIALIZED)
+            self._endpoint.hold_stream(reading)
         return answer
 
     async def _post(self, message: JsonObject) -> ClientResponse:
         return await self._endpoint.post(message, {}, self._post_url.result())
 
     async def _exchange(self, request: JsonObject) -> ServerMessage:
-        if self.lost.is_set():
+        if self.lost.is_set() or self._reading.cancelling():
             raise self._lose()
         self._awaited[request["id"]] = asyncio.get_running_loop().create_future()
         try:
