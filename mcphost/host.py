@@ -82,7 +82,7 @@ class Host:
             self.log.hide(config.store.url.read())
 
         self.accounts = AccountVault(self.store, self.log)
-        self._cleanup.push_async_callback(self.accounts.close)
+        self._cleanup.push_async_callback(self.accounts.aclose)
         authenticator = Authenticator(self.store, self.log)
         self.gate = Gate(config, self.store, authenticator)
         if not self._is_private:

@@ -25,6 +25,7 @@ _GATHER_SECONDS = 0.02
 _OWN_SECRETS = re.compile(rb"mcph_[a-z]{2}_[A-Za-z0-9_-]{43}")
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _NAMING_FIELDS = ("event", "plugin", "incident")
+_PLUGINS_FIELDS = ("line", "message", "fields", "exception", "traceback", "diff")  # These quote the line's plugin.
 
 
 def write_to_stderr(data: bytes) -> None:
@@ -157,8 +158,11 @@ class Log:
 
     def _hide_secrets(self, _: Any, level: str, record: EventDict) -> EventDict:
         """This comes before the encoding, so that no secret can be mistaken for a part of the JSON."""
-        hide = self.secrets.hide_from_operator
-        return {key: value if key in _NAMING_FIELDS else hide(value) for key, value in record.items()}
+        hide, plugin = self.secrets.hide_from_operator, record.get("plugin")
+        return {
+            key: value if key in _NAMING_FIELDS else hide(value, plugin if key in _PLUGINS_FIELDS else None)
+            for key, value in record.items()
+        }
 
     def close(self) -> None:
         """Write what is waiting, unless the reader has stalled."""

@@ -127,6 +127,10 @@ class Redactor:
                     yield end, end + len(stub)
 
 
+def redactor_for_callers() -> Redactor:
+    return Redactor(lambda size: max(_SHORTEST_CALLER_PIECE, size // 2))
+
+
 class HostSecrets:
     """The secrets that one host has read, and who is kept from seeing which.
 
@@ -137,29 +141,32 @@ class HostSecrets:
     def __init__(self) -> None:
         self._all = Redactor(lambda _: _SHORTEST_OPERATOR_PIECE, hides_stubs=True)
         self._by_plugin: dict[str, Redactor] = {}
-        self._passing: list[Redactor] = []  # the newest first
+        self._passing: dict[str, list[Redactor]] = {}  # by plugin, the newest first
 
     def add(self, secret: str, plugin: str | None = None) -> None:
         if not secret:
             return
         self._all.add(secret)
         if plugin is not None:
-            own = self._by_plugin.setdefault(plugin, Redactor(lambda size: max(_SHORTEST_CALLER_PIECE, size // 2)))
+            own = self._by_plugin.setdefault(plugin, redactor_for_callers())
             own.add(secret)
 
-    def add_passing(self, secret: str) -> None:
+    def add_passing(self, secret: str, plugin: str) -> None:
         """For one of an endless series, such as people's tokens. Add it at each use: only the latest are kept."""
-        if not self._passing or self._passing[0].count >= _MOST_PASSING:
-            self._passing = [Redactor(lambda size: max(_SHORTEST_OPERATOR_PIECE, size // 4)), *self._passing[:1]]
-        self._passing[0].add(secret)
+        kept = self._passing.setdefault(plugin, [])
+        if not kept or kept[0].count >= _MOST_PASSING:
+            kept[:] = [Redactor(lambda size: max(_SHORTEST_OPERATOR_PIECE, size // 4)), *kept[:1]]
+        kept[0].add(secret)
 
     def has_any(self, plugin: str) -> bool:
         return plugin in self._by_plugin
 
-    def hide_from_operator(self, value: Any) -> Any:
-        for each in self._passing:
+    def hide_from_operator(self, value: Any, author: str | None = None) -> Any:
+        """`author` is the plugin that wrote it, if one did. People choose their keys, so those hide nothing else."""
+        value = self._all.hide(value)  # This comes first, so that nobody's key can cut up one of the host's secrets.
+        for each in self._passing.get(author or "", ()):
             value = each.hide(value)
-        return self._all.hide(value)
+        return value
 
     def hide_from_caller(self, plugin: str, value: Any) -> Any:
         return own.hide(value) if (own := self._by_plugin.get(plugin)) else value

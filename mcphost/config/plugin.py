@@ -111,9 +111,8 @@ class PluginConfig(Section):
             raise ValueError("oauth needs client_id and client_secret")
         if not self.auth:
             own = {"key": self.key, "list_as": self.list_as, "call_headers": self.call_headers}
-            own |= {
-                f"oauth.{name}": getattr(oauth, name) for name in ("authorization_url", "parameters", "for_listing")
-            }
+            names = ("issuer", "authorization_url", "parameters", "for_listing")
+            own |= {f"oauth.{name}": getattr(oauth, name) for name in names}
             if given := [name for name, value in own.items() if value]:
                 raise ValueError(f'{given[0]} goes with auth = "per-user"')
             return self
@@ -121,8 +120,12 @@ class PluginConfig(Section):
             raise ValueError('auth = "per-user" is for remote servers, REST APIs and plugins written for mcphost')
         if self.list_as and (self.openapi or not self.url):
             raise ValueError("list_as is for remote servers only")
-        if oauth.for_listing and not self.is_upstream:
-            raise ValueError("oauth.for_listing goes with url or openapi")
+        if self.openapi and not self.url:
+            raise ValueError('auth = "per-user" needs url, so that no description decides where credentials go')
+        if oauth.for_listing and not (self.url and oauth.token_url):
+            raise ValueError("oauth.for_listing needs url and oauth.token_url")
+        if oauth.issuer and (oauth.authorization_url or oauth.token_url):
+            raise ValueError("oauth.issuer takes the place of authorization_url and token_url")
         if (self.key or upstream.KeyConfig()).header.lower() in map(str.lower, self.call_headers):
             raise ValueError("call_headers cannot set the header that carries each person's credential")
         if self.key:
@@ -134,4 +137,7 @@ class PluginConfig(Section):
                 raise ValueError(f'auth = "per-user" needs {needs}, or else key = {{}} for a key that people enter')
         elif oauth.client_secret and not oauth.client_id:
             raise ValueError("oauth.client_secret needs client_id")
+        elif oauth.client_id and not oauth.issuer:
+            needs = "oauth.issuer, or authorization_url and token_url"
+            raise ValueError(f"oauth.client_id needs {needs}, so that the server cannot choose who gets its secrets")
         return self

@@ -62,6 +62,7 @@ class UpstreamOAuthConfig(Section):
     token_url: KeyUrl | None = None
     scopes: list[Text] = []
     # The rest go with auth = "per-user".
+    issuer: KeyUrl | None = None
     authorization_url: KeyUrl | None = None
     parameters: ExtraParameters = {}
     for_listing: bool = False

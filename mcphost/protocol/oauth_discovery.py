@@ -59,8 +59,11 @@ def is_same_origin(one: URL, other: URL) -> bool:
     return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
 
 
-async def discover(fetch: Fetch, service: URL, metadata_url: str | None) -> Protection:
-    """`metadata_url` is the one that the service named when it refused a request. Raises NoIssuer."""
+async def discover(fetch: Fetch, service: URL, metadata_url: str | None, expected: str | None = None) -> Protection:
+    """`metadata_url` is the one that the service named when it refused a request. Raises NoIssuer.
+
+    `expected` is the only issuer that will do, so that the service cannot choose who gets a client's secret.
+    """
     name = "oauth-protected-resource"
     places = [_checked(metadata_url, service)] if metadata_url else []
     places += [_well_known(service, name), _well_known(service.origin(), name)]
@@ -69,6 +72,8 @@ async def discover(fetch: Fetch, service: URL, metadata_url: str | None) -> Prot
         raise NoIssuer("its metadata describes another resource")
     # Before RFC 9728 was adopted, an MCP server was its own issuer.
     named = (described and described.authorization_servers) or [str(service.origin())]
+    if expected and not (named := [each for each in named if each.rstrip("/") == expected.rstrip("/")]):
+        raise NoIssuer("it names another issuer than `oauth.issuer`")
     issuer = _checked(named[0], service)
     places = [_well_known(issuer, "oauth-authorization-server"), _well_known(issuer, "openid-configuration")]
     found = await _first_document(fetch, [*places, issuer / ".well-known/openid-configuration"], IssuerMetadata)

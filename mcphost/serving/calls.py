@@ -13,6 +13,7 @@ from mcphost.protocol.errors import Fault, Refusal, unknown_item, unknown_resour
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.results import ToolResult
 from mcphost.protocol.revisions import Dialect
+from mcphost.redaction import redactor_for_callers
 from mcphost.serving.error_results import without_secrets
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.item_call import ItemCall
@@ -110,6 +111,7 @@ class Calls:
         if item.personal:
             endpoint = self._endpoint + (f"/{exchange.tool_set}" if exchange.tool_set else "")
             call.site_url = exchange.resource.rstrip("/").removesuffix(endpoint)
+            call.redactor = redactor_for_callers()
         if item.is_foreign:
             call.links, origin.server_meta = [], params.meta.for_server()
         if exchange.dialect is Dialect.STATELESS:
@@ -122,5 +124,6 @@ class Calls:
         progress_token = params.meta.progress_token
         if exchange.outlet is not None and (exchange.log_level or progress_token is not None):
             call.log_level, call.wants_progress = exchange.log_level, progress_token is not None
-            call.observer = CallReports(self._fleet.secrets, exchange, item.plugin, progress_token).pass_on
+            reports = CallReports(self._fleet.secrets, call.redactor, exchange, item.plugin, progress_token)
+            call.observer = reports.pass_on
         return call

@@ -11,6 +11,7 @@ from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.links.link import Observer
 from mcphost.protocol.channel import CallOrigin
 from mcphost.protocol.results import InputRequest
+from mcphost.redaction import Redactor
 
 # Puts questions to the client, and gives its answers within the seconds allowed.
 Ask = Callable[[dict[str, InputRequest], float], Awaitable[dict[str, Any]]]
@@ -33,6 +34,7 @@ class ItemCall(Struct):
     links: list[str] | None = None  # if it is a list, the URIs that the result links to are added
 
     site_url: str = ""  # where its caller finds the host's pages, if its item is personal
+    redactor: Redactor | None = None  # of each token that it has been given, if its item is personal
     was_rejected: bool = False  # the service has refused its caller's account once
 
     observer: Observer | None = None

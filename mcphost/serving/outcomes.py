@@ -51,7 +51,7 @@ class Outcomes:
             return unavailable()
         plugin, context = item and item.plugin, structlog.get_context(log)
         if isinstance(error, PluginFailure) and plugin and (supervisor := self._fleet.supervisors.get(plugin)):
-            error.reword(self._log.secrets.hide_from_operator)
+            error.reword(partial(self._log.secrets.hide_from_operator, author=plugin))
             request.failure = error.with_traceback(None)
             if isinstance(error, ToolRefused):
                 hint = failure_hint(supervisor.spec.config, error.cause)

@@ -11,7 +11,6 @@ from mcphost.protocol.channel import PRIVATE_PREFIX
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.questions import missing_capabilities
 from mcphost.protocol.results import InputRequest, Result, ToolResult
-from mcphost.redaction import Redactor
 from mcphost.serving.error_results import without_secrets
 from mcphost.serving.item_call import ItemCall
 
@@ -50,6 +49,7 @@ class PersonalCalls:
             raise rejection
         is_first, call.was_rejected = not call.was_rejected, True
         if not (is_first and await self._attach(call, refused.token)):
+            await self._vault.note_refusal(call.origin.principal.id, call.item.plugin, refused.id)
             return await self._ask(call, refused.id, is_fresh=is_fresh and is_first and rejection.is_unstarted)
         if not rejection.is_unstarted:
             text = f"Your access to {call.item.plugin} expired during the call, and has been renewed"
@@ -69,6 +69,8 @@ class PersonalCalls:
         except ServiceFailure as failure:
             raise PluginFailure(f"the caller's account could not be refreshed: {failure}") from None
         call.origin.account = account
+        if account and call.redactor:
+            call.redactor.add(account.token)
         return account is not None
 
     async def _ask(self, call: ItemCall, refused_id: str, *, is_fresh: bool) -> Result | None:
@@ -96,11 +98,10 @@ class PersonalCalls:
 
 
 def hide_account(call: ItemCall, outcome: object) -> None:
-    """Take the token out of an error, in place, so that no model reads it."""
+    """Take the call's tokens out of an error, in place, so that no model reads them."""
     is_error = isinstance(outcome, Refusal) or (isinstance(outcome, ToolResult) and outcome.is_error)
-    if not (is_error and call.origin.account):
+    if not (is_error and (redactor := call.redactor)):
         return
-    (redactor := Redactor(lambda size: max(16, size // 2))).add(call.origin.account.token)
     if isinstance(outcome, Refusal):
         outcome.message, outcome.data = redactor.hide(outcome.message), redactor.hide(outcome.data)
     else:

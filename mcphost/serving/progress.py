@@ -8,7 +8,7 @@ import msgspec
 from mcphost.protocol.messages import notification
 from mcphost.protocol.params import LOG_LEVELS
 from mcphost.protocol.translate import translate_progress
-from mcphost.redaction import HostSecrets
+from mcphost.redaction import HostSecrets, Redactor
 from mcphost.serving.exchange import Exchange
 
 
@@ -20,6 +20,7 @@ class _Progress(msgspec.Struct, omit_defaults=True):
 
 class CallReports(msgspec.Struct):
     secrets: HostSecrets
+    redactor: Redactor | None  # of the caller's own account
     exchange: Exchange
     plugin: str
     progress_token: str | int | None
@@ -40,7 +41,7 @@ class CallReports(msgspec.Struct):
         if self.progress_token is None or report.progress <= self.progress:  # MCP says that it must increase.
             return None
         self.progress = report.progress
-        report.message = self.secrets.hide_from_caller(self.plugin, report.message)
+        report.message = self._hide(report.message)
         members = {"progressToken": self.progress_token, **msgspec.to_builtins(report)}
         return translate_progress(members, self.exchange.revision)
 
@@ -48,5 +49,8 @@ class CallReports(msgspec.Struct):
         wanted = self.exchange.log_level
         if not wanted or given.get("level") not in LOG_LEVELS[LOG_LEVELS.index(wanted) :]:
             return None
-        data = self.secrets.hide_from_caller(self.plugin, given.get("data"))
-        return {"level": given["level"], "logger": self.plugin, "data": data}
+        return {"level": given["level"], "logger": self.plugin, "data": self._hide(given.get("data"))}
+
+    def _hide(self, value: Any) -> Any:
+        value = self.secrets.hide_from_caller(self.plugin, value)
+        return self.redactor.hide(value) if self.redactor else value

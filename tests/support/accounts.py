@@ -28,6 +28,8 @@ def native_refused(ctx: Context) -> None:
 def native_leak(ctx: Context, is_for_caller: bool) -> None:
     print("printing", ctx.account.token, flush=True)
     ctx.log.info("logging", headers=ctx.account.headers)
+    ctx.progress(1, message=f"sending {ctx.account.token}")
+    ctx.notify({"sent": ctx.account.headers})
     raise (ToolError if is_for_caller else RuntimeError)(f"bad token {ctx.account.token}")
 """
 
@@ -60,6 +62,7 @@ class Service(ThreadingHTTPServer):
     def description(self):
         paths = {"/me": {"get": {"operationId": "me"}}, "/orders": {"post": {"operationId": "order"}}}
         keys = {"query": {"type": "apiKey", "in": "query", "name": "api_key"}}
+        keys["cookie"] = {"type": "apiKey", "in": "cookie", "name": "sid"}
         return {"openapi": "3.1.0", "paths": paths, "components": {"securitySchemes": keys}}
 
 
@@ -68,6 +71,7 @@ class _Request(BaseHTTPRequestHandler):
         service, url = self.server, urlsplit(self.path)
         message = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         token = parse_qs(url.query).get("api_key", [self.headers.get("Authorization", "").removeprefix("Bearer ")])[0]
+        token = token or self.headers.get("Cookie", "").removeprefix("sid=")
         name, session = service.name_of(token), self.headers.get("Mcp-Session-Id")
         what = message.get("method", url.path)
         service.requests.append(
@@ -124,6 +128,7 @@ def host_with_accounts(folder, provider, service, wiki=None, config=None, env=No
     tables = {
         "shop": api | listing | {"oauth": oauth("shop", "client_secret_basic"), "call_headers": {"X-Version": "2"}},
         "keyed": api | {"key": {"header": "api_key", "help": "Find it under <Settings>."}},
+        "baked": api | {"key": {"header": "sid"}},
         "old": listing | {"url": service.url + "/mcp", "key": {}},
         "native": {"path": str(server.write_plugin("native", NATIVE)), "oauth": oauth("native", "client_secret_post")},
     }

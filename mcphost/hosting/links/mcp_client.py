@@ -184,7 +184,7 @@ class McpClient(LinkClient):
             self._link.tell_caller(call_id, method, params)
         elif method == "notifications/cancelled" and type(params.get("requestId")) is int:
             self._listens.ended(params["requestId"])
-        elif method == "notifications/message":
+        elif method == "notifications/message" and not self._config.list_as:  # Those are of a person's own session.
             self._link.tell_operator(params.get("level"), params.get("data"))
         elif method == SERVER_CHANGED and self._is_bridged:
             self._link.ask_for_replacement("is replaced, since its server has changed its protocol or capabilities")

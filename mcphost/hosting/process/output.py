@@ -41,7 +41,7 @@ class PluginOutput(LineChannel):
     @property
     def last_words(self) -> str:
         """The end of the output, whether it was logged or dropped."""
-        text: str = self._log.secrets.hide_from_operator(self._tail.decode(errors="replace"))
+        text: str = self._log.secrets.hide_from_operator(self._tail.decode(errors="replace"), self._spec.name)
         lines = text[-MAX_LINE_BYTES:].splitlines()
         whole = lines[1:] if len(text) > MAX_LINE_BYTES or len(self._tail) == SEARCHED_BYTES else lines
         return "\n".join(whole[-LAST_LINES:]).rstrip()
@@ -78,7 +78,8 @@ class PluginOutput(LineChannel):
         """`text` shortened to the line limit, with no piece of a secret left at the cut."""
         if len(text) <= MAX_LINE_BYTES:
             return text
-        return shorten(self._log.secrets.hide_from_operator(shorten(text, SEARCHED_BYTES)), MAX_LINE_BYTES)
+        searched = self._log.secrets.hide_from_operator(shorten(text, SEARCHED_BYTES), self._spec.name)
+        return shorten(searched, MAX_LINE_BYTES)
 
     def record(self, level: str, event: str, size: int, **fields: Any) -> None:
         if (now := time.monotonic()) < self._drops_until:

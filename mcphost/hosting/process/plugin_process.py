@@ -159,6 +159,7 @@ class PluginProcess:
         try:
             await self.link.client.stop(seconds)
         except PluginFailure as failure:
+            failure.reword(lambda text: self.secrets.hide_from_operator(text, self.spec.name))
             self._log.warning(
                 "plugin_cleanup_failed", plugin=self.spec.name, cause=failure.cause, traceback=failure.traceback
             )

@@ -177,7 +177,7 @@ def stage(name: str, process: PluginProcess) -> Iterator[None]:
         if isinstance(error, OSError):
             raise PluginFailure(f"cannot start a process: {error}") from None
         if isinstance(error, PluginFailure):
-            error.reword(process.secrets.hide_from_operator)
+            error.reword(lambda text: process.secrets.hide_from_operator(text, process.spec.name))
         if isinstance(error, NoAnswer):
             last_words = (error.traceback or "").rpartition("\n")[2]
             setting = " (see start_seconds)" if isinstance(error, TimedOut) else ""

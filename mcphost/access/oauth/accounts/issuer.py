@@ -20,7 +20,8 @@ from yarl import URL
 
 from mcphost.access.oauth.accounts.records import AccountSecrets, TokenSource
 from mcphost.access.oauth.accounts.services import AccountService, ServiceFailure
-from mcphost.access.oauth.fetching import fetch_json
+from mcphost.access.oauth.fetching import FETCH_SECONDS, fetch_json
+from mcphost.access.oauth.sign_in.documents import PublicResolver
 from mcphost.config.upstream import UpstreamOAuthConfig
 from mcphost.protocol.errors import shorten
 from mcphost.protocol.oauth_discovery import (
@@ -93,10 +94,10 @@ async def begin(service: AccountService, redirect_uri: str, document_url: str, s
         address = oauth.authorization_url
         source = TokenSource(token_url=oauth.token_url, client_id=oauth.client_id, resource=resource)
     else:
-        issuer, resource, named = await _discover(URL(service.url or ""))
+        issuer, resource, named = await _discover(service, oauth)
         lasting = ["offline_access"] if "offline_access" in (issuer.scopes_supported or ()) else []
         address, scopes = str(issuer.authorization_endpoint), scopes or list(dict.fromkeys([*named, *lasting]))
-        source = replace(await _client_at(issuer, oauth, redirect_uri, document_url), resource=resource)
+        source = replace(await _client_at(service, issuer, oauth, redirect_uri, document_url), resource=resource)
     pending = PendingCode(
         source=source,
         redirect_uri=redirect_uri,
@@ -119,16 +120,16 @@ async def begin(service: AccountService, redirect_uri: str, document_url: str, s
     return add_params_to_uri(address, [each for each in parameters.items() if each[1]]), pending
 
 
-async def _discover(url: URL) -> Protection:
+async def _discover(service: AccountService, oauth: UpstreamOAuthConfig) -> Protection:
     async def fetch(place: URL) -> bytes | None:
-        response = await _fetch(str(place))
+        response = await _fetch(service, str(place))
         return response.body if response.code == 200 else None
 
-    accept = {"Accept": "application/json, text/event-stream"}
-    refusal = await _fetch(str(url), _JSON | accept, method="POST", body=_PROBE)
+    url, accept = URL(service.url or ""), {"Accept": "application/json, text/event-stream"}
+    refusal = await _fetch(service, str(url), _JSON | accept, method="POST", body=_PROBE)
     challenge = challenge_parameters(refusal.headers.get("WWW-Authenticate", ""))
     try:
-        found = await discover(fetch, url, challenge.get("resource_metadata"))
+        found = await discover(fetch, url, challenge.get("resource_metadata"), oauth.issuer)
         if not (
             found.issuer.authorization_endpoint and "S256" in (found.issuer.code_challenge_methods_supported or ())
         ):
@@ -139,7 +140,7 @@ async def _discover(url: URL) -> Protection:
 
 
 async def _client_at(
-    issuer: IssuerMetadata, oauth: UpstreamOAuthConfig, redirect_uri: str, document_url: str
+    service: AccountService, issuer: IssuerMetadata, oauth: UpstreamOAuthConfig, redirect_uri: str, document_url: str
 ) -> TokenSource:
     """Registering comes before the document, which an issuer cannot fetch from a host on a private network."""
     source = TokenSource(
@@ -152,12 +153,12 @@ async def _client_at(
     if not issuer.registration_endpoint:
         if issuer.client_id_metadata_document_supported and document_url.startswith("https:"):
             return source
-        raise ServiceFailure(f"{_place(issuer.issuer)}: it registers no clients; set `oauth.client_id`")
+        raise ServiceFailure(f"{_place(issuer.issuer)}: it registers no clients; set `oauth.client_id` and `issuer`")
     method = "none"
     if "none" not in (issuer.token_endpoint_auth_methods_supported or ["none"]):
         method = "client_secret_post" if issuer.wants_secret_in_body else "client_secret_basic"
     body = msgspec.json.encode(client_metadata(redirect_uri) | {"token_endpoint_auth_method": method})
-    response = await _fetch(issuer.registration_endpoint, _JSON, method="POST", body=body)
+    response = await _fetch(service, issuer.registration_endpoint, _JSON, method="POST", body=body)
     if not (client := _decoded(response, _Registration)).client_id or response.code >= 300:
         cause = _cause(response.code, client.error)
         raise ServiceFailure(f"{_place(issuer.issuer)}: it registered no client ({cause}); set `oauth.client_id`")
@@ -173,28 +174,37 @@ async def redeem(service: AccountService, pending: PendingCode, answer: Mapping[
     if not answer.get("code") or (pending.issuer and named != pending.issuer):
         raise ServiceFailure("the browser came back with no code, or with one from another issuer")
     form = {"code": answer["code"], "redirect_uri": pending.redirect_uri, "code_verifier": pending.verifier}
-    return await _get_tokens(service, pending.source, grant_type="authorization_code", **form)
+    return await _get_tokens(service, pending.source, FETCH_SECONDS, grant_type="authorization_code", **form)
 
 
-async def refresh(service: AccountService, old: AccountSecrets) -> AccountSecrets:
+async def refresh(service: AccountService, old: AccountSecrets, seconds: float) -> AccountSecrets:
     """Raises ServiceFailure, which may be GrantEnded."""
     assert old.source and old.refresh_token
-    new = await _get_tokens(service, old.source, grant_type="refresh_token", refresh_token=old.refresh_token)
+    new = await _get_tokens(service, old.source, seconds, grant_type="refresh_token", refresh_token=old.refresh_token)
     return replace(new, refresh_token=new.refresh_token or old.refresh_token)
 
 
-async def _get_tokens(service: AccountService, source: TokenSource, **form: str) -> AccountSecrets:
+async def _get_tokens(service: AccountService, source: TokenSource, seconds: float, **form: str) -> AccountSecrets:
     began, secret, in_body = time.time(), source.client_secret or service.client_secret, source.wants_secret_in_body
-    status, tokens = await _ask(source, secret, bool(in_body), form)
+    text = urlencode(form | ({"resource": source.resource} if source.resource else {}))
+
+    async def ask(in_body: bool) -> tuple[int, _Tokens]:
+        method = "client_secret_post" if in_body else "client_secret_basic"
+        client = ClientAuth(source.client_id, secret, method if secret else "none")
+        url, headers, body = client.prepare("POST", source.token_url, {}, text)
+        response = await _fetch(service, url, dict(headers), seconds=seconds, method="POST", body=body)
+        return response.code, _decoded(response, _Tokens)
+
+    status, tokens = await ask(bool(in_body))
     if in_body is None and secret and not tokens.access_token and status < 500 and tokens.error not in _ENDED:
         # Without metadata, only trying shows in which of its two places an issuer wants the secret.
-        second = await _ask(source, secret, in_body := True, form)
+        second = await ask(in_body := True)
         status, tokens = second if second[1].access_token else (status, tokens)
     if status != 200 or not _TOKEN.fullmatch(tokens.access_token):
         is_own_client = not (service.table.oauth and service.table.oauth.client_id)
         has_ended = tokens.error in _ENDED or (is_own_client and tokens.error == "invalid_client")
-        text = f"{_place(source.token_url)}: it gave no token ({_cause(status, tokens.error)})"
-        raise (GrantEnded if has_ended else ServiceFailure)(text)
+        cause = f"{_place(source.token_url)}: it gave no token ({_cause(status, tokens.error)})"
+        raise (GrantEnded if has_ended else ServiceFailure)(cause)
     life = tokens.expires_in if tokens.expires_in and 0 < tokens.expires_in < 10**10 else None
     return AccountSecrets(
         token=tokens.access_token,
@@ -205,18 +215,16 @@ async def _get_tokens(service: AccountService, source: TokenSource, **form: str)
     )
 
 
-async def _ask(source: TokenSource, secret: str | None, in_body: bool, form: dict[str, str]) -> tuple[int, _Tokens]:
-    method = "client_secret_post" if in_body else "client_secret_basic"
-    client = ClientAuth(source.client_id, secret, method if secret else "none")
-    text = urlencode(form | ({"resource": source.resource} if source.resource else {}))
-    url, headers, body = client.prepare("POST", source.token_url, {}, text)
-    response = await _fetch(url, dict(headers), method="POST", body=body)
-    return response.code, _decoded(response, _Tokens)
-
-
-async def _fetch(url: str, headers: dict[str, str] | None = None, **options: Any) -> HTTPResponse:
+async def _fetch(
+    service: AccountService, url: str, headers: dict[str, str] | None = None, **options: Any
+) -> HTTPResponse:
+    """A remote server names most of these URLs, and the host has no sandbox to keep it off the private network."""
     try:
-        return await fetch_json(url, MAX_DOCUMENT_BYTES, headers, raise_error=False, **options)
+        resolver = PublicResolver(service.configured_hosts)
+        return await fetch_json(url, MAX_DOCUMENT_BYTES, headers, resolver, raise_error=False, **options)
+    except PermissionError:
+        advice = "if it is meant, name it in `oauth.issuer` or `oauth.token_url`"
+        raise ServiceFailure(f"{_place(url)}: it is not a public address; {advice}") from None
     except Exception as error:
         raise ServiceFailure(f"{_place(url)}: {shorten(str(error).replace(url, ''))}") from None
 

@@ -1,5 +1,7 @@
 """The account that `list_as` names, for a server that shows its lists to nobody but a person."""
 
+from contextlib import aclosing
+
 from mcphost.access.oauth.accounts.services import ServiceFailure
 from mcphost.access.oauth.accounts.vault import AccountVault
 from mcphost.access.oauth.sign_in.people import find_people
@@ -27,7 +29,8 @@ class ListingAccounts:
             )
             if len(ids) > 1:
                 return f"list_as: several people have the address {who}; give an id from `mcphost people list`"
-            if ids and (account := await self._vault.account_for(ids[0], service, refused)):
+            found = await self._vault.find(ids[0], service) if ids else None
+            if found and found[0].may_list and (account := await self._vault.account_for(ids[0], service, refused)):
                 self._people[who] = ids[0]
                 return account
         except (ServiceFailure, StoreError) as error:
@@ -41,8 +44,7 @@ async def look_up_beside_service(
 ) -> Account | str:
     """The same for a command, whose own store is a temporary one."""
     try:
-        async with await open_store(config, serving=False) as store:
-            vault = AccountVault(store, log)
+        async with await open_store(config, serving=False) as store, aclosing(AccountVault(store, log)) as vault:
             vault.use_key(vault.key_under(config))
             return await ListingAccounts(store, vault).look_up(plugin, table, refused)
     except (ConfigError, StoreError) as error:

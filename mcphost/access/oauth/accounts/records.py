@@ -32,6 +32,8 @@ class StoredAccount(Record, frozen=True, kw_only=True):
     id: str
     connected: float
     sealed: str  # its AccountSecrets
+    may_list: bool = False  # They were told, as they connected it, that it reads the lists which all see.
+    was_refused: bool = False  # The service turned it away. It is still tried, since a 401 can be a passing fault.
     refreshing_until: float = 0  # while one host asks for new tokens, the others wait
 
 

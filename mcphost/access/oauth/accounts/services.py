@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from mcphost.config import ConfigError, PluginConfig
 from mcphost.config.secrets import SecretReference
-from mcphost.config.upstream import KeyConfig
+from mcphost.config.upstream import KeyConfig, UpstreamOAuthConfig
 from mcphost.protocol.accounts import Account
 
 
@@ -33,16 +33,26 @@ class AccountService:
     @property
     def place(self) -> str | None:
         """For a person to read. The rest of the URL may hold a key."""
-        url = self.url or (self.table.openapi if isinstance(self.table.openapi, str) else "")
-        return urlsplit(url).netloc.rpartition("@")[2] or None
+        return urlsplit(self.url or "").netloc.rpartition("@")[2] or None
+
+    @property
+    def configured_hosts(self) -> set[str]:
+        """Each `host:port` that the operator has written. Only these may have private addresses."""
+        oauth = self.table.oauth or UpstreamOAuthConfig()
+        urls = [urlsplit(each) for each in (self.url, oauth.issuer, oauth.token_url) if each]
+        return {
+            f"{f'[{url.hostname}]' if ':' in str(url.hostname) else url.hostname}"
+            f":{url.port or (443 if url.scheme == 'https' else 80)}"
+            for url in urls
+        }
 
     @property
     def terms(self) -> list[Any]:
-        """All that decides where a credential goes. If any of it changes, people connect again."""
-        table, oauth = self.table, self.table.oauth
-        source = self.url or table.openapi or table.path or table.plugin
+        """What the host knows of where a credential goes. If any of it changes, people connect again."""
+        table, oauth = self.table, self.table.oauth or UpstreamOAuthConfig()
+        source = self.url or table.path or table.plugin
         program = source.name if isinstance(source, Path) else source  # Each host may keep a file in another folder.
-        issuer = oauth and oauth.client_id and [oauth.client_id, oauth.token_url]
+        issuer = [oauth.client_id, oauth.token_url, oauth.issuer]
         return [self.plugin, program, table.variables, table.key is not None, issuer]
 
     def account(self, account_id: str, token: str) -> Account:

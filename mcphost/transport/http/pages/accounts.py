@@ -41,6 +41,10 @@ def _path(page: PageHandler, plugin: str | None) -> str:
     return page.site.prefix + ACCOUNTS_PATH + (f"/{plugin}" if plugin else "")
 
 
+def _is_lister(person: Person, service: AccountService) -> bool:
+    return bool(service.table.list_as and is_named(person, service.table.list_as))
+
+
 def _stale() -> OAuthError:
     text = "this page has expired, was already used, or was opened in another browser. It also needs cookies"
     return OAuthError("invalid_request", text)
@@ -86,7 +90,7 @@ class _AccountsHandler(PageHandler):
 
     async def connect(self, person: Person, service: AccountService, held: AccountSecrets) -> None:
         host = self.site.host
-        await host.accounts.connect(person.key, service, held)
+        await host.accounts.connect(person.key, service, held, may_list=_is_lister(person, service))
         if not await self.visitor():  # The person was revoked meanwhile, which ends visits before it drops accounts.
             await disconnect(host.store, person.key, service.plugin)
             raise _stale()
@@ -115,7 +119,8 @@ class AccountsPage(_AccountsHandler):
         host, services = self.site.host, self.services_of(person)
         connected = {name for name, each in services.items() if await host.accounts.find(person.key, each)}
         places = {name: each.place for name, each in services.items()}
-        for stored in await host.store.records(StoredAccount).list(person.key):
+        accounts = await host.store.records(StoredAccount).list(person.key)
+        for stored in accounts:
             if stored.plugin not in services:  # Its plugin is down or no longer theirs, and they can still disconnect.
                 places[stored.plugin] = None
                 connected.add(stored.plugin)
@@ -124,6 +129,7 @@ class AccountsPage(_AccountsHandler):
             person=person,
             places=places,
             connected=connected,
+            refused={each.plugin for each in accounts if each.was_refused} & connected & services.keys(),
             latest=self.fields().get("connected"),
             home=_path(self, None),
             form=self.form_for(person),
@@ -152,10 +158,9 @@ class ConnectPage(_AccountsHandler):
 
     def _show_form(self, person: Person, service: AccountService, mistake: str | None = None) -> None:
         action, form = _path(self, service.plugin), self.form_for(person)
-        is_lister = service.table.list_as and is_named(person, service.table.list_as)
         self.show(
             "connect.html",
-            is_lister=is_lister,
+            is_lister=_is_lister(person, service),
             person=person,
             service=service,
             mistake=mistake,

@@ -16,7 +16,7 @@ def name_in(text):
     return json.loads(text)["name"] if text.startswith("{") else text
 
 
-@pytest.mark.parametrize("plugin", ["shop", "keyed", "old"])
+@pytest.mark.parametrize("plugin", ["shop", "keyed", "baked", "old"])
 def test_two_people_at_once_each_call_as_themselves(hire, service, plugin):
     ada, bob = people = hire(), hire()
     ada.connect(ada.link_from(f"{plugin}_me"))
@@ -124,8 +124,9 @@ def test_a_refused_key_leads_to_a_new_link(ada, service, plugin):
     service.refused.add(ada.key)
     asking = ada.client(capabilities=URLS).result("tools/call", {"name": f"{plugin}_me"})
     assert len([each for each in service.requests if each["token"] == ada.key]) == 1
+    assert "The service has refused it" in ada.open(ada.server.origin + "/accounts").text
     ada.key = "key-of-another"
-    ada.connect(asking["inputRequests"]["account"]["params"]["url"])
+    assert "refused" not in ada.connect(asking["inputRequests"]["account"]["params"]["url"]).text
     assert name_in(ada.client().text(f"{plugin}_me")) == "another"
 
 
@@ -165,6 +166,32 @@ def test_a_token_is_in_no_log_error_store_or_export(ada, server, tmp_path):
     kept = b"".join(each.read_bytes() for each in files if each.name != "accounts.key") + str(server.log).encode()
     for secret in token, ada.key, (server.state / "accounts.key").read_text():
         assert secret.encode() not in kept
+
+
+def test_a_token_is_in_no_notice_to_the_caller(ada):
+    ada.connect("native")
+    meta = {"progressToken": 1, "io.modelcontextprotocol/logLevel": "debug"}
+    call = {"name": "native_leak", "arguments": {"is_for_caller": True}, "_meta": meta}
+    progress, message, _ = events(ada.client().post("tools/call", call))
+    assert progress["params"]["message"] == "sending [hidden]"
+    assert message["params"]["data"] == {"sent": {"Authorization": "Bearer [hidden]"}}
+
+
+def test_a_key_that_is_somebodys_id_hides_them_from_no_line_of_the_log(hire, server):
+    ada, bob = hire(), hire()
+    bob.key = ada_id = "person:" + ada.link_from("keyed_me").rpartition("=")[2]
+    bob.connect("keyed")
+    bob.client().call("keyed_me")
+    ada.connect("keyed")
+    server.wait_for_log("account_connected", caller=ada_id, plugin="keyed")
+
+
+def test_a_key_is_sent_as_the_cookie_that_the_description_names_and_the_page_says_where(ada, service):
+    assert service.url.removeprefix("http://") in ada.open(ada.link_from("baked_me")).text
+    ada.connect("baked")
+    ada.client().text("baked_me")
+    [headers] = [each["headers"] for each in service.seen(ada.login, "/me")]
+    assert (headers["Cookie"], headers["sid"], headers["Authorization"]) == (f"sid={ada.key}", None, None)
 
 
 def test_the_operator_disconnects_one_account_and_revoking_drops_the_rest(ada, server):

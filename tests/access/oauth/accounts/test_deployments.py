@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -15,6 +16,7 @@ from mcphost.access.oauth.accounts.master_key import read_master_key
 from mcphost.config import ConfigError, config_from_mapping
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.process.upstream_plan import check_account_secret, plan_upstream
+from mcphost.logs import Log
 from mcphost.redaction import HostSecrets
 from mcphost.testing import PluginClient, PluginFailed
 from tests.sdk.adapters.remote.test_real_servers import Program
@@ -27,6 +29,7 @@ from tests.support.sign_in import host_with_sign_in
 
 SIGN_IN = {"enabled": True, "sign_in": {"issuer": "https://a.test", "client_id": "a", "client_secret": {"env": "A"}}}
 URL = {"url": "https://a.test/mcp"}
+URLS = {"authorization_url": "https://a.test/auth", "token_url": "https://a.test/token"}
 PER_USER = URL | {"auth": "per-user"}
 
 
@@ -104,7 +107,7 @@ def test_the_official_client_is_sent_to_connect_and_calls_a_server_on_the_oldest
 
 def test_a_plugin_gets_the_clients_secret_only_to_list_with(tmp_path):
     def table(**oauth):
-        plugins = {"a": PER_USER | {"oauth": {"client_id": "a", "client_secret": "sesame"} | oauth}}
+        plugins = {"a": PER_USER | {"oauth": {"client_id": "a", "client_secret": "sesame"} | URLS | oauth}}
         return config_from_mapping({"oauth": SIGN_IN, "plugins": plugins}).plugins["a"]
 
     assert plan_upstream(table(), 1).oauth is None
@@ -116,9 +119,20 @@ def test_a_plugin_gets_the_clients_secret_only_to_list_with(tmp_path):
 def test_the_log_hides_the_latest_tokens_and_forgets_old_ones():
     secrets, tokens = HostSecrets(), [hashlib.sha256(str(each).encode()).hexdigest() for each in range(1100)]
     for token in tokens:
-        secrets.add_passing(token)
-    assert {secrets.hide_from_operator(token) for token in tokens[-500:]} == {"[hidden]"}
-    assert secrets.hide_from_operator(tokens[0]) == tokens[0]
+        secrets.add_passing(token, "a")
+    assert {secrets.hide_from_operator(token, "a") for token in tokens[-500:]} == {"[hidden]"}
+    assert secrets.hide_from_operator(tokens[0], "a") == tokens[0]
+
+
+def test_a_persons_key_hides_only_what_its_own_plugin_wrote():
+    written, key = [], "person:0123456789abcdef"
+    (log := Log(written.append)).secrets.add_passing(key, "a")
+    for plugin in "a", "b", None:
+        log.incident(plugin=plugin, caller=key, item=key, cause=key, exception=key)
+    log.close()
+    lines = [json.loads(each) for each in b"".join(written).splitlines()]
+    assert [each["exception"] for each in lines] == ["[hidden]", key, key]
+    assert {each[name] for each in lines for name in ("caller", "item", "cause")} == {key}
 
 
 @pytest.mark.parametrize(
@@ -129,6 +143,10 @@ def test_the_log_hides_the_latest_tokens_and_forgets_old_ones():
         (PER_USER, {"server": {"accounts_key": "written out"}}, "not the secret itself"),
         (PER_USER | {"env": ["K"]}, {"server": {"accounts_key": {"env": "K"}}}, "a secret of the host's own"),
         (PER_USER | {"openapi": "a.json", "key": {}, "list_as": "a"}, {}, "list_as is for remote servers"),
+        ({"openapi": "a.json", "auth": "per-user", "key": {}}, {}, "needs url"),
+        (PER_USER | {"oauth": {"client_id": "a"}}, {}, "needs oauth.issuer, or"),
+        (PER_USER | {"oauth": URLS | {"client_id": "a", "issuer": "https://a.test"}}, {}, "takes the place of"),
+        (PER_USER | {"oauth": {"client_id": "a", "client_secret": "b", "for_listing": True}}, {}, "oauth.token_url"),
         (URL | {"key": {}}, {}, "key goes with auth"),
         (URL | {"oauth": {"client_id": "a"}}, {}, "needs client_id and client_secret"),
         (PER_USER | {"openapi": "a.json"}, {}, "needs oauth.authorization_url"),
