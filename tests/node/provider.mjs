@@ -5,7 +5,7 @@ import { setTimeout } from "node:timers/promises";
 import Provider from "oidc-provider";
 
 const world = {
-  accounts: {}, failing: null, failingStatus: 500, idToken: null,
+  accounts: {}, failing: null, failingStatus: 500, failingHeaders: {}, idToken: null,
   givesRefreshTokens: true, renewalSeconds: 0,
 };
 const server = createServer();
@@ -32,6 +32,7 @@ provider.use(async (ctx, next) => {
     ctx.status = 204;
   } else if (ctx.path === world.failing) {
     ctx.status = world.failingStatus;
+    ctx.set(world.failingHeaders);
   } else if (ctx.path.startsWith("/interaction/")) {
     await interact(ctx);
   } else {

@@ -132,3 +132,11 @@ async def test_a_full_redis_refuses_a_put_and_still_takes(opened, tmp_path):
         with pytest.raises(StoreError, match="maxmemory"):
             await codes.write({"a": None, "b": Code(key="b")})
         assert (await codes.take("a"), await codes.list()) == (Code(key="a"), [])
+
+
+async def test_the_revocation_mark_can_be_changed_alone_again_and_again(store):
+    marks = {await store.revocation_mark()}
+    for _ in range(2):
+        await store.change_revocation_mark()
+        marks.add(await store.revocation_mark())
+    assert len(marks) == 3

@@ -96,7 +96,14 @@ class Provider(Talker):
         try:
             yield
         finally:
-            self.change(failing=None, failingStatus=500, idToken=None, givesRefreshTokens=True, renewalSeconds=0)
+            self.change(
+                failing=None,
+                failingStatus=500,
+                failingHeaders={},
+                idToken=None,
+                givesRefreshTokens=True,
+                renewalSeconds=0,
+            )
 
     def hire(self, **claims):
         """A new account's login."""

@@ -268,6 +268,13 @@ def test_a_provider_that_is_down_gives_no_token_and_ends_no_sign_in(provider, ap
     assert app.is_admitted(app.refresh(tokens).json())
 
 
+def test_userinfo_that_calls_a_new_token_invalid_ends_the_sign_in(provider, app):
+    tokens, challenge = app.tokens_for(provider.hire()), {"WWW-Authenticate": 'Bearer error="invalid_token"'}
+    with provider.changed(failing="/me", failingStatus=401, failingHeaders=challenge):
+        assert error_of(app.refresh(tokens)) == INVALID_GRANT
+    assert not app.is_admitted(tokens)
+
+
 @pytest.mark.parametrize("which", ["access_token", "refresh_token"])
 def test_a_client_signs_out_with_either_token(provider, app, which):
     tokens = app.tokens_for(provider.hire())
