@@ -19,9 +19,11 @@ from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.process.mode_guard import ModeGuard
 from mcphost.hosting.process.sandbox_plan import missing_protections
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
+from mcphost.hosting.report import RuleWarning
 from mcphost.logs import Log
 from mcphost.serving.dispatcher import Dispatcher
 from mcphost.serving.outcomes import Outcomes
+from mcphost.serving.unmatched_rules import rule_warnings
 from mcphost.store import Store, open_store
 from mcphost.store.temporary import temporary_store
 
@@ -103,6 +105,7 @@ class Host:
         for protection in missing_protections():
             self.log.warning("sandbox_incomplete", missing=protection)
         self.load_failures = await self.fleet.load(config, only=self._only)
+        await self._log_rule_warnings()
 
     async def reload(self, config: Config | None = None, scope: ReloadScope = EVERY_PLUGIN) -> dict[str, PluginFailure]:
         """Take up `config` and what is installed now, failing no call. Returns the plugins that failed to load.
@@ -119,7 +122,19 @@ class Host:
         )
         earlier = {name: each for name, each in self.load_failures.items() if name not in self.fleet.restarted}
         self.load_failures = earlier | failures
+        await self._log_rule_warnings()
         return failures
+
+    async def rule_warnings(self) -> list[RuleWarning]:
+        """What in roles and tool sets matches nothing now. A host that runs only some plugins cannot tell."""
+        if self._only is not None or not (self.config.roles or self.config.toolsets):
+            return []
+        plugins = [report.name for report in self.fleet.reports()]
+        return await asyncio.to_thread(rule_warnings, self.config, self.fleet.catalog, plugins)
+
+    async def _log_rule_warnings(self) -> None:
+        for warning in await self.rule_warnings():
+            self.log.warning("rule_warning", table=warning.table, message=warning.message)
 
     async def _take_up_settings(self, config: Config) -> None:
         gate = Gate(config, self.store, self.gate.authenticator)

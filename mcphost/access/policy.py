@@ -11,6 +11,8 @@ from mcphost.protocol.errors import Refusal, insufficient_scope
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.principal import ALL_SCOPES, covers
 
+METRICS_SCOPE = "metrics"
+
 
 class Rule(Struct, frozen=True):
     """Picks items: those whose scopes it covers, and those whose PLUGIN/NAME it matches."""

@@ -77,9 +77,9 @@ async def _warn_of_unused_scopes(config: Config, scopes: Iterable[str]) -> None:
     if not (doubtful := [scope for scope in scopes if scope != ALL_SCOPES and scope not in config.plugins]):
         return
     # These load most of the host, which the other commands here can do without.
+    from mcphost.access.policy import METRICS_SCOPE
     from mcphost.cli.plugins.running import running_offers
     from mcphost.manage.scopes import scope_warnings
-    from mcphost.transport.http.routes import METRICS_SCOPE
 
     try:
         async with asyncio.timeout(_SCOPE_CHECK_SECONDS):

@@ -47,10 +47,12 @@ def _print_host(host: HostStatus) -> None:
     for plugin in host.plugins:
         for note in filter(None, [plugin.error, *plugin.warnings]):
             _print_note(plugin.name, note)
+    for warning in host.rule_warnings:
+        _print_note(warning.table, warning.message)
 
 
-def _print_note(plugin: str, note: str) -> None:
-    click.echo(printable(f"{plugin}: {note}"))
+def _print_note(subject: str, note: str) -> None:
+    click.echo(printable(f"{subject}: {note}"))
 
 
 def _row(plugin: PluginStatus) -> list[Any]:
@@ -80,14 +82,17 @@ async def reload(names: tuple[str, ...], changed: bool, config_file: Path | None
     config = read_config(config_file)
     reloaded = await Reload(ReloadScope(names or None, changed)).on_every_host(config.state_dir)
     failed = reloaded.failed
-    plugins = [plugin for host in await Status().ask(config.state_dir) for plugin in host.plugins]
+    hosts = await Status().ask(config.state_dir)
+    plugins = [plugin for host in hosts for plugin in host.plugins]
+    rule_warnings = list(dict.fromkeys(warning for host in hosts for warning in host.rule_warnings))
     notes = dict.fromkeys((plugin.name, note) for plugin in plugins for note in plugin.warnings)
     notes |= dict.fromkeys((name, "its changes wait for `mcphost reload --changed`") for name in reloaded.outdated)
     if as_json:
         warnings = [{"plugin": name, "message": note} for name, note in notes]
         chosen = {"restarted": reloaded.restarted} if names or changed else {}
-        print_json({"ok": not failed, "failed": failed, "warnings": warnings, **chosen})
+        print_json({"ok": not failed, "failed": failed, "warnings": warnings, "rule_warnings": rule_warnings, **chosen})
     else:
+        notes |= dict.fromkeys((warning.table, warning.message) for warning in rule_warnings)
         if not failed:
             which = ", ".join(reloaded.restarted) or "the host's settings alone"
             summary = f"Reloaded {which}" if names or changed else "Reloaded"

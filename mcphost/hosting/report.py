@@ -1,4 +1,4 @@
-"""What operators are told about a plugin. Commands decode it, so this imports nothing else of the host."""
+"""What operators are told about plugins and rules. Commands decode it, so this imports nothing else of the host."""
 
 from typing import Literal
 
@@ -8,6 +8,11 @@ from msgspec import Struct
 class LastIncident(Struct):
     id: str
     time: float
+
+
+class RuleWarning(Struct, frozen=True):
+    table: str  # such as roles.support
+    message: str
 
 
 class PluginReport(Struct, kw_only=True):

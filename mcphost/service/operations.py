@@ -17,7 +17,7 @@ from mcphost.access.credentials import CredentialError
 from mcphost.access.explanation import Explanation, explain_access
 from mcphost.hosting.catalog.pins import Offer
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
-from mcphost.hosting.report import PluginReport
+from mcphost.hosting.report import PluginReport, RuleWarning
 from mcphost.service.control import ControlError, ask_service
 from mcphost.version import VERSION
 
@@ -79,6 +79,7 @@ class HostStatus(Struct, kw_only=True):
     store_is_up: bool
     missing_protections: list[str]
     plugins: list[PluginStatus]
+    rule_warnings: list[RuleWarning] = []
 
 
 class Status(Operation[HostStatus], tag="status"):
@@ -108,6 +109,7 @@ class Status(Operation[HostStatus], tag="status"):
                 PluginStatus(**msgspec.structs.asdict(report), memory_bytes=size)
                 for report, size in zip(reports, sizes, strict=True)
             ],
+            rule_warnings=await host.rule_warnings() if has_started else [],
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from tornado.httputil import HTTPServerRequest
 from tornado.routing import PathMatches, Rule, URLSpec
 
-from mcphost.access.policy import require_use
+from mcphost.access.policy import METRICS_SCOPE, require_use
 from mcphost.config.plugin import PLUGIN_NAME
 from mcphost.protocol.errors import unauthorized
 from mcphost.protocol.item_facts import ItemFacts
@@ -18,8 +18,6 @@ from mcphost.transport.http.pages.callback import CallbackPage
 from mcphost.transport.http.pages.consent import ConsentPage
 from mcphost.transport.http.pages.page import CALLBACK_PATH, PageHandler
 from mcphost.transport.http.site import Site
-
-METRICS_SCOPE = "metrics"
 
 
 class NotFoundHandler(JsonHandler):
