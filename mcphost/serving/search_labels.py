@@ -13,7 +13,7 @@ from itertools import islice
 
 from mcphost.serving.search_words import SYNONYMS, words_of
 
-_MOST_LABELS_READ = 1000  # for one query, shared among its words
+_MOST_LABELS_READ = 500  # for one query, shared among its words
 _SYNONYM_CREDIT = 0.7
 _OTHER_FORM_CREDIT = 0.8  # `list_runs` and `get_run` differ by more than their verbs.
 
