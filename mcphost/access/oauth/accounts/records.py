@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from mcphost.access.oauth.sign_in.records import Person
 from mcphost.store import Record, Store
 
 
@@ -41,7 +40,6 @@ class Visit(Record, frozen=True, kw_only=True):
     """The provider has lately said that this person, the owner, is at a browser. The key is a digest of its cookie."""
 
     kind = "visit"
-    person: Person
 
 
 class Connecting(Record, frozen=True, kw_only=True):

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from mcphost.access.oauth.accounts.master_key import read_master_key
 from mcphost.access.oauth.accounts.records import AccountSecrets, StoredAccount, account_key
 from mcphost.access.oauth.accounts.services import AccountService, ServiceFailure
+from mcphost.access.oauth.sign_in.people import keep_person_until
 from mcphost.access.sealing import seal, unseal
 from mcphost.access.secrets import derived
 from mcphost.background import TaskSet
@@ -40,6 +41,7 @@ class AccountVault:
     """Its methods may raise StoreError."""
 
     def __init__(self, store: Store, log: Log) -> None:
+        self._store = store
         self._records = store.records(StoredAccount)
         self._log = log
         self._master_key = ""
@@ -99,7 +101,12 @@ class AccountVault:
             may_list=may_list,
             sealed=self.lock(held, person_id, service),
         )
+        await self._keep_owner(stored)
         await self._records.put(stored)
+
+    async def _keep_owner(self, stored: StoredAccount) -> None:
+        """`people revoke` finds an account through its person, who must therefore outlast its new expiry."""
+        await keep_person_until(self._store, str(stored.owner), time.time() + UNUSED_SECONDS + _DAY)
 
     async def find(self, person_id: str, service: AccountService) -> tuple[StoredAccount, AccountSecrets] | None:
         stored = await self._records.get(account_key(person_id, service.plugin))
@@ -132,6 +139,7 @@ class AccountVault:
             elif not is_usable:
                 return None
             elif (stored.expires or now) < now + UNUSED_SECONDS - _DAY and stored.refreshing_until < now:
+                await self._keep_owner(stored)
                 await self._records.swap(stored.key, stored, replace(stored, expires=now + UNUSED_SECONDS))
             self._log.secrets.add_passing(held.token, service.plugin)
             return service.account(stored.id, held.token)
@@ -163,6 +171,7 @@ class AccountVault:
 
         if stored.refreshing_until > time.time():
             return await self._await_other_host(stored, service)
+        await self._keep_owner(stored)
         leased = replace(stored, refreshing_until=time.time() + LEASE_SECONDS)
         if not await self._records.swap(stored.key, stored, leased):
             return None

@@ -32,7 +32,7 @@ async def begin_visit(page: PageHandler, details: Any, person: Person, tokens: "
         page.set_status(403)
         page.show("wrong_person.html", person=person, home=page.site.prefix + ACCOUNTS_PATH)
         return
-    visit = Visit(key=digest_of(page.browser), owner=person.key, expires=time.time() + VISIT_SECONDS, person=person)
+    visit = Visit(key=digest_of(page.browser), owner=person.key, expires=time.time() + VISIT_SECONDS)
     await page.site.host.store.records(Visit).put(visit)
     page.redirect(_path(page, details["plugin"]), status=303)
 
@@ -52,8 +52,9 @@ def _stale() -> OAuthError:
 
 class _AccountsHandler(PageHandler):
     async def visitor(self) -> Person | None:
-        visit = await self.site.host.store.records(Visit).get(digest_of(self.browser))
-        return visit.person if visit else None
+        store = self.site.host.store
+        visit = await store.records(Visit).get(digest_of(self.browser))
+        return await store.records(Person).get(visit.owner) if visit and visit.owner else None
 
     def services_of(self, person: Person) -> dict[str, AccountService]:
         """Those of the running plugins that offer the person something, and of any that lists as the person."""

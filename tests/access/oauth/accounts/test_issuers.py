@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from mcphost.access.oauth.accounts import issuer, vault
 from mcphost.access.oauth.accounts.records import AccountSecrets, StoredAccount, TokenSource, disconnect
 from mcphost.access.oauth.accounts.services import AccountService, ServiceFailure
+from mcphost.access.oauth.sign_in.records import Person
 from mcphost.config import PluginConfig, config_from_mapping
 from mcphost.logs import Log
 from mcphost.store import StoreError
@@ -160,6 +161,28 @@ def test_new_tokens_are_saved_although_the_store_fails_for_a_moment(tmp_path, mo
             assert (await accounts.account_for("ada", service)).token == "new"
             assert (await accounts.find("ada", service))[1].refresh_token == "refresh-1"
             assert (len(site.forms), failures) == (1, [])
+
+    asyncio.run(run())
+
+
+def test_a_person_is_remembered_for_as_long_as_their_account(tmp_path):
+    async def run():
+        async with due_account(tmp_path) as (_, store, accounts, service):
+            people = store.records(Person)
+            await people.put(
+                Person(
+                    key="ada",
+                    expires=time.time() + 60,
+                    issuer="ada",
+                    subject="ada",
+                    name="ada",
+                    email="ada",
+                    groups=[],
+                    seen=0,
+                )
+            )
+            await accounts.account_for("ada", service)
+            assert (await people.get("ada")).expires >= (await accounts.find("ada", service))[0].expires
 
     asyncio.run(run())
 
