@@ -14,7 +14,7 @@ from mcphost.allowance import Allowance
 
 T = TypeVar("T")
 
-SLICE_SECONDS = 0.006  # Steps follow one another until they have taken this much processor time.
+SLICE_SECONDS = 0.004  # Steps follow one another until they have taken this much processor time.
 REST_FACTOR = 5  # A busy loop then has this many times as long for its other work.
 LONGEST_REST_SECONDS = 0.06
 BURST_SECONDS = 0.08  # This much work in two seconds goes with rests no longer than its slices.

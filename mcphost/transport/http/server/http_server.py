@@ -26,7 +26,7 @@ from mcphost.transport.http.server.socket_stream import READ_BYTES, REQUEST_SECO
 from mcphost.transport.http.site import Site, lower_case
 from mcphost.tuning import release_free_memory
 
-_ACCEPTED_AT_ONCE = 16
+_ACCEPTED_AT_ONCE = 2  # A call takes a dozen turns of the loop, and in a burst each turn pays for this many.
 MAX_WAITING_CONNECTIONS = 2048  # of one address, for their turn to be read
 _CHUNKS_PER_SECOND = 10_000  # of all request bodies, past the first few hundred of each
 _OTHER_BODY_BYTES = 64 * 2**10
