@@ -18,7 +18,7 @@ from mcphost.access.oauth.requests import FORM, OAuthError, OAuthRequest, read_r
 from mcphost.access.origins import OriginPolicy
 from mcphost.access.sealing import seal, unseal
 from mcphost.access.secrets import digest_of
-from mcphost.config.model import IssuerConfig, ServerConfig
+from mcphost.config.model import IssuerConfig, OAuthConfig, ServerConfig
 from mcphost.logs import Log
 from mcphost.protocol.errors import Refusal
 from mcphost.protocol.principal import Principal
@@ -125,7 +125,8 @@ def test_a_grant_opens_what_is_both_held_and_asked_for(held, asked, needed):
 @pytest.fixture(scope="module")
 def issuers():
     issuers = Issuers(log := Log(lambda lines: None), lambda: None)
-    issuers.configure([IssuerConfig(issuer="issuer", audience="audience", jwks_url="http://127.0.0.1/never-fetched")])
+    issuer = IssuerConfig(issuer="issuer", audience="audience", jwks_url="http://127.0.0.1/never-fetched")
+    issuers.configure(OAuthConfig(enabled=True, issuers=[issuer]))
     yield issuers
     log.close()
 

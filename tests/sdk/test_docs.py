@@ -70,6 +70,7 @@ def test_the_example_configurations_are_valid():
         "notes",
         "everything",
         "tickets",
+        "booking",
     }
 
 
