@@ -7,10 +7,11 @@ import pytest
 
 from mcphost.cli import main
 from mcphost.config import Config, IssuerConfig, PluginConfig
+from mcphost.config.approvals import ApprovalConfig
 from mcphost.config.roles import RoleConfig, ToolSetConfig
 from tests.support.programs import ROOT
 
-NAMED = {"plugins": PluginConfig, "roles": RoleConfig, "toolsets": ToolSetConfig}
+NAMED = {"plugins": PluginConfig, "roles": RoleConfig, "toolsets": ToolSetConfig, "approvals": ApprovalConfig}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
 
 

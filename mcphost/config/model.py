@@ -7,11 +7,15 @@ from urllib.parse import quote
 from pydantic import Field, PrivateAttr, StringConstraints, model_validator
 
 from mcphost.config import fields
+from mcphost.config.approvals import ApprovalConfig
+from mcphost.config.audit import AuditConfig
+from mcphost.config.console import ConsoleConfig
 from mcphost.config.fields import Count, FilePath, Seconds, Section, Text
 from mcphost.config.plugin import PLUGIN_NAME, PluginConfig
 from mcphost.config.roles import Name, RoleConfig, Scope, ToolSetConfig
 from mcphost.config.secrets import SecretReference, references_in
 from mcphost.config.sign_in import NamedSecret, SignInConfig
+from mcphost.config.tasks import TasksConfig
 from mcphost.protocol.principal import SCOPE_PATTERN
 
 SYSTEM_FILE = Path("/etc/mcphost/mcphost.toml")
@@ -123,9 +127,13 @@ class Config(Section):
     limits: LimitsConfig = Field(default_factory=LimitsConfig.model_construct)
     sessions: SessionsConfig = Field(default_factory=SessionsConfig.model_construct)
     store: StoreConfig = Field(default_factory=StoreConfig.model_construct)
+    tasks: TasksConfig = Field(default_factory=TasksConfig.model_construct)
+    audit: AuditConfig = Field(default_factory=AuditConfig.model_construct)
+    console: ConsoleConfig = Field(default_factory=ConsoleConfig.model_construct)
     plugins: dict[Annotated[str, StringConstraints(pattern=PLUGIN_NAME)], PluginConfig] = {}
     roles: dict[Name, RoleConfig] = {}
     toolsets: dict[Name, ToolSetConfig] = {}
+    approvals: dict[Name, ApprovalConfig] = {}
     _file: Path | None = PrivateAttr(default=None)
     _base: Path = PrivateAttr(default_factory=Path.cwd)
 
@@ -193,6 +201,9 @@ class Config(Section):
                 fields.check_endpoint(f"{self.server.endpoint.rstrip('/')}/{name}")
             except ValueError as error:
                 raise ValueError(f"toolsets.{name}: its URL {error}") from None
+        for name, rule in self.approvals.items():
+            if unknown := [role for role in rule.approvers if role not in self.roles]:
+                raise ValueError(f"approvals.{name}.approvers: there is no role {unknown[0]}")
         if self.auth.allow_unauthenticated:
             conflicts = {
                 "a server.host that is not loopback": not fields.is_loopback(self.server.host),
