@@ -38,7 +38,6 @@ class Gate:
         self.origins = OriginPolicy(config.server)
         self.proxies = Proxies(config.server.trusted_proxies)
         self.authenticator = authenticator
-        self._store = store
         self._forgeries = Allowance(_FORGERIES_PER_SECOND, _FORGERIES_PER_SECOND)
         self.limits = RateLimits(config.limits, store)
         self._public: set[object] = set(config.auth.public_methods)
@@ -58,9 +57,7 @@ class Gate:
         token, authenticator = token_in(headers), self.authenticator
         known = authenticator.recall(token, resource) if token and authenticator.store_is_up else None
         identity = known or await self.identify(headers, address, resource)
-        windows, limits = self.limits.windows_of(identity, address, traffic)
-        if windows and (wait := await self._store.admit(windows)):
-            await self.limits.refuse(identity, limits, wait, traffic, size)
+        await self.limits.count(identity, address, traffic, size)
         if identity is not None:
             return identity
         if token is None and authenticator.admits_anyone:
@@ -76,8 +73,9 @@ class Gate:
         if not authenticator.store_is_up:
             raise unavailable()
         if token := token_in(headers):
-            identity = await authenticator.identify(token, resource)
-            identity = identity or (await self._verify_jwt(token, address) if is_jwt(token) else None)
+            if (identity := await authenticator.identify(token, resource)) or not is_jwt(token):
+                return identity
+            identity = await self._verify_jwt(token, address)
             return identity if identity and identity.is_good_for(resource) else None
         # An embedding application may listen more widely than server.host says.
         is_local = token is None and is_loopback(address) and _FORWARDING_HEADERS.isdisjoint(headers)

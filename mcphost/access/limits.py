@@ -3,7 +3,6 @@
 import asyncio
 from enum import IntEnum, auto
 from functools import lru_cache, partial
-from typing import NoReturn
 
 from mcphost.access.addresses import limit_group
 from mcphost.access.identity import Identity
@@ -82,25 +81,20 @@ class RateLimits:
         self._delayed = 0
         self._windows_of = lru_cache(_REMEMBERED_CALLERS)(partial(_windows_of, config))
 
-    async def count(self, identity: Identity | None, address: str, traffic: Traffic = Traffic.REQUEST) -> None:
-        """For a request that is not MCP's. Raises RateLimited."""
-        windows, limits = self.windows_of(identity, address, traffic)
-        if windows and (wait := await self._store.admit(windows)):
-            await self.refuse(identity, limits, wait)
-
-    def windows_of(self, identity: Identity | None, address: str, traffic: Traffic) -> tuple[list[Window], str]:
+    async def count(
+        self, identity: Identity | None, address: str, traffic: Traffic = Traffic.REQUEST, size: int = 0
+    ) -> None:
+        """Count a request of `size` bytes. Raises RateLimited."""
         if identity is None:
-            return self._windows_of(None, None, None, address, traffic)
-        return self._windows_of(
-            identity.principal.id, identity.requests_per_minute, identity.tools_per_minute, address, traffic
-        )
-
-    async def refuse(
-        self, identity: Identity | None, limits: str, wait: float, traffic: Traffic = Traffic.REQUEST, size: int = 0
-    ) -> NoReturn:
-        fault = Fault.TOOL_LIMITED if identity and traffic is Traffic.CLIENT_TOOL_CALL else Fault.RATE_LIMITED
-        await self._slow_a_flood(size)
-        raise RateLimited(fault, limits, wait, identity)
+            windows, limits = self._windows_of(None, None, None, address, traffic)
+        else:
+            windows, limits = self._windows_of(
+                identity.principal.id, identity.requests_per_minute, identity.tools_per_minute, address, traffic
+            )
+        if windows and (wait := await self._store.admit(windows)):
+            fault = Fault.TOOL_LIMITED if identity and traffic is Traffic.CLIENT_TOOL_CALL else Fault.RATE_LIMITED
+            await self._slow_a_flood(size)
+            raise RateLimited(fault, limits, wait, identity)
 
     async def _slow_a_flood(self, size: int) -> None:
         is_at_longest = self._refusals.spend(0) >= _LONGEST_DELAY_SECONDS

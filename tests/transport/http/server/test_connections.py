@@ -341,9 +341,7 @@ def test_at_the_cap_an_idle_connection_makes_room_and_a_busy_one_does_not(make_s
     request.addfinalizer(server.stop)
     with contextlib.ExitStack() as held:
         idle, busy = held.enter_context(connect(server)), []
-        idle.sendall(
-            HEALTH
-        )  # Until its handshake's end is read, it fills its address's half of the cap.
+        idle.sendall(HEALTH)  # Until its handshake's end is read, it fills its address's half of the cap.
         assert json.load(response_on(idle)) == {"status": "ok"}
         for _ in range(2):
             since = len(server.log)
