@@ -120,6 +120,10 @@ class StoreConfig(Section):
     url: fields.StoreUrl | None = Field(default=None, repr=False)
 
 
+class PluginDefaultsConfig(Section):
+    idle_seconds: Seconds | None = None
+
+
 class Config(Section):
     server: ServerConfig = Field(default_factory=ServerConfig.model_construct)
     auth: AuthConfig = Field(default_factory=AuthConfig.model_construct)
@@ -130,6 +134,7 @@ class Config(Section):
     tasks: TasksConfig = Field(default_factory=TasksConfig.model_construct)
     audit: AuditConfig = Field(default_factory=AuditConfig.model_construct)
     console: ConsoleConfig = Field(default_factory=ConsoleConfig.model_construct)
+    plugin_defaults: PluginDefaultsConfig = Field(default_factory=PluginDefaultsConfig.model_construct)
     plugins: dict[Annotated[str, StringConstraints(pattern=PLUGIN_NAME)], PluginConfig] = {}
     roles: dict[Name, RoleConfig] = {}
     toolsets: dict[Name, ToolSetConfig] = {}
