@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, StringConstraints, ValidationInfo, model_validator
+from pydantic import Field, PlainValidator, StringConstraints, ValidationInfo, field_validator, model_validator
 
 from mcphost.config import fields, upstream
 from mcphost.config.fields import Count, FilePath, Seconds, Section, Text
@@ -54,7 +54,10 @@ class PluginConfig(Section):
     rename: dict[str, NewName] = {}
     processes: Annotated[int, Field(ge=1, le=256)] = 1
     timeout_seconds: Seconds = 60
+    tasks: list[Text] = []
+    task_seconds: Seconds = 3600
     start_seconds: Seconds = 15
+    idle_seconds: Seconds | Literal[False] | None = None  # None takes plugin_defaults.idle_seconds; false never sleeps
     max_pending: Count = 256
     memory_mb: Count | None = None
     env: fields.Environment = Field(default={}, repr=False)
@@ -72,6 +75,14 @@ class PluginConfig(Section):
     def secret_references(self) -> list[SecretReference]:
         program = [self.settings, self.env, self.command, self.args]
         return list(references_in([program, self.url, self.headers, dict(self.oauth or {})]))
+
+    @field_validator("idle_seconds", mode="before")
+    @classmethod
+    def _is_a_time_or_false(cls, value: Any) -> Any:
+        """pydantic would take 0 for false, which means the opposite."""
+        if value is None or value is False or (type(value) in (int, float) and 0 < value <= 10**9):
+            return value
+        raise ValueError("must be a number of seconds above 0, or false")
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

@@ -8,8 +8,10 @@ from typing import Any, Protocol
 from mcphost.protocol.errors import Fault, Refusal, shorten
 from mcphost.protocol.revisions import REVISIONS, STATELESS_REVISION, VERSION_KEY
 from mcphost.protocol.subschemas import Schema, subschemas
+from mcphost.protocol.tasks import TASK_METHODS
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NAMED_BY |= dict.fromkeys(TASK_METHODS, "taskId")
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _ANNOTATION = "x-mcp-header"
 

@@ -77,6 +77,14 @@ class ReadResource(Resumable):
     uri: Uri
 
 
+class AboutTask(Params):
+    task_id: Name
+
+
+class UpdateTask(AboutTask):
+    input_responses: dict[str, dict[str, Any]]
+
+
 class Subscribe(Params):
     uri: Uri
 
@@ -113,6 +121,7 @@ class Interests(Struct, rename="camel", omit_defaults=True):
     prompts_list_changed: bool = False
     resources_list_changed: bool = False
     resource_subscriptions: Annotated[list[Uri], msgspec.Meta(max_length=MAX_SUBSCRIPTIONS)] = []
+    task_ids: list[Name] = []
 
 
 class Listen(Params):

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from mcphost.protocol.uris import plain_spelling
 from mcphost.sdk.context import Notify
@@ -30,6 +30,7 @@ class ToolOptions(ItemOptions, total=False):
     input_schema: Mapping[str, Any]
     output_schema: Mapping[str, Any]
     calls_per_minute: int
+    task: bool | Literal["required"]
 
 
 class PromptOptions(ItemOptions, total=False):

@@ -52,6 +52,12 @@ class ClientAnswered(SessionNotice, frozen=True, tag="response"):
     response: dict[str, Any]  # the client's JSON-RPC response to a question
 
 
+class TaskChanged(_Notice, frozen=True, tag="task_changed"):
+    """It has been answered or ended, so the host that runs it should read its record again."""
+
+    task: str
+
+
 Notice = (
     ListsChanged
     | ResourceUpdated
@@ -60,4 +66,5 @@ Notice = (
     | SubscriptionChanged
     | RequestCancelled
     | ClientAnswered
+    | TaskChanged
 )

@@ -11,6 +11,7 @@ from mcphost.hosting.catalog.validation import Checker
 from mcphost.protocol.headers import ParamHeader
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.item_kinds import ItemKind
+from mcphost.protocol.tasks import TaskSupport
 from mcphost.protocol.uris import LooseTemplate, UriTemplate, plain_spelling
 
 
@@ -29,6 +30,8 @@ class Item:
     facts: ItemFacts
     timeout: float
     calls_per_minute: int | None = None
+    task: TaskSupport | None = None
+    asks_first: bool = False  # A call that brings no answers gets questions, and does not run the handler.
     personal: PluginConfig | None = None  # its plugin's table, if each call needs its caller's own account
     needs_store: bool = False  # before each call, for either of those
     masks_errors: bool = False  # the text of an error result

@@ -27,6 +27,7 @@ from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.json_size import MAX_DEPTH, is_too_deep
 from mcphost.protocol.mounts import moved_scope
 from mcphost.protocol.revisions import REVISIONS, STATELESS_REVISION
+from mcphost.protocol.tasks import ASKS_FIRST_KEY, TASK_KEY
 from mcphost.protocol.translate import public_meta, translate_item
 from mcphost.workers.pool import NeedsWorker
 
@@ -78,6 +79,8 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
                         raise
                     warnings.append(f"{where} is held back: {_cause(error)}")
                     continue
+                if selection.runs_as_task(kind, item.own_key) or item.task:
+                    _make_task(item, declared, spec)
                 selection.add_pages(item.named_resources)
                 warnings += (f"{item.label}: {warning}" for warning in _warnings(item))
         closed = selection.closed_uris() if spec.kind.is_foreign else None
@@ -101,6 +104,13 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
     if spec.config.pass_errors and not spec.kind.masks_errors():
         warnings.append("pass_errors has no effect: it is for command plugins and remote servers only")
     return Manifest(list(items.values()), exclusive, settings, warnings, instructions)
+
+
+def _make_task(tool: Item, declared: dict[str, Any], spec: PluginSpec) -> None:
+    """It gets the long time limit, also as an ordinary call, unless its author has set one."""
+    tool.task = tool.task or "optional"
+    if spec.kind.is_foreign or TIMEOUT_KEY not in (declared.get("_meta") or {}):
+        tool.timeout = spec.config.task_seconds
 
 
 def _settle(first: Item, second: Item, renamed: Collection[str]) -> tuple[Item, Item]:
@@ -243,6 +253,7 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
     )
     if kind is ItemKind.TOOL:
         item.arguments, item.output = arguments, output
+        item.task, item.asks_first = meta.get(TASK_KEY), meta.get(ASKS_FIRST_KEY, False)
         item.param_headers = declared_param_headers(listing["inputSchema"])
     elif kind is ItemKind.PROMPT:
         declared_arguments = listing.get("arguments", [])

@@ -4,6 +4,7 @@ from typing import Any
 
 from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
 from mcphost.protocol.principal import SCOPE_PATTERN
+from mcphost.protocol.tasks import ASKS_FIRST_KEY, TASK_KEY
 
 _TEXT = {"type": "string"}
 _FLAG = {"type": "boolean"}
@@ -24,6 +25,8 @@ def _item(*required: str, **properties: Any) -> dict[str, Any]:
         SCOPES_KEY: _list({"type": "string", "pattern": rf"^{SCOPE_PATTERN}\Z"}) | {"maxItems": 100},
         TIMEOUT_KEY: {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9},
         LIMIT_KEY: {"type": "integer", "minimum": 1},
+        TASK_KEY: {"enum": ["optional", "required"]},
+        ASKS_FIRST_KEY: _FLAG,
     }
     icon = _object("src", src=_TEXT, mimeType=_TEXT, sizes=_list(_TEXT), theme={"enum": ["light", "dark"]})
     common = {"name": _NAME, "title": _TEXT, "description": _TEXT, "icons": _list(icon), "_meta": _object(**meta)}

@@ -60,6 +60,7 @@ class Selection:
         self._include = _Patterns(config.include or ())
         self._exclude = _Patterns(config.exclude)
         self._pass_errors = _Patterns(config.pass_errors if isinstance(config.pass_errors, list) else ())
+        self._tasks = _Patterns(config.tasks)
         self._pages: set[str] = set()
         self._left_out: list[str] = []
 
@@ -89,6 +90,9 @@ class Selection:
     def passes_errors(self, kind: ItemKind, own_key: str) -> bool:
         return self._config.pass_errors is True or self._pass_errors.match(self._spellings(kind, own_key))
 
+    def runs_as_task(self, kind: ItemKind, own_key: str) -> bool:
+        return kind is ItemKind.TOOL and self._tasks.match(self._spellings(kind, own_key))
+
     def closed_uris(self) -> ClosedUris:
         return ClosedUris(self._config.exclude, self._left_out)
 
@@ -96,5 +100,6 @@ class Selection:
         lists = {"include": self._include, "exclude": self._exclude, "pass_errors": self._pass_errors}
         for key, patterns in lists.items():
             yield from (f"{key}: nothing is called {name}" for name in sorted(patterns.unmatched))
+        yield from (f"tasks: no tool is called {name}" for name in sorted(self._tasks.unmatched))
         for name in sorted(self._config.rename.keys() - self._own_names):
             yield f"rename: the plugin has no tool or prompt that it calls {name}"

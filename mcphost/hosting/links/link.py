@@ -230,6 +230,11 @@ class PluginLink(asyncio.Protocol):
         """The ids of the requests that were made for callers."""
         return [identifier for identifier, pending in self._pending.items() if pending.caller is not None]
 
+    def count_long_calls(self, seconds: float) -> int:
+        """Those that somebody waits for, and that may take longer than `seconds`."""
+        calls = (each for each in self._pending.values() if each.caller is not None and not each.future.done())
+        return sum(each.timeout > seconds for each in calls)
+
     def caller_awaiting(self, request_id: int) -> str | None:
         pending = self._pending.get(request_id)
         return pending.caller if pending and not pending.future.done() else None

@@ -25,6 +25,7 @@ from mcphost.protocol.bridging import CALL_KEY, CALLER_CAPABILITIES_KEY
 from mcphost.protocol.channel import FAULT_KEY, REQUEST_KEY, CallMeta
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.revisions import CLIENT_KEY, SERVER_INFO
+from mcphost.protocol.tasks import without_tasks
 from mcphost.protocol.translate import without_private_meta
 from mcphost.protocol.upstream import SERVER_CHANGED
 
@@ -119,6 +120,7 @@ class McpClient(LinkClient):
             return self._memory.parked.resume(state, caller, answers, observer)
         if method == "resources/read":
             params.pop("arguments", None)
+        meta.capabilities = without_tasks(meta.capabilities)
         passed = dict((meta.call and meta.call.server_meta) or {})
         if self._is_bridged and meta.call:
             passed[CALL_KEY] = msgspec.structs.replace(meta.call, server_meta=None)

@@ -7,13 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from pydantic import BaseModel
 
 from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
 from mcphost.protocol.results import Result
+from mcphost.protocol.tasks import ASKS_FIRST_KEY, TASK_KEY
 from mcphost.protocol.uris import UriTemplate
 from mcphost.sdk.conversion.exact_json import to_json
 from mcphost.sdk.conversion.hints import unannotated
@@ -92,6 +93,12 @@ class Tool(Declaration):
     input_schema: Mapping[str, Any] | None = None
     output_schema: Mapping[str, Any] | None = None
     calls_per_minute: int | None = None
+    task: bool | Literal["required"] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.task not in (False, True, "required"):
+            raise DeclarationError(f'task must be True, False or "required", not {self.task!r}')
 
     @cached_property
     def signature(self) -> Signature:
@@ -99,11 +106,13 @@ class Tool(Declaration):
 
     def _own_members(self) -> dict[str, Any]:
         signature = self.signature
+        support = "required" if self.task == "required" else "optional" if self.task else None
+        meta = {LIMIT_KEY: self.calls_per_minute, TASK_KEY: support, ASKS_FIRST_KEY: bool(signature.questions) or None}
         return {
             "inputSchema": signature.input_schema if self.input_schema is None else self.input_schema,
             "outputSchema": self.return_type.output_schema() if self.output_schema is None else self.output_schema,
             "annotations": _without_unset(self.annotations),
-            "_meta": _present(**{LIMIT_KEY: self.calls_per_minute}),
+            "_meta": _present(**meta),
         }
 
     def result(self, value: Any, uri: str) -> Result:
