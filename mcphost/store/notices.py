@@ -58,6 +58,19 @@ class TaskChanged(_Notice, frozen=True, tag="task_changed"):
     task: str
 
 
+class OperationAsked(_Notice, frozen=True, tag="operation_asked"):
+    id: str
+    hosts: tuple[str, ...]  # those that are to run it
+    request: dict[str, Any]
+
+
+class OperationAnswered(_Notice, frozen=True, tag="operation_answered"):
+    id: str
+    host: str
+    answer: Any = None
+    error: str | None = None
+
+
 Notice = (
     ListsChanged
     | ResourceUpdated
@@ -67,4 +80,6 @@ Notice = (
     | RequestCancelled
     | ClientAnswered
     | TaskChanged
+    | OperationAsked
+    | OperationAnswered
 )
