@@ -1,7 +1,7 @@
 """One use of an item."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -12,9 +12,22 @@ from mcphost.hosting.links.link import Observer
 from mcphost.protocol.channel import CallOrigin
 from mcphost.protocol.results import InputRequest
 from mcphost.redaction import Redactor
+from mcphost.serving.exchange import Exchange
 
 # Puts questions to the client, and gives its answers within the seconds allowed.
 Ask = Callable[[dict[str, InputRequest], float], Awaitable[dict[str, Any]]]
+
+
+class TaskHooks(Protocol):
+    """The task that a call runs as."""
+
+    id: str
+
+    def report(self, message: str) -> None:
+        """Set its status message."""
+
+    async def wait_for_turn(self) -> None:
+        """Wait for a place among its plugin's running tasks."""
 
 
 class ItemCall(Struct):
@@ -29,6 +42,7 @@ class ItemCall(Struct):
     capabilities: dict[str, Any]
     size: int  # of the request, which bounds that of the arguments
     rights: Rights
+    exchange: Exchange | None = None  # whose credential is checked again if the call has been held
     routing_headers: Mapping[str, str] | None = None  # they must agree with the arguments
     plain_uri: str | None = None  # a plain client's spelling of the resource, which its result repeats
     links: list[str] | None = None  # if it is a list, the URIs that the result links to are added
@@ -45,4 +59,7 @@ class ItemCall(Struct):
     is_stateless: bool = False
     answers: dict[str, dict[str, Any]] | None = None
     sealed_state: str | None = None
+    continues_recent_call: bool = False  # its state was sealed within the last rate window
     ask: Ask | None = None
+
+    task: TaskHooks | None = None

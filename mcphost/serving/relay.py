@@ -1,7 +1,8 @@
 """A call's trip to its plugin and back, with the rounds of questions that it may take."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -28,6 +29,10 @@ from mcphost.store.records import WINDOW_SECONDS
 MAX_ROUNDS = 100
 MAX_RESENDS = 3  # of a call that has not started, from a failed process to another
 
+Resumption = dict[str, Any]  # what a later round adds to a call's body: the answers, and the plugin's own state
+_Step = Callable[[ItemCall, Resumption], Awaitable[None]]
+_Sender = Callable[[ItemCall, Resumption], Awaitable[Any]]
+
 
 class Relay:
     def __init__(
@@ -39,29 +44,35 @@ class Relay:
         self._checks = checks
         self._server = server
 
-    def run(self, call: ItemCall) -> Awaitable[Result | msgspec.Raw]:
-        """The complete result, or for a stateless client one that asks for input. Raises Refusal or PluginFailure."""
-        checking = self._checks.check_call(call, call.item)
-        if checking or call.answers or call.sealed_state is not None or call.item.needs_store:
-            return self._prepare_and_send(call, checking)
-        return self._send(call, {}, True)
+    def run(self, call: ItemCall, then: _Sender | None = None) -> Awaitable[Any]:
+        """The complete result, or for a stateless client one that asks for input. Raises Refusal or PluginFailure.
 
-    async def _prepare_and_send(self, call: ItemCall, checking: Awaitable[None] | None) -> Result | msgspec.Raw:
-        if checking:
-            await checking
-        resumption: dict[str, Any] = {"inputResponses": call.answers} if call.answers else {}
-        is_recent = call.sealed_state is not None and await self._unseal(call, call.sealed_state, resumption)
+        Each step that admits a call is named here alone, beside its condition. Most calls need none, and skip the
+        coroutine that takes them. `then` takes the place of sending.
+        """
+        steps: tuple[_Step, ...] = ()
+        if checking := self._checks.check_call(call, call.item):
+            steps += (partial(_finish, checking),)
+        if call.answers or call.sealed_state is not None:
+            steps += (self._resume,)
         if call.item.calls_per_minute:
-            await self._count(call, call.item.calls_per_minute, is_recent)
-        return await (
-            self._send_as_caller(call, resumption) if call.item.personal else self._send(call, resumption, True)
-        )
+            steps += (self._count,)
+        return _take_steps(steps, call, then or self._send) if steps or then else self._send(call, {})
 
-    async def _send_as_caller(self, call: ItemCall, resumption: dict[str, Any]) -> Result | msgspec.Raw:
+    def admit(self, call: ItemCall) -> Awaitable[Resumption]:
+        """The first half of `run`, for a call that may become a task. `carry` is the second."""
+        return self.run(call, _resumption_itself)
+
+    async def carry(self, call: ItemCall, resumption: Resumption) -> Result | msgspec.Raw:
+        if call.task:
+            await call.task.wait_for_turn()
+        return await self._send(call, resumption)
+
+    async def _send_as_caller(self, call: ItemCall, resumption: Resumption) -> Result | msgspec.Raw:
         if asking := await self._personal.prepare(call, resumption):
             return await self._hand_back(call, asking)
         try:
-            result = await self._send(call, resumption, True)
+            result = await self._send(call, resumption)
         except Refusal as refusal:
             hide_account(call, refusal)
             raise
@@ -69,10 +80,12 @@ class Relay:
         return result
 
     async def _send(
-        self, call: ItemCall, resumption: dict[str, Any], is_first_round: bool = False, resends: int = 0
+        self, call: ItemCall, resumption: Resumption, is_first_round: bool = True, resends: int = 0
     ) -> Result | msgspec.Raw:
-        """The first round sees to all later ones."""
+        """The one way to a plugin, for every round and resend. The first round sees to all later ones."""
         item, caller = call.item, call.origin.principal.id
+        if item.personal and call.origin.account is None:
+            return await self._send_as_caller(call, resumption)
         supervisor = self._fleet.supervisors.get(item.plugin)
         if not (supervisor and supervisor.release.processes and self._fleet.catalog is call.catalog):
             supervisor, item = await self._catch_up(call), call.item
@@ -121,7 +134,7 @@ class Relay:
         lack: Refusal | None = None
         try:
             for _ in range(MAX_ROUNDS - 1):
-                resumption: dict[str, Any] = {"requestState": asking.request_state}
+                resumption: Resumption = {"requestState": asking.request_state}
                 if lack := _lacking_capabilities(call, asking):
                     if not is_parked(asking.request_state):
                         raise lack
@@ -131,7 +144,7 @@ class Relay:
                     resumption["inputResponses"] = await call.ask(asking.input_requests, self._server.input_seconds)
                 else:
                     await asyncio.sleep(0.1)  # it only wants to be called again
-                result = await self._send(call, resumption)
+                result = await self._send(call, resumption, is_first_round=False)
                 if lack and isinstance(result, ToolResult) and result.is_error:
                     raise lack
                 if isinstance(result, msgspec.Raw) or result.result_type != "input_required":
@@ -145,17 +158,21 @@ class Relay:
                 raise lack from None
             raise
 
-    async def _unseal(self, call: ItemCall, sealed: str, resumption: dict[str, Any]) -> bool:
-        """Add the plugin's state to `resumption`. Returns whether it was sealed within the last rate window."""
-        state, age = unseal(await self._store.sealing_key(), sealed, await self._binding(call))
-        if state is not None:
-            resumption["requestState"] = state
-        return age < WINDOW_SECONDS
+    async def _resume(self, call: ItemCall, resumption: Resumption) -> None:
+        if call.answers:
+            resumption["inputResponses"] = call.answers
+        if call.sealed_state is not None:
+            state, age = unseal(await self._store.sealing_key(), call.sealed_state, await self._binding(call))
+            call.continues_recent_call = age < WINDOW_SECONDS
+            if state is not None:
+                resumption["requestState"] = state
 
-    async def _count(self, call: ItemCall, limit: int, continues_recent_call: bool) -> None:
+    async def _count(self, call: ItemCall, resumption: Resumption) -> None:
         """Answers to a recent call's questions are free once. Sent a second time, they count as a new call."""
-        window = f"tool {call.item.key} {call.origin.principal.id}"
-        if continues_recent_call and not await self._store.admit([(f"{window} {str(call.sealed_state)[:32]}", 1)]):
+        window, limit = f"tool {call.item.key} {call.origin.principal.id}", call.item.calls_per_minute
+        assert limit
+        once = f"{window} {str(call.sealed_state)[:32]}"
+        if call.continues_recent_call and not await self._store.admit([(once, 1)]):
             return
         if wait := await self._store.admit([(window, limit)]):
             raise Refusal(Fault.TOOL_LIMITED, f"{call.item.key} allows {limit} calls a minute", retry_after=wait)
@@ -173,6 +190,21 @@ class Relay:
 
     async def _binding(self, call: ItemCall) -> list[Any]:
         return [call.origin.principal.id, call.item.plugin, call.method, await self._checks.sorted_body(call)]
+
+
+async def _take_steps(steps: tuple[_Step, ...], call: ItemCall, then: _Sender) -> Any:
+    resumption: Resumption = {}
+    for step in steps:
+        await step(call, resumption)
+    return await then(call, resumption)
+
+
+async def _finish(checking: Awaitable[None], call: ItemCall, resumption: Resumption) -> None:
+    await checking
+
+
+async def _resumption_itself(call: ItemCall, resumption: Resumption) -> Resumption:
+    return resumption
 
 
 def _lacking_capabilities(call: ItemCall, result: Result) -> Refusal | None:
