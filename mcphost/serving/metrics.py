@@ -1,13 +1,14 @@
 """Counts for /metrics. Labels come from the catalog and the error table, never from a client, so they are bounded."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from mcphost.history.call_buffer import CallBatch, CallBuffer
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
+from mcphost.protocol.principal import Principal
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -19,7 +20,7 @@ MAX_ITEMS = 10_000  # a running plugin can invent names without end
 class _ItemCounts:
     def __init__(self) -> None:
         self.outcomes: Counter[str] = Counter()
-        self.buckets = [0] * (len(BUCKETS) + 1)
+        self.within = [0] * len(BUCKETS)
         self.seconds = 0.0
 
 
@@ -31,15 +32,22 @@ class Metrics:
         self.dropped_connections: Counter[str] = Counter()
         self._fleet = fleet
         self._items: dict[tuple[str, str, str], _ItemCounts] = {}
+        self.calls = CallBuffer()
+        self.calls.readers.append(self._count)
 
-    def count_call(self, item: Item, outcome: str, seconds: float) -> None:
-        key = item.plugin, item.kind.noun, item.key
-        if (counts := self._items.get(key)) is None:
-            key = key if len(self._items) < MAX_ITEMS else (item.plugin, item.kind.noun, "(other)")
-            counts = self._items.setdefault(key, _ItemCounts())
-        counts.outcomes[outcome] += 1
-        counts.buckets[bisect_left(BUCKETS, seconds)] += 1
-        counts.seconds += seconds
+    def count_call(self, item: Item, outcome: str, seconds: float, principal: Principal | None = None) -> None:
+        self.calls.durations[item, principal, outcome].append(seconds)
+
+    def _count(self, batch: CallBatch) -> None:
+        for (item, _, outcome), seconds in batch.items():
+            key = item.plugin, item.kind.noun, item.key
+            if (counts := self._items.get(key)) is None:
+                key = key if len(self._items) < MAX_ITEMS else (item.plugin, item.kind.noun, "(other)")
+                counts = self._items.setdefault(key, _ItemCounts())
+            counts.outcomes[outcome] += len(seconds)
+            counts.seconds += sum(seconds)
+            for position, bound in enumerate(BUCKETS):
+                counts.within[position] += bisect_right(seconds, bound)
 
     def render(self) -> bytes:
         from prometheus_client import generate_latest
@@ -50,14 +58,15 @@ class Metrics:
         from prometheus_client import ProcessCollector
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
+        self.calls.flush()
         labels = ["plugin", "kind", "item"]
         calls = CounterMetricFamily("mcphost_calls", "Calls, by item and outcome", labels=[*labels, "outcome"])
         latency = HistogramMetricFamily("mcphost_call_duration_seconds", "From request to reply", labels=labels)
         for key, counts in self._items.items():
             for outcome, count in counts.outcomes.items():
                 calls.add_metric([*key, outcome], count)
-            bounds = [*map(str, BUCKETS), "+Inf"]
-            latency.add_metric(key, list(zip(bounds, accumulate(counts.buckets), strict=True)), counts.seconds)
+            buckets = [*zip(map(str, BUCKETS), counts.within, strict=True), ("+Inf", counts.outcomes.total())]
+            latency.add_metric(key, buckets, counts.seconds)
         refusals = CounterMetricFamily("mcphost_refusals", "Requests refused, by reason", labels=["reason"])
         for reason, count in self.refusals.items():
             refusals.add_metric([reason], count)
