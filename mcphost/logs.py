@@ -116,16 +116,21 @@ class RequestLine(msgspec.Struct):
     method: str | None = None
     plugin: str | None = None
     item: str | None = None
+    trace_id: str | msgspec.UnsetType | None = msgspec.UNSET
     event: str = "request"
     level: str = "info"
     timestamp: datetime = msgspec.field(default_factory=partial(datetime.now, UTC))
+
+
+def _members_of(line: RequestLine) -> dict[str, Any]:
+    return {name: value for name, value in msgspec.structs.asdict(line).items() if value is not msgspec.UNSET}
 
 
 def _render_request(_: Any, level: str, record: EventDict) -> bytes:
     try:
         return _ENCODER.encode(record["event"])
     except UnicodeError:
-        return _render(_, level, msgspec.structs.asdict(record["event"]))
+        return _render(_, level, _members_of(record["event"]))
 
 
 class Log:

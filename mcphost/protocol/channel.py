@@ -48,6 +48,7 @@ class CallOrigin(Struct, omit_defaults=True):
     headers: dict[str, str] | None = None
     server_meta: dict[str, Any] | None = None  # what an existing server gets of the request's `_meta`
     account: Account | None = None
+    trace: dict[str, str] | None = None  # `traceparent` and its companions, while traces are on
 
 
 class CallMeta(Struct, omit_defaults=True):

@@ -1,5 +1,6 @@
 """The adapter for a `mcphost.Plugin`."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,11 @@ class NativeAdapter(Adapter):
 
     def call(self, request: HostRequest, meta: CallMeta, call: CallOrigin) -> Invocation:
         context = Context(self._shared, request.id, meta, call)
+        if call.trace and "opentelemetry.trace" in sys.modules:  # Other plugins are spared the import.
+            from mcphost.sdk.handlers.traced_invocation import TracedInvocation
+
+            traced = TracedInvocation(self._plugin.items, call.item, request, context, self._threads)
+            return traced.continue_trace(call.trace, self._shared.notify)
         return Invocation(self._plugin.items, call.item, request, context, self._threads)
 
     async def stop(self) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from mcphost.protocol.accounts import Account
 from mcphost.protocol.call_stages import StageWriter
 from mcphost.protocol.channel import CallMeta, CallOrigin, Launch
 from mcphost.protocol.results import ToolResult
@@ -54,18 +53,21 @@ class OpenApiAdapter(Adapter):
         self._credential = configured_credential(self._upstream, self._api.base, self._client)
 
     def call(self, request: HostRequest, meta: CallMeta, call: CallOrigin) -> "RestCall":
-        return RestCall(partial(self._perform, call.item, request.params.arguments, call.account))
+        return RestCall(partial(self._perform, call, request.params.arguments))
 
     async def stop(self) -> None:
         await self._client.close()
 
-    async def _perform(self, tool: str, arguments: msgspec.Raw, account: Account | None) -> ToolResult:
-        plan, places, credential = self._api.plans[tool], self._api.places, self._credential
+    async def _perform(self, call: CallOrigin, arguments: msgspec.Raw) -> ToolResult:
+        plan, places, credential = self._api.plans[call.item], self._api.places, self._credential
         if self._upstream.account_headers:
-            credential = PersonalCredential(account, plan.method)
+            credential = PersonalCredential(call.account, plan.method)
             places = CredentialPlaces(credential.account.headers, places.schemes)
             credential.account = msgspec.structs.replace(credential.account, headers=places.headers)
         url, headers, body = await plan.build(msgspec.json.decode(arguments), places)
+        if call.trace and "traceparent" not in map(str.lower, headers):
+            # Baggage is the caller's own text, which an API might believe beside the operator's credential.
+            headers = {name: text for name, text in call.trace.items() if name != "baggage"} | headers
         sending = self._client.request(plan.method, url, credential=credential, headers=headers, body=body)
         async with await sending as reply:
             if reply.status >= 300 and reply.status != 304:

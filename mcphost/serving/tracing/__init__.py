@@ -1,0 +1,1 @@
+"""OpenTelemetry traces. Only `switch` and `trace` are imported while they are off."""
