@@ -145,6 +145,8 @@ class Log:
         self.request_line: Callable[[Any], Any] = self._logger_with(_render_request).info
         self.debug, self.info, self.warning, self.error = logger.debug, logger.info, logger.warning, logger.error
         self.bind = logger.bind
+        self.incident_readers: list[Callable[[bytes], None]] = []  # Each is given every incident's line.
+        self._incident_line = self._logger_with(self._hide_secrets, _render, self._share_incident).error
 
     def _logger_with(self, *processors: Processor) -> FilteringBoundLogger:
         wrapper = structlog.make_filtering_bound_logger(logging.DEBUG)
@@ -154,8 +156,13 @@ class Log:
     def incident(self, **fields: Any) -> str:
         """Record a failure whole, and return the id that is all a client learns of it."""
         identifier = secrets.token_hex(8)
-        self.error("incident", incident=identifier, **fields)
+        self._incident_line("incident", incident=identifier, **fields)
         return identifier
+
+    def _share_incident(self, _: Any, level: str, line: Any) -> Any:
+        for read in self.incident_readers:
+            read(_OWN_SECRETS.sub(HIDDEN.encode(), line))
+        return line
 
     def hide(self, secret: str) -> None:
         """Keep `secret` out of every later line."""
