@@ -13,6 +13,7 @@ from mcphost.store import Store
 from mcphost.store.records import Window
 
 HOUSEKEEPING_FACTOR = 10
+POLLING_FACTOR = 40  # By default a caller may run 32 tasks, and ask after each once a second.
 PAGES_FACTOR = 5  # A sign-in takes three pages, and an office has one address.
 _REMEMBERED_CALLERS = 4096
 # A flood of refusals is answered slowly, since the client waits for each answer before it sends again.
@@ -28,6 +29,7 @@ class Traffic(IntEnum):
     TOOL_CALL = auto()
     CLIENT_TOOL_CALL = auto()  # from an MCP client, several of which die of a 429
     HOUSEKEEPING = auto()  # an MCP client's handshakes, lists and notifications
+    POLLING = auto()  # about a task
     PAGE = auto()  # in a browser
 
 
@@ -68,6 +70,9 @@ def _windows_of(
     elif traffic is Traffic.HOUSEKEEPING and caller is not None:
         windows = [("housekeeping " + key, HOUSEKEEPING_FACTOR * requests)]
         limits = f"{HOUSEKEEPING_FACTOR} times {limits}"
+    elif traffic is Traffic.POLLING and caller is not None:
+        windows = [("polling " + key, POLLING_FACTOR * requests)]
+        limits = f"{POLLING_FACTOR} times {limits}"
     elif traffic is Traffic.PAGE:
         windows = [("pages " + key, PAGES_FACTOR * requests)]
         limits = f"{PAGES_FACTOR} times {limits}"

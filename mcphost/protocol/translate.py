@@ -21,6 +21,7 @@ from mcphost.protocol.results import (
 )
 from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION
 from mcphost.protocol.subschemas import Schema, map_subschemas, subschemas
+from mcphost.protocol.tasks import TASKS_EXTENSION
 
 _ALWAYS, _AUDIO, _STRUCTURE, _ICONS = "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"
 
@@ -58,6 +59,8 @@ def server_capabilities(revision: str, streaming: bool) -> dict[str, Any]:
         "prompts": {"listChanged": streaming},
         "logging": {},
     }
+    if revision >= STATELESS_REVISION:
+        capabilities["extensions"] = {TASKS_EXTENSION: {}}
     return capabilities | {"completions": {}} if revision >= _AUDIO else capabilities
 
 

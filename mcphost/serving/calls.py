@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from mcphost.access.policy import may_use
 from mcphost.config.model import ServerConfig
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
@@ -13,6 +14,7 @@ from mcphost.protocol.errors import Fault, Refusal, unknown_item, unknown_resour
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.results import ToolResult
 from mcphost.protocol.revisions import Dialect
+from mcphost.protocol.tasks import require_tasks, supports_tasks
 from mcphost.redaction import redactor_for_callers
 from mcphost.serving.error_results import without_secrets
 from mcphost.serving.exchange import Exchange
@@ -20,13 +22,21 @@ from mcphost.serving.item_call import ItemCall
 from mcphost.serving.linked_resources import LinkedResources
 from mcphost.serving.progress import CallReports
 from mcphost.serving.questions import SessionQuestions
-from mcphost.serving.relay import Relay
+from mcphost.serving.relay import Relay, Resumption
+from mcphost.serving.tasks.methods import TaskMethods
 
 
 class Calls:
     def __init__(
-        self, fleet: Fleet, relay: Relay, questions: SessionQuestions, links: LinkedResources, server: ServerConfig
+        self,
+        fleet: Fleet,
+        relay: Relay,
+        tasks: TaskMethods,
+        questions: SessionQuestions,
+        links: LinkedResources,
+        server: ServerConfig,
     ) -> None:
+        self._tasks = tasks
         self._links = links
         self._fleet = fleet
         self._relay = relay
@@ -40,13 +50,37 @@ class Calls:
             raise unknown_item("tool", params.name)
         body = {"name": tool.own_key, "arguments": exchange.message.arguments or params.arguments or {}}
         exchange.message.arguments = None  # the checked copy will be the only one
-        result = await self._relay.run(call := self._call_of(tool, body, exchange, params))
+        call = self._call_of(tool, body, exchange, params)
+        if (tool.task or "extensions" in exchange.capabilities) and self._becomes_task(call, exchange):
+            resumption = await self._relay.admit(call)
+            return await self._tasks.create(exchange, call, partial(self._carry_task, call, resumption))
+        result = await self._relay.run(call)
+        if call.links or (type(result) is ToolResult and result.is_error):
+            return self._tidied(result, call, exchange)
+        return result
+
+    def _becomes_task(self, call: ItemCall, exchange: Exchange) -> bool:
+        tool = call.item
+        if not supports_tasks(call.capabilities):
+            # A command or a test waits for the result itself. A caller without access must learn nothing of the tool.
+            is_client = exchange.headers is not None or exchange.connection is not None
+            if tool.task == "required" and is_client and may_use(call.rights, tool.facts):
+                require_tasks(call.capabilities)
+            return False
+        # The questions that come before the handler also come before the task, as the extension advises.
+        return tool.task is not None and bool(call.answers or not tool.asks_first)
+
+    async def _carry_task(self, call: ItemCall, resumption: Resumption, exchange: Exchange) -> Any:
+        return self._tidied(await self._relay.carry(call, resumption), call, exchange)
+
+    def _tidied(self, result: Any, call: ItemCall, exchange: Exchange) -> Any:
+        """A tool's result, with its links remembered, and with no secrets in it if it is an error."""
         if call.links:
             self._links.remember(call.origin.principal.id, call.item, call.links)
         if type(result) is ToolResult and result.is_error:
             exchange.is_tool_error = True
-            if self._fleet.secrets.has_any(tool.plugin):
-                return without_secrets(result, partial(self._fleet.secrets.hide_from_caller, tool.plugin))
+            if self._fleet.secrets.has_any(plugin := call.item.plugin):
+                return without_secrets(result, partial(self._fleet.secrets.hide_from_caller, plugin))
         return result
 
     async def read_resource(self, exchange: Exchange, params: shapes.ReadResource) -> Any:
@@ -107,6 +141,7 @@ class Calls:
             exchange.capabilities,
             exchange.message.size,
             exchange.rights,
+            exchange,
         )
         if item.personal:
             endpoint = self._endpoint + (f"/{exchange.tool_set}" if exchange.tool_set else "")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mcphost.access.gate import END_SESSION, Gate
 from mcphost.access.oauth.accounts.vault import AccountVault
-from mcphost.access.policy import ALL_RIGHTS, Rights, Rule
+from mcphost.access.policy import ALL_RIGHTS, Rights, Rule, may_use
 from mcphost.access.roles import tool_set_rules
 from mcphost.config import Config
 from mcphost.hosting.fleet import Fleet
@@ -19,6 +19,7 @@ from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten, unknown_
 from mcphost.protocol.headers import check_version
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.revisions import CAPABILITIES_KEY, DEFAULT_REVISION, REVISIONS, STATELESS_REVISION, Dialect
+from mcphost.protocol.tasks import require_tasks
 from mcphost.protocol.translate import server_capabilities, translate_fields
 from mcphost.serving.calls import Calls
 from mcphost.serving.cancellation import Cancellations
@@ -33,10 +34,13 @@ from mcphost.serving.questions import SessionQuestions
 from mcphost.serving.relay import Relay
 from mcphost.serving.sessions import Sessions
 from mcphost.serving.subscriptions import Subscriptions
+from mcphost.serving.tasks.book import TaskBook
+from mcphost.serving.tasks.methods import TaskMethods
+from mcphost.serving.tasks.runner import TaskRunner
 from mcphost.serving.tool_search import IndexThread, ToolSearch
 from mcphost.serving.traffic import traffic_of
 from mcphost.store import Notice, Store
-from mcphost.store.notices import ClientAnswered, RequestCancelled, SessionEnded
+from mcphost.store.notices import ClientAnswered, RequestCancelled, SessionEnded, TaskChanged
 
 _Method = tuple[type[shapes.Params], Callable[[Exchange, Any], Awaitable[Any]]]
 _Methods = dict[Dialect, dict[str, _Method]]
@@ -62,6 +66,7 @@ class Dispatcher:
         self._index = IndexThread(fleet)
         self._tool_sets = config.toolsets
         self.subscriptions = Subscriptions(store, fleet, self._sessions, Listeners(self.rights_now))
+        self.tasks = TaskRunner(TaskBook(store, config.tasks), fleet, outcomes, self.is_still_allowed)
         self.configure(config, gate)
 
     def configure(self, config: Config, gate: Gate) -> None:
@@ -69,7 +74,9 @@ class Dispatcher:
         # A plain request has no session to join, unless it is to be refused for that.
         self._joining = {Dialect.SESSION, Dialect.PLAIN} if config.sessions.required else {Dialect.SESSION}
         relay = Relay(self._store, self._fleet, self._checks, self._vault, config.server)
-        calls = Calls(self._fleet, relay, self._questions, self._links, config.server)
+        self.tasks.book.config = config.tasks
+        tasks = TaskMethods(self.tasks, self._fleet, config)
+        calls = Calls(self._fleet, relay, tasks, self._questions, self._links, config.server)
         common: dict[str, _Method] = {
             "tools/call": (shapes.CallTool, calls.call_tool),
             "resources/read": (shapes.ReadResource, calls.read_resource),
@@ -83,6 +90,9 @@ class Dispatcher:
         stateless: dict[str, _Method] = {
             **common,
             "server/discover": (shapes.Params, partial(self._discover, config.server.streaming)),
+            "tasks/get": (shapes.AboutTask, tasks.get),
+            "tasks/update": (shapes.UpdateTask, tasks.update),
+            "tasks/cancel": (shapes.AboutTask, tasks.cancel),
         }
         older: dict[str, _Method] = {
             **common,
@@ -91,7 +101,7 @@ class Dispatcher:
             "logging/setLevel": (shapes.SetLevel, self._sessions.set_log_level),
         }
         if config.server.streaming:
-            stateless["subscriptions/listen"] = shapes.Listen, self.subscriptions.listen
+            stateless["subscriptions/listen"] = shapes.Listen, self._listen
             older["resources/subscribe"] = shapes.Subscribe, self.subscriptions.subscribe
             older["resources/unsubscribe"] = shapes.Subscribe, self.subscriptions.unsubscribe
         self._methods = {Dialect.PLAIN: older, Dialect.SESSION: older, Dialect.STATELESS: stateless}
@@ -150,6 +160,17 @@ class Dispatcher:
         rights = self._gate.authenticator.roles.apply(identity).rights if identity else exchange.rights
         return replace(rights, tool_set=self._tool_set_rules.get(name, Rule(name))) if name else rights
 
+    async def is_still_allowed(self, exchange: Exchange) -> bool:
+        """For a call that outlives its request. Its token may expire or be replaced meanwhile. Raises StoreError."""
+        identity = exchange.identity
+        if exchange.item and not may_use(self.rights_now(exchange), exchange.item.facts):
+            return False
+        if identity and identity.credential_id:
+            return not await self._gate.authenticator.was_revoked(identity)
+        return exchange.headers is None or await self._gate.still_admits(
+            exchange.headers, exchange.resource, identity, is_call=True
+        )
+
     def _route(self, exchange: Exchange, methods: _Methods) -> Awaitable[Any]:
         """Settle the revision and start the method. It gives the result, or None where no reply is due."""
         message, session = exchange.message, exchange.session
@@ -192,12 +213,20 @@ class Dispatcher:
             self._questions.hear(notice)
         elif isinstance(notice, RequestCancelled | SessionEnded):
             self._cancellations.hear(notice)
+        elif isinstance(notice, TaskChanged):
+            self.tasks.hear(notice)
         self.subscriptions.listeners.hear(notice)
 
     async def _list(self, kind: ItemKind, exchange: Exchange, params: shapes.Page) -> Any:
         if self._listings.catalog is not self._fleet.catalog:
             self._listings = Listings(self._fleet.catalog)
         return self._listings.page(kind, exchange, params)
+
+    async def _listen(self, exchange: Exchange, params: shapes.Listen) -> dict[str, Any]:
+        if params.notifications.task_ids:
+            require_tasks(exchange.capabilities)
+            params.notifications.task_ids = []  # The acknowledgement leaves them out, so the client polls.
+        return await self.subscriptions.listen(exchange, params)
 
     async def _initialize(self, exchange: Exchange, params: shapes.Initialize) -> dict[str, Any]:
         greeting = await self._sessions.initialize(exchange, params)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from mcphost.access.limits import Traffic
 from mcphost.protocol.revisions import Dialect
+from mcphost.protocol.tasks import TASK_METHODS
 from mcphost.serving.exchange import Exchange
 
 # What a client sends by itself to stay connected and informed. None stands for its answers, and for GET and DELETE.
@@ -23,5 +24,7 @@ def traffic_of(exchange: Exchange, headers: Mapping[str, str]) -> Traffic:
         is_client = is_client or "text/event-stream" in headers.get("accept", "")
     is_notification = message.id is None and message.method is not None
     is_light = not message.defect and message.size <= _MOST_HOUSEKEEPING_BYTES
+    if is_light and exchange.dialect is Dialect.STATELESS and message.method in TASK_METHODS:
+        return Traffic.POLLING
     is_housekeeping = is_client and is_light and (is_notification or message.method in _HOUSEKEEPING)
     return Traffic.HOUSEKEEPING if is_housekeeping else Traffic.REQUEST

@@ -261,6 +261,53 @@ def test_input_required_result_capabilities(ctx: Context):
     return InputRequired(usable) if usable and not ctx.answers else f"Answers: {dict(ctx.answers)}"
 
 
+# Tasks.
+
+
+class Consent(BaseModel):
+    confirm: bool
+
+
+@plugin.tool
+def greet(name: str) -> str:
+    return f"Hello, {name}!"
+
+
+@plugin.tool(task=True)
+async def slow_compute(seconds: float, label: str = "") -> str:
+    await asyncio.sleep(seconds)
+    return f"Computed {label}"
+
+
+@plugin.tool(task="required")
+async def failing_job() -> str:
+    raise ToolError("The job has failed.")
+
+
+@plugin.tool(task=True)
+async def protocol_error_job() -> str:
+    raise RuntimeError("a fault in the job")
+
+
+@plugin.tool(task=True)
+def confirm_delete(ctx: Context, filename: str):
+    if not ctx.answers:
+        return InputRequired({"confirm": Elicit(f"Delete {filename}?", Consent)})
+    return f"Answered for {filename}: {ctx.answers['confirm']}"
+
+
+@plugin.tool(task=True)
+def multi_input(ctx: Context):
+    if not ctx.answers:
+        return InputRequired({"name": ASK_NAME, "confirm": Elicit("Go on?", Consent)})
+    return f"Answers: {dict(ctx.answers)}"
+
+
+@plugin.tool(task="required")
+def test_tool_with_task(user_name: Annotated[Name, ASK_NAME]) -> str:
+    return f"Hello, {user_name.name}!"
+
+
 # Resources.
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.conformance import REQUIRED_COUNTS, assert_conforms, assert_passed, run_suite
+from tests.support.conformance import REQUIRED_COUNTS, TASK_SCENARIOS, assert_conforms, assert_passed, run_suite
 from tests.support.server import MCPHOST, Server
 
 
@@ -18,8 +18,8 @@ def url(tmp_path_factory):
 
 
 @pytest.mark.parametrize("revision", REQUIRED_COUNTS)
-def test_every_required_scenario_passes(url, revision):
-    assert_conforms(url, revision)
+def test_every_required_scenario_passes_and_so_do_those_of_tasks(url, revision):
+    assert_conforms(url, revision, also=TASK_SCENARIOS if revision == "2026-07-28" else ())
 
 
 @pytest.mark.parametrize(

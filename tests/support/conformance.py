@@ -12,6 +12,18 @@ FIXTURE = ROOT / "tests" / "conformance" / "fixture.py"
 SUITE = NODE_PACKAGES / "conformance"
 _RESULT_FOLDER = re.compile(r"(?:authorization-)?server-(.+?)-\d{4}-\d\d-\d\dT.+")
 REQUIRED_COUNTS = {"2025-11-25": 30, "2026-07-28": 37}
+# The suite runs these with the requirements of 2026-07-28, unscored. It skips the tenth, `tasks-status-notifications`.
+TASK_SCENARIOS = [
+    "tasks-lifecycle",
+    "tasks-capability-negotiation",
+    "tasks-wire-fields",
+    "tasks-request-state-removal",
+    "tasks-mrtr-input",
+    "tasks-request-headers",
+    "tasks-dispatch-and-envelope",
+    "tasks-required-task-error",
+    "tasks-mrtr-composition",
+]
 
 
 def run_suite(url, *arguments):
@@ -42,11 +54,11 @@ def assert_passed(scenarios, checks):
     assert not idle, f"no check succeeded in {idle}"
 
 
-def assert_conforms(url, revision):
-    """Every scenario that `revision` requires of a server passes."""
+def assert_conforms(url, revision, also=()):
+    """Every scenario that `revision` requires of a server passes, and `also` these unscored ones."""
     done, checks = run_suite(url, "--requirements", revision)
     listed = (SUITE / "requirements" / f"{revision}.yaml").read_text().split("\nserver:")[1].split("\nclient:")[0]
     required = re.findall(r"^  - (\S+)", listed, re.MULTILINE)
     assert len(required) == REQUIRED_COUNTS[revision]
-    assert_passed(required, checks)
+    assert_passed([*required, *also], checks)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr

@@ -164,7 +164,7 @@ class Client:
                 **params.get("_meta", {}),
             }
             own |= {"MCP-Protocol-Version": STATELESS, "Mcp-Method": method}
-            if isinstance(name := params.get("name", params.get("uri")), str):
+            if isinstance(name := params.get("name", params.get("uri", params.get("taskId"))), str):
                 own["Mcp-Name"] = name
         body = {"jsonrpc": "2.0", "method": method, "params": params}
         if not method.startswith("notifications/"):

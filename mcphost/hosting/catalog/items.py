@@ -33,7 +33,6 @@ class Item:
     task: TaskSupport | None = None
     asks_first: bool = False  # A call that brings no answers gets questions, and does not run the handler.
     personal: PluginConfig | None = None  # its plugin's table, if each call needs its caller's own account
-    needs_store: bool = False  # before each call, for either of those
     masks_errors: bool = False  # the text of an error result
     passes_errors: bool = False  # the text of an existing server's JSON-RPC error
     arguments: Checker | None = None

@@ -88,7 +88,6 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
             item.excluded, item.passes_errors = closed, selection.passes_errors(item.kind, item.own_key)
             item.masks_errors = spec.kind.masks_errors() and not item.passes_errors
             item.personal = spec.config if spec.config.auth else None
-            item.needs_store = bool(item.personal or item.calls_per_minute)
         where = "instructions"
         instructions = _instructions(document.get("instructions") or "", spec, warnings)
         where = "settings schema"

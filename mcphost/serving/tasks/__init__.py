@@ -1,0 +1,1 @@
+"""Tasks: calls that go on after their request has been answered."""
