@@ -9,8 +9,8 @@ from mcphost.access.explanation import Explanation
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_json, print_table, printable
 from mcphost.config import Config
-from mcphost.service.control import NoService
-from mcphost.service.operations import ExplainAccess
+from mcphost.operations.access import ExplainAccess
+from mcphost.operations.control import NoService
 from mcphost.store import open_store
 
 access = click.Group("access", help="Explain who may use what.")

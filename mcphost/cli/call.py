@@ -12,8 +12,9 @@ from mcphost.cli.common import asynchronous, config_option, json_option, read_co
 from mcphost.cli.dev_hosts import DevCopy, dev_copies
 from mcphost.cli.output import print_json, printable
 from mcphost.config import Config
-from mcphost.service.control import NoService
-from mcphost.service.operations import RunTool, Status
+from mcphost.operations.calls import RunTool
+from mcphost.operations.control import NoService
+from mcphost.operations.status import Status
 
 
 @click.command()

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcphost.atomic_file import replace_file
-from mcphost.service.control import NoService
-from mcphost.service.operations import Status
+from mcphost.operations.control import NoService
+from mcphost.operations.status import Status
 
 _DEVELOPED = "developed.json"
 

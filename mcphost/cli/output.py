@@ -7,6 +7,8 @@ from typing import Any
 import click
 import msgspec
 
+from mcphost.visible_text import visible
+
 
 def print_json(value: Any) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
@@ -14,8 +16,7 @@ def print_json(value: Any) -> None:
 
 def printable(value: Any) -> str:
     """Plugins choose their own texts, which must not steer a terminal."""
-    text = "" if value is None else str(value)
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+    return visible("" if value is None else str(value))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]], when_empty: str) -> None:

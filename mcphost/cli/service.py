@@ -8,7 +8,8 @@ import click
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_json, print_table, printable, timestamp
 from mcphost.hosting.reload_scope import ReloadScope
-from mcphost.service.operations import FailedPlugin, HostStatus, PluginStatus, Reload, Status
+from mcphost.operations.plugins import FailedPlugin, Reload
+from mcphost.operations.status import HostStatus, PluginStatus, Status
 
 
 @click.command()

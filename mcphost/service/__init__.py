@@ -1,1 +1,1 @@
-"""The life of `mcphost serve`, and the operations that an operator runs on it."""
+"""The life of `mcphost serve`."""

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from mcphost.logs import LibraryLogHandler
+from mcphost.operations.base import run_operation
+from mcphost.operations.control import control_socket
 from mcphost.service import systemd
-from mcphost.service.control import control_socket
-from mcphost.service.operations import run_operation
 from mcphost.service.service import Service
 from mcphost.tuning import tune_memory
 

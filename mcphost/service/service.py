@@ -5,14 +5,14 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from mcphost.background import TaskSet
 from mcphost.config import Config, ConfigError
 from mcphost.config.fields import is_loopback
 from mcphost.host import Host
-from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
+from mcphost.operations.control import ControlError
+from mcphost.operations.runner import HostRunner, ReloadResult
 from mcphost.service import systemd
 from mcphost.store import StoreError
 from mcphost.transport.http.server.http_server import HttpServer
@@ -23,20 +23,12 @@ from mcphost.version import VERSION
 _REQUESTS_SHARE = 0.9  # of server.drain_seconds; one stuck call must leave the other plugins time to clean up
 
 
-class ReloadResult(NamedTuple):
-    failures: dict[str, PluginFailure]
-    restarted: list[str]  # This and the next are as in Fleet.
-    outdated: list[str]
-
-
 ReloadOutcome = ReloadResult | Exception  # An exception says why nothing was changed.
 
 
-class Service:
+class Service(HostRunner):
     def __init__(self, host: Host, read_config: Callable[[], Config]) -> None:
-        self.host = host
-        self.url = ""
-        self.began = time.time()
+        super().__init__(host)
         self.server = HttpServer(Site(host), tls_context(host.config.server))
         self.started = self.server.started
         self.stopping = asyncio.Event()
@@ -45,6 +37,23 @@ class Service:
         self._one_reload = asyncio.Lock()
         self._passed_network_sockets = [each for each in self._passed_sockets if each.family != socket.AF_UNIX]
         self._reloads = TaskSet()
+
+    @property
+    def has_started(self) -> bool:
+        return self.started.is_set()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.stopping.is_set()
+
+    @property
+    def connections(self) -> int:
+        return len(self.server.connections)
+
+    async def wait_until_started(self) -> None:
+        await self.started.wait()
+        if self.is_stopping:
+            raise ControlError("the service is stopping")
 
     async def start(self) -> None:
         config = self.host.config
@@ -80,6 +89,11 @@ class Service:
         if self.stopping.is_set():
             task.cancel()
         return task
+
+    async def reload_now(self, scope: ReloadScope) -> ReloadResult:
+        if isinstance(outcome := await self.reload(scope), Exception):
+            raise outcome
+        return outcome
 
     async def _reload(self, scope: ReloadScope) -> ReloadOutcome:
         await self.started.wait()

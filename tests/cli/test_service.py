@@ -13,7 +13,7 @@ import pytest
 
 from mcphost.cli.service import _print_host
 from mcphost.hosting.process.sandbox_plan import missing_protections
-from mcphost.service.operations import HostStatus
+from mcphost.operations.status import HostStatus
 from tests.support.operating import PLUGIN
 from tests.support.programs import require
 from tests.support.redis import RedisServer

@@ -13,8 +13,8 @@ from mcphost.config import Config, ConfigError, load_config
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.reload_scope import ReloadScope
 from mcphost.manage.pin_proposal import pin_writer, propose_pins
-from mcphost.service.control import NoService
-from mcphost.service.operations import Status
+from mcphost.operations.control import NoService
+from mcphost.operations.status import Status
 
 
 async def _require_the_services_file(config: Config) -> None:

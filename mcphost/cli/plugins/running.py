@@ -10,8 +10,8 @@ import click
 from mcphost.config import Config
 from mcphost.hosting.catalog.pins import Offer
 from mcphost.hosting.reload_scope import ReloadScope
-from mcphost.service.control import NoService
-from mcphost.service.operations import ListOffers, ReadPins, Reload
+from mcphost.operations.control import NoService
+from mcphost.operations.plugins import ListOffers, ReadPins, Reload
 
 
 async def running_offers(config: Config) -> dict[str, Offer]:

@@ -5,8 +5,8 @@ import socket
 import pytest
 
 from mcphost.config import ConfigError
-from mcphost.service import control
-from mcphost.service.control import ControlError, NoService, ask_service, control_socket
+from mcphost.operations import control
+from mcphost.operations.control import ControlError, NoService, ask_service, control_socket
 from tests.support.operating import PLUGIN, read_to_end
 from tests.support.server import WAIT_SECONDS, Server
 

@@ -1,0 +1,92 @@
+"""Each subclass of Operation is one thing that an operator can ask: its fields, its answer and its work.
+
+A command sends one over the control socket with `ask`, and the console awaits its `run`. No module of this package
+imports host code at the top, so that commands start quickly.
+"""
+
+import os
+import pkgutil
+import pwd
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from mcphost.operations.control import ControlError, ask_service
+
+if TYPE_CHECKING:
+    from mcphost.host import Host
+    from mcphost.operations.runner import HostRunner
+
+A = TypeVar("A")
+
+
+class Actor(Struct, frozen=True):
+    """Who asks for an operation."""
+
+    id: str = "local"  # a principal's
+    name: str = "local"
+    address: str = "local"
+
+
+def actor_at_shell() -> Actor:
+    """The user who runs this command, or who ran sudo."""
+    name = str(os.getuid())
+    with suppress(KeyError):
+        name = pwd.getpwuid(os.getuid()).pw_name
+    return Actor(name=os.environ.get("SUDO_USER") or name)
+
+
+class OperationContext(NamedTuple):
+    runner: "HostRunner"
+    actor: Actor
+
+    @property
+    def host(self) -> "Host":
+        return self.runner.host
+
+
+class Operation(Struct, Generic[A], tag_field="command", omit_defaults=True):
+    answer_type: ClassVar[Any]
+    waits_for_start: ClassVar[bool] = True
+
+    async def run(self, context: OperationContext) -> A:
+        """May raise ConfigError, StoreError or ControlError."""
+        raise NotImplementedError
+
+    def as_request(self, actor: Actor) -> dict[str, Any]:
+        return {**msgspec.to_builtins(self), "actor": msgspec.to_builtins(actor)}
+
+    async def ask(self, state_dir: Path, *, every_host: bool = True) -> list[A]:
+        """The answer of each host on `state_dir`, or of one. Raises as `ask_service` does."""
+        answers = await ask_service(state_dir, every_host=every_host, **self.as_request(actor_at_shell()))
+        return [msgspec.convert(answer, self.answer_type) for answer in answers]
+
+
+async def run_operation(runner: "HostRunner", request: dict[str, Any]) -> Any:
+    """Answer a request from a command, or from another host."""
+    if (kind := _kinds().get(request["command"])) is None:
+        raise ControlError(f"the running service has no command {request['command']}; restart it")
+    operation = msgspec.convert(request, kind)
+    if operation.waits_for_start:
+        await runner.wait_until_started()
+    return await operation.run(OperationContext(runner, msgspec.convert(request.get("actor", {}), Actor)))
+
+
+@cache
+def _kinds() -> dict[object, type[Operation[Any]]]:
+    """Every operation in this package, by its tag."""
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        import_module(f"{__package__}.{module.name}")
+    return {kind.__struct_config__.tag: kind for kind in _descendants(Operation)}
+
+
+def _descendants(parent: type[Operation[Any]]) -> Iterator[type[Operation[Any]]]:
+    for kind in parent.__subclasses__():
+        yield kind
+        yield from _descendants(kind)

@@ -1,0 +1,30 @@
+"""Calling a tool as the operator."""
+
+from typing import TYPE_CHECKING, Any
+
+from mcphost.operations.base import Operation, OperationContext
+
+if TYPE_CHECKING:
+    from mcphost.host import Host
+
+
+class RunTool(Operation[dict[str, Any]], tag="call"):
+    """The answer is the JSON-RPC reply. Unlike a client, the operator is told the cause of a failure."""
+
+    answer_type = dict[str, Any]
+    params: dict[str, Any]
+    tool_set: str | None = None
+
+    async def run(self, context: OperationContext) -> dict[str, Any]:
+        return await self.run_on(context.host)
+
+    async def run_on(self, host: "Host") -> dict[str, Any]:
+        from mcphost.transport.local import ask
+
+        reply, exchange = await ask(host, "tools/call", self.params, tool_set=self.tool_set)
+        if exchange.failure:
+            return {"error": {"message": exchange.failure.cause}}
+        failed = [] if exchange.item else [each.name for each in host.fleet.reports() if each.status == "failed"]
+        if failed and "error" in reply:
+            reply["error"]["message"] += f" (failed to load: {', '.join(failed)}; see `mcphost plugins list`)"
+        return reply
