@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet
 PLUGINS := $(wildcard plugins/*/pyproject.toml)
-PROJECT := -e '.[redis]' $(PLUGINS:%/pyproject.toml=-e %)
+PROJECT := -e '.[otel,redis]' $(PLUGINS:%/pyproject.toml=-e %)
 NEWEST_PYTHON ?= python3.15
 # The released commits, oldest first. The upgrade tests start from each, and the benchmark runs the last.
 RELEASES := $(shell cat tests/upgrade/releases.txt)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from types import TracebackType
 from typing import Self
@@ -144,6 +144,10 @@ class Host:
             self.accounts.use_key(key)
         self.config, self.gate = config, gate
         self.dispatcher.configure(config, gate)
+
+    def at_stop(self, step: Callable[[], Awaitable[object]]) -> None:
+        """`step` is awaited when the host stops, while its store is still open."""
+        self._cleanup.push_async_callback(step)
 
     def begin_drain(self) -> float:
         """Report not ready, and end the streams that would never end by themselves.

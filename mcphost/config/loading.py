@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from mcphost.config.approvals import ApprovalConfig
 from mcphost.config.fields import Section
 from mcphost.config.model import SYSTEM_FILE, Config, IssuerConfig
 from mcphost.config.plugin import PluginConfig
@@ -19,7 +20,7 @@ from mcphost.config.sign_in import SignInConfig
 
 Overrides = Mapping[str, Mapping[str, Any]]
 _LOCAL_FILE = Path("mcphost.toml")
-_NAMED_TABLES = {"plugins": PluginConfig, "roles": RoleConfig, "toolsets": ToolSetConfig}
+_NAMED_TABLES = {"plugins": PluginConfig, "roles": RoleConfig, "toolsets": ToolSetConfig, "approvals": ApprovalConfig}
 _INNER_TABLES: dict[str, type[Section]] = {"oauth.issuers": IssuerConfig, "oauth.sign_in": SignInConfig}
 
 # Keys that people bring from other MCP hosts. The key that is spelt most like one of these means something else.
