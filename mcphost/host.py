@@ -14,6 +14,7 @@ from mcphost.access.oauth.accounts.listing import ListingAccounts, look_up_besid
 from mcphost.access.oauth.accounts.vault import AccountVault
 from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
+from mcphost.history.history import History
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.process.mode_guard import ModeGuard
@@ -23,6 +24,7 @@ from mcphost.hosting.report import RuleWarning
 from mcphost.logs import Log
 from mcphost.serving.dispatcher import Dispatcher
 from mcphost.serving.outcomes import Outcomes
+from mcphost.serving.tracing.switch import open_tracer
 from mcphost.serving.unmatched_rules import rule_warnings
 from mcphost.store import Store, open_store
 from mcphost.store.temporary import temporary_store
@@ -32,6 +34,7 @@ _FIXED_AT_START = ("host", "port", "share_port", "endpoint", "max_header_bytes")
 
 class Host:
     store: Store
+    history: History
     fleet: Fleet
     gate: Gate
     accounts: AccountVault
@@ -76,12 +79,14 @@ class Host:
 
     async def _start(self) -> None:
         config = self.config
+        tracer = await self._cleanup.enter_async_context(open_tracer(self.log))  # It closes after the last call.
         store = temporary_store(config) if self._is_private else await open_store(config, serving=True)
         self.store = await self._cleanup.enter_async_context(store)
         for warning in self.store.warnings:
             self.log.warning("store_warning", message=warning)
         if isinstance(config.store.url, SecretReference):
             self.log.hide(config.store.url.read())
+        self.history = await self._cleanup.enter_async_context(History(self.store).kept(self.log))
 
         self.accounts = AccountVault(self.store, self.log)
         self._cleanup.push_async_callback(self.accounts.aclose)
@@ -100,7 +105,10 @@ class Host:
             self.fleet.find_lister = ListingAccounts(self.store, self.accounts).look_up
         self._cleanup.push_async_callback(lambda: self.fleet.stop(self.begin_drain()))
         self.outcomes = Outcomes(self.fleet, self.log)
+        self.history.usage.follow(self.outcomes.metrics.calls)
         self.dispatcher = Dispatcher(config, self.gate, self.store, self.fleet, self.outcomes, self.accounts)
+        if tracer:
+            tracer.watch(self.dispatcher)
         await self.store.listen(self.dispatcher.hear)
         for protection in missing_protections():
             self.log.warning("sandbox_incomplete", missing=protection)
