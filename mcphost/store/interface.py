@@ -12,8 +12,19 @@ from msgspec import json
 from mcphost.store.errors import NoRoomError, RefusedError
 from mcphost.store.expiring import Holder, R, Record, Records, RecordTable
 from mcphost.store.notices import Notice
-from mcphost.store.records import Contents, Credential, CredentialKind, Revocation, Secret, Session, Window
+from mcphost.store.records import (
+    Contents,
+    Credential,
+    CredentialKind,
+    CredentialPage,
+    CredentialQuery,
+    Revocation,
+    Secret,
+    Session,
+    Window,
+)
 
+SEARCH_STEP = 5000  # credentials; Redis keeps their labels in blocks of this many, so it is part of its format
 _MARK_SECONDS = 600  # well over any difference between the hosts' clocks and the store's
 
 
@@ -54,6 +65,29 @@ class Store(ABC):
     @abstractmethod
     async def credentials(self, kind: CredentialKind | None = None) -> list[Credential]:
         """Oldest first, revoked ones included."""
+
+    async def find_credentials(self, query: CredentialQuery, limit: int, before: int | None = None) -> CredentialPage:
+        """One page, revoked ones included. The search goes in short steps, so that no lookup of a token waits long."""
+        found: list[tuple[int, Credential]] = []
+        if not query.text.isprintable():  # No name is like that.
+            return CredentialPage([], None)
+        end = await self._end_of_credentials()
+        end = end if before is None else min(before, end)
+        while end > 0 and len(found) <= limit:
+            start = (end - 1) // SEARCH_STEP * SEARCH_STEP
+            found += await self._credentials_between(start, end, query, limit + 1 - len(found))
+            end = start
+        return CredentialPage([each for _, each in found[:limit]], found[limit - 1][0] if len(found) > limit else None)
+
+    @abstractmethod
+    async def _end_of_credentials(self) -> int:
+        """Each credential has a position, in the order of storing. This is one past the last."""
+
+    @abstractmethod
+    async def _credentials_between(
+        self, start: int, end: int, query: CredentialQuery, limit: int
+    ) -> list[tuple[int, Credential]]:
+        """The last matches in one step of a search, which excludes `end`, each after its position."""
 
     @abstractmethod
     async def credential(self, credential_id: str) -> Credential | None: ...

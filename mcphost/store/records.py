@@ -38,6 +38,19 @@ class Credential(StrictStruct, frozen=True, kw_only=True, omit_defaults=True):
         return self.revoked is None and deadline(self.expires) > now
 
 
+class CredentialQuery(Struct, frozen=True):
+    """Picks credentials by kind, and by a text in their id or name. ASCII letters match in either case."""
+
+    kind: CredentialKind | None = None
+    text: str = ""
+    is_whole_name: bool = False  # The text is all of the name, and not a part of it or of the id.
+
+
+class CredentialPage(Struct, frozen=True):
+    credentials: list[Credential]  # the last stored first
+    before: int | None  # where the next page starts, if there is one
+
+
 class Secret(StrictStruct, frozen=True, kw_only=True, omit_defaults=True):
     """The digest of something that proves a credential. `scopes` and `audience` are for access tokens."""
 

@@ -1,12 +1,12 @@
 """Turns credentials, secrets and sessions into the arguments of Lua scripts, and their replies back again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import json
 from msgspec.structs import replace
 
-from mcphost.store.records import Credential, Secret, Session, deadline, expiry
+from mcphost.store.records import Credential, CredentialQuery, Secret, Session, deadline, expiry
 from mcphost.store.redis.pipeline import Argument, encode
 
 SUBSCRIPTION = "uri:"  # each is a field of the session's hash, so that hosts cannot undo each other's
@@ -22,6 +22,17 @@ def to_credential(row: Sequence[Any]) -> Credential | None:
         return None
     credential = json.decode(record, type=Credential)
     return replace(credential, revoked=float(revoked)) if revoked else credential
+
+
+def matching_labels(block: bytes, count: int, query: CredentialQuery) -> Iterator[int]:
+    """The numbers of the matching lines among a block's first `count`, last first. See lua/credentials.lua."""
+    block, text, kind = block.lower(), query.text.encode().lower(), (query.kind or "").encode()
+    wanted = b"\t%b\n" % text if query.is_whole_name else text
+    if wanted in block and kind + b"\t" in block:
+        lines = block.splitlines(keepends=True)[:count]
+        for number in reversed(range(len(lines))):
+            if (line := lines[number]).startswith(kind) and line.find(wanted, line.index(b"\t")) >= 0:
+                yield number
 
 
 def from_secret(secret: Secret) -> tuple[Argument, ...]:

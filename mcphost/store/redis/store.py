@@ -11,9 +11,19 @@ from mcphost.background import TaskSet
 from mcphost.store import records
 from mcphost.store import subscription_room as room
 from mcphost.store.errors import RefusedError
-from mcphost.store.interface import Store, check_capabilities
+from mcphost.store.interface import SEARCH_STEP, Store, check_capabilities
 from mcphost.store.notices import Notice
-from mcphost.store.records import Contents, Credential, CredentialKind, SavedSession, Secret, Session, Window, deadline
+from mcphost.store.records import (
+    Contents,
+    Credential,
+    CredentialKind,
+    CredentialQuery,
+    SavedSession,
+    Secret,
+    Session,
+    Window,
+    deadline,
+)
 from mcphost.store.redis import encoding, revocations
 from mcphost.store.redis.connector import PREFIX, RedisConnector
 from mcphost.store.redis.hidden_files import hide_redis_files
@@ -73,6 +83,21 @@ class RedisStore(Store):
             encoding.to_credential, await self._redis.run_each("credentials", (("credential", key) for key in ids))
         )
         return sorted((each for each in found if each and kind in (None, each.kind)), key=lambda each: each.created)
+
+    async def _end_of_credentials(self) -> int:
+        while True:
+            labelled, stored = await self._redis.run("credentials", "label")
+            if labelled >= stored:
+                return int(stored)
+
+    async def _credentials_between(
+        self, start: int, end: int, query: CredentialQuery, limit: int
+    ) -> list[tuple[int, Credential]]:
+        labels = await self._redis.call("GET", f"{PREFIX}credential-labels:{start // SEARCH_STEP}")
+        lines = encoding.matching_labels(labels or b"", end - start, query)
+        positions = [start + line for line in itertools.islice(lines, limit)]
+        rows = await self._redis.run_each("credentials", (("credential_at", each) for each in positions))
+        return [(at, each) for at, row in zip(positions, rows, strict=True) if (each := encoding.to_credential(row))]
 
     async def credential(self, credential_id: str) -> Credential | None:
         return encoding.to_credential(await self._redis.run("credentials", "credential", credential_id))

@@ -1,6 +1,7 @@
 """The tables of state.db and their queries. Each function runs inside a transaction, off the event loop."""
 
 import math
+import re
 import time
 from sqlite3 import Connection
 
@@ -8,7 +9,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from mcphost.store.errors import RefusedError
-from mcphost.store.records import Contents, Credential, Revocation, Secret, deadline
+from mcphost.store.records import Contents, Credential, CredentialQuery, Revocation, Secret, deadline
 from mcphost.store.sqlite import record_table, revocations
 from mcphost.store.sqlite.database import Layout
 
@@ -64,6 +65,38 @@ def add_credential(db: Connection, new: Credential, secret: Secret) -> None:
 def credentials(db: Connection) -> list[Credential]:
     rows = db.execute("SELECT record FROM credentials ORDER BY rowid")
     return sorted((json.decode(record, type=Credential) for (record,) in rows), key=lambda each: each.created)
+
+
+def end_of_credentials(db: Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(rowid) + 1, 0) FROM credentials").fetchone()[0])
+
+
+def credentials_between(
+    db: Connection, start: int, end: int, query: CredentialQuery, limit: int
+) -> list[tuple[int, Credential]]:
+    def literal(text: str) -> str:
+        return re.sub(r"[%_\\]", r"\\\g<0>", text)
+
+    as_stored = json.encode(query.text)[1:-1].decode()
+    pattern = literal(query.text) if query.is_whole_name else f"%{literal(query.text)}%"
+    # The first two tests of the text are cheap, and spare most records from being parsed.
+    rows = db.execute(
+        r"""SELECT rowid, record FROM credentials WHERE rowid >= :start AND rowid < :end
+        AND instr(record, :kind) AND CAST(record AS TEXT) LIKE :stored ESCAPE '\'
+        AND (json_extract(CAST(record AS TEXT), '$.name') LIKE :pattern ESCAPE '\'
+            OR (NOT :is_whole_name AND id LIKE :pattern ESCAPE '\'))
+        ORDER BY rowid DESC LIMIT :limit""",
+        {
+            "start": start,
+            "end": end,
+            "kind": f'"kind":"{query.kind or ""}'.encode(),
+            "stored": f"%{literal(as_stored)}%",
+            "pattern": pattern,
+            "is_whole_name": query.is_whole_name,
+            "limit": limit,
+        },
+    )
+    return [(position, json.decode(record, type=Credential)) for position, record in rows]
 
 
 def credential(db: Connection, credential_id: str) -> Credential | None:

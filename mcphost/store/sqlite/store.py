@@ -19,6 +19,7 @@ from mcphost.store.records import (
     Contents,
     Credential,
     CredentialKind,
+    CredentialQuery,
     Revocation,
     SavedSession,
     Secret,
@@ -110,6 +111,15 @@ class SqliteStore(Store):
     async def credentials(self, kind: CredentialKind | None = None) -> list[Credential]:
         pending, found = await self._read_with_pending(state_file.credentials)
         return [_as_revoked(each, pending) for each in found if kind in (None, each.kind)]
+
+    async def _end_of_credentials(self) -> int:
+        return await self._state.read(state_file.end_of_credentials)
+
+    async def _credentials_between(
+        self, start: int, end: int, query: CredentialQuery, limit: int
+    ) -> list[tuple[int, Credential]]:
+        pending, found = await self._read_with_pending(state_file.credentials_between, start, end, query, limit)
+        return [(position, _as_revoked(each, pending)) for position, each in found]
 
     async def credential(self, credential_id: str) -> Credential | None:
         pending, found = await self._read_with_pending(state_file.credential, credential_id)

@@ -1,5 +1,7 @@
 -- credential:ID        its record and when it was revoked, in one key so that Redis cannot evict only the latter
 -- credentials          a list of every id
+-- credential-labels:N  for searching: a line with the kind, id and name of each in that list, 5000 to a key
+-- credentials-labelled how many have their line
 -- live-credentials     the ids of those not revoked, by expiry
 -- secret:DIGEST        its record, owner and expiry; Redis expires it
 -- secrets:KIND:ID      a credential's digests, oldest first
@@ -71,6 +73,19 @@ end
 
 local operations = {}
 
+-- Labels the next few that lack it, since older hosts add none. Returns how many have a label, and how many there are.
+function operations.label()
+  local counter = PREFIX .. 'credentials-labelled'
+  local done = tonumber(call('GET', counter) or 0)
+  for _, id in ipairs(call('LRANGE', ALL, done, done + 499)) do
+    local record = cjson.decode(call('HGET', credential_key(id), 'record') or '{"kind": "", "name": ""}')
+    local line = record.kind .. '\t' .. string.gsub(id, '%c', ' ') .. '\t' .. string.gsub(record.name, '%c', ' ')
+    call('APPEND', PREFIX .. 'credential-labels:' .. math.floor(done / 5000), line .. '\n')
+    done = call('INCR', counter)
+  end
+  return {done, call('LLEN', ALL)}
+end
+
 -- The operations that revoke return a list of the revocations now in force.
 function operations.apply(kind, subject, at, forget)
   -- This deletes nothing. A full Redis checks only a script's first write, and allows a deletion.
@@ -105,6 +120,7 @@ end
 function operations.restore_credential(id, expires, record)
   if call('HSETNX', credential_key(id), 'record', record) == 0 then return 'credential exists' end
   call('RPUSH', ALL, id)
+  operations.label()
   call('ZADD', LIVE, expires, id)
   local revoked = logged('credential', id)
   if revoked then end_credential(id, revoked) end
@@ -137,6 +153,10 @@ end
 
 function operations.credential(id)
   return call('HMGET', credential_key(id), 'record', 'revoked')
+end
+
+function operations.credential_at(position)
+  return operations.credential(call('LINDEX', ALL, position) or '')
 end
 
 function operations.find_secret(digest)
