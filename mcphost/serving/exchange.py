@@ -16,6 +16,7 @@ from mcphost.protocol.errors import Refusal, unauthorized
 from mcphost.protocol.messages import Incoming
 from mcphost.protocol.principal import Principal
 from mcphost.protocol.revisions import DEFAULT_REVISION, Dialect
+from mcphost.serving.tracing.trace import Trace
 from mcphost.store import Session
 
 
@@ -31,6 +32,7 @@ class RequestRecord(Struct, eq=False, kw_only=True):
     is_tool_error: bool = False
     refusal: Refusal | None = None
     failure: PluginFailure | None = None  # the real cause, where the refusal masks one
+    trace: Trace | None = None  # only while traces are on
 
 
 class Outlet(Protocol):

@@ -67,6 +67,8 @@ class Outcomes:
         item, principal, seconds = request.item, request.principal, time.perf_counter() - request.started
         caller = principal.id if principal else None
         line = RequestLine(request.request_id, caller, request.address, outcome, int(seconds * 1e6) / 1000)
+        if request.trace:
+            line.trace_id = request.trace.end(request, outcome)
         if item:
             self.metrics.count_call(item, outcome, seconds)
             line.event, line.method, line.plugin, line.item = "call", request.method, item.plugin, item.key
