@@ -5,9 +5,11 @@ from contextlib import suppress
 from importlib.util import find_spec
 
 from mcphost.config import Config
+from mcphost.store.audit_table import AuditTable
 from mcphost.store.errors import NoRoomError, StoreError
 from mcphost.store.interface import Store
 from mcphost.store.reserve import make_room
+from mcphost.store.sqlite.audit_file import SqliteAuditTable
 from mcphost.store.sqlite.store import SqliteStore
 
 
@@ -21,12 +23,24 @@ async def open_store(config: Config, *, serving: bool) -> Store:
 
 
 async def _open(config: Config, *, serving: bool) -> Store:
-    if not (url := config.store.url):
+    if not (url := _redis_url(config)):
         return await SqliteStore.open(config.state_dir, serving=serving)
-    if not find_spec("redis"):
+    from mcphost.store.redis.store import RedisStore
+
+    return await RedisStore.open(url, config.state_dir, serving=serving)
+
+
+def audit_table_of(config: Config) -> AuditTable:
+    if not (url := _redis_url(config)):
+        return SqliteAuditTable(config.state_dir)
+    from mcphost.store.redis.audit_table import RedisAuditTable
+
+    return RedisAuditTable(url)
+
+
+def _redis_url(config: Config) -> str | None:
+    if (url := config.store.url) and not find_spec("redis"):
         raise StoreError(
             "store.url needs mcphost's `redis` extra; install 'redis[hiredis]' in the same environment as mcphost"
         )
-    from mcphost.store.redis.store import RedisStore
-
-    return await RedisStore.open(url if isinstance(url, str) else url.read(), config.state_dir, serving=serving)
+    return url if url is None or isinstance(url, str) else url.read()

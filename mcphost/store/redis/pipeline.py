@@ -14,7 +14,7 @@ from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseE
 from mcphost.store.errors import StoreError, check_format
 from mcphost.store.redis.connector import RedisConnector
 
-Script = Literal["credentials", "migrations", "records", "sessions", "windows"]
+Script = Literal["audit", "credentials", "migrations", "records", "sessions", "windows"]
 Argument = str | bytes | int | float
 _Call = tuple[list[bytes], asyncio.Future[Any] | None]
 

@@ -30,6 +30,7 @@ class Layout:
     file_name: str
     migrations: Sequence[str]
     synced: bool  # whether a write reaches the disk, and not only the kernel, before it returns
+    is_compact: bool = False  # whether the file gives back the room of deleted rows, and keeps its log short
 
 
 class Database:
@@ -104,8 +105,12 @@ class Database:
         if application != APPLICATION_ID and (application or version or tables):
             raise StoreError(f"{self._path} is another program's database; move it, or change server.state_dir")
         check_format(str(self._path), version, newest := len(layout.migrations))
+        if layout.is_compact and not version:  # This can only be chosen before anything is written.
+            self._writer.execute("PRAGMA auto_vacuum = FULL")
+        log_bytes, log_pages = (2**19, 100) if layout.is_compact else (2**23, 1000)
         self._writer.executescript(
-            f"""PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = {2**23}; PRAGMA foreign_keys = ON;
+            f"""PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = {log_bytes}; PRAGMA foreign_keys = ON;
+            PRAGMA wal_autocheckpoint = {log_pages};
             PRAGMA synchronous = {"FULL" if layout.synced else "NORMAL"}; PRAGMA fullfsync = {layout.synced};"""
         )
         if version < newest:  # the folder's lock keeps other processes from migrating meanwhile

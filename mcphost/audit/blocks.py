@@ -1,0 +1,78 @@
+"""Records as they are stored: in blocks of one lane, each a header, some compressed chunks and an index."""
+
+import json
+import secrets
+import zlib
+from collections.abc import Iterable
+from operator import attrgetter
+
+import msgspec
+from msgspec import Struct, msgpack
+
+from mcphost.audit.index import MAX_CHUNKS, index_parts
+from mcphost.audit.lanes import Lane
+from mcphost.audit.records import AuditRecord
+from mcphost.store import StoreError
+from mcphost.store.audit_table import AuditTable, Block
+
+CHUNK_RECORDS = 256  # A page of a rare caller's records costs a chunk for each record.
+MAX_RECORDS = MAX_CHUNKS * CHUNK_RECORDS
+MAX_BYTES = 2**19
+
+
+class BlockHeader(Struct, array_like=True, gc=False):
+    id: int
+    lane: Lane
+    count: int
+    size: int  # with what a store wastes around it
+    edges: list[float]  # the time of each chunk's first record, then that of the block's last
+
+    @property
+    def chunks(self) -> int:
+        return len(self.edges) - 1
+
+
+_decode_header = msgpack.Decoder(BlockHeader).decode
+_decode_chunk = msgpack.Decoder(list[AuditRecord]).decode
+
+
+def pack(lane: Lane, records: list[AuditRecord]) -> list[Block]:
+    """Oldest first. This takes a while, so it belongs in a thread."""
+    records.sort(key=attrgetter("time"))
+    if len(records) <= MAX_RECORDS:
+        chunks = [records[start : start + CHUNK_RECORDS] for start in range(0, len(records), CHUNK_RECORDS)]
+        encoded = [_encode(chunk) for chunk in chunks]
+        parts = {number: zlib.compress(data, 1) for number, data in enumerate(encoded)} | index_parts(chunks)
+        size = sum(len(data) * 8 // 7 + 80 for data in parts.values()) + 256
+        if size <= MAX_BYTES or len(records) == 1:
+            edges = [*(chunk[0].time for chunk in chunks), records[-1].time]
+            header = BlockHeader(secrets.randbits(63), lane, len(records), size, edges)
+            return [Block(header.id, msgpack.encode(header), parts)]
+    half = len(records) // 2
+    return pack(lane, records[:half]) + pack(lane, records[half:])
+
+
+def _encode(chunk: list[AuditRecord]) -> bytes:
+    try:
+        return msgpack.encode(chunk)
+    except UnicodeError:  # A lone surrogate, in a name that an issuer gave, must not cost the records.
+        text = json.dumps(msgspec.to_builtins(chunk), ensure_ascii=False)
+        return msgpack.encode(json.loads(text.encode(errors="replace")))
+
+
+def unpack(chunks: Iterable[bytes]) -> list[AuditRecord]:
+    try:
+        return [record for chunk in chunks for record in _decode_chunk(zlib.decompress(chunk))]
+    except (zlib.error, msgspec.DecodeError) as error:
+        raise StoreError(f"a block of the audit trail is damaged: {error}") from None
+
+
+def header_of(block: Block) -> BlockHeader:
+    return _decode_header(block.header)
+
+
+async def read_headers(table: AuditTable) -> list[BlockHeader]:
+    try:
+        return list(map(_decode_header, await table.headers()))
+    except msgspec.DecodeError as error:
+        raise StoreError(f"the audit trail is damaged, or a newer mcphost wrote it: {error}") from None

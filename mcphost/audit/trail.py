@@ -1,0 +1,194 @@
+"""One process's way into the audit trail. Recording only appends to a list, which is written twice a second."""
+
+import asyncio
+import contextlib
+import json
+import math
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any
+
+from msgspec import msgpack
+
+from mcphost.audit import upkeep
+from mcphost.audit.blocks import pack
+from mcphost.audit.lanes import Lane, fold_floods, lane_of
+from mcphost.audit.records import HOST, Actor, AuditFilter, AuditPage, AuditRecord
+from mcphost.audit.search import find_page
+from mcphost.audit.writer import BlockWriter, Gap
+from mcphost.config import Config
+from mcphost.config.audit import AuditConfig
+from mcphost.protocol.errors import shorten
+from mcphost.store import StoreError
+from mcphost.store.audit_table import AuditTable, Block
+from mcphost.store.opening import audit_table_of
+
+WRITE_SECONDS = 0.5
+UPKEEP_SECONDS = 30.0
+MAX_WAITING = 200_000  # records of one lane
+MAX_DETAILS_BYTES = 2**14
+_MAX_NAME = 500
+
+
+class AuditTrail:
+    def __init__(self, table: AuditTable, config: AuditConfig, warn: Callable[[str], object]) -> None:
+        """`warn` is told when the trail cannot be written."""
+        self.config = config
+        self.table = table
+        self._warn = warn
+        self._writer = BlockWriter(table, self._record_gap)
+        self.host = self._writer.host
+        self._waiting: dict[Lane, list[AuditRecord]] = {lane: [] for lane in Lane}
+        self.calls = self._waiting[Lane.CALLS]  # A successful call's record may be appended here, to save time.
+        self._one_write = asyncio.Lock()
+        self._closing = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._upkeep_due = 0.0
+        self._bytes_between_trims = 0
+        self._is_failing = False
+
+    def record(
+        self,
+        action: str,
+        who: Actor,
+        subject: str | None = None,
+        outcome: str = "ok",
+        details: Mapping[str, Any] | None = None,
+        *,
+        plugin: str | None = None,
+        request_id: str | None = None,
+        task_id: str | None = None,
+        approval_id: str | None = None,
+    ) -> None:
+        """Record an event. This never waits or fails. `details` must hold no secret; long texts are cut short."""
+        if self.config.enabled:
+            names = (who.id, who.name, who.client, who.address, plugin, subject)
+            record = AuditRecord(time.time(), action, outcome, self.host)
+            record.caller, record.caller_name, record.client, record.address, record.plugin, record.subject = (
+                each and shorten(each, _MAX_NAME) for each in names
+            )
+            record.request_id, record.task_id, record.approval_id = request_id, task_id, approval_id
+            record.details = _storable(details) if details else None
+            self.add(record)
+
+    def add(self, record: AuditRecord) -> None:
+        if len(waiting := self._waiting[lane_of(record)]) < MAX_WAITING:
+            waiting.append(record)
+        else:
+            self._writer.note_loss("overflow", record.time, 1)
+
+    def _record_gap(self, gap: Gap) -> None:
+        self.record("gap", HOST, gap.host, gap.cause, gap.details())
+
+    async def page(self, wanted: AuditFilter, limit: int = 100) -> AuditPage:
+        """The newest records that match, of all hosts, with this process's latest. Raises StoreError."""
+        await self.flush()
+        return await find_page(self.table, wanted, max(1, limit))
+
+    def start(self) -> None:
+        """Write in the background, and keep the trail within its limits, until `close`."""
+        self._task = asyncio.create_task(self._keep_writing())
+
+    async def close(self) -> None:
+        self._closing.set()
+        try:
+            if self._task:
+                await self._task
+            # If the last records cannot be written, this writer's mark stays, and the next host records a gap.
+            if not (self._task and self._is_failing) and await self.flush():
+                with contextlib.suppress(StoreError):
+                    await self._writer.sign_off()
+        finally:
+            await self.table.close()
+
+    async def flush(self) -> bool:
+        """Write what has been recorded. If the store fails, it is kept for the next time, and this returns False."""
+        return await asyncio.shield(self._flush())
+
+    async def _flush(self, *, with_upkeep: bool = False) -> bool:
+        async with self._one_write:
+            try:
+                await self._write_waiting(with_upkeep)
+            except StoreError as error:
+                if not self._is_failing:
+                    self._warn(f"the audit trail cannot be written: {error}")
+                self._is_failing = True
+            else:
+                self._is_failing = False
+            return not self._is_failing
+
+    async def _keep_writing(self) -> None:
+        await self._flush(with_upkeep=True)
+        while not self._closing.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(WRITE_SECONDS):
+                    await self._closing.wait()
+            await self._flush(with_upkeep=not self._closing.is_set())
+
+    async def _write_waiting(self, with_upkeep: bool) -> None:
+        writer = self._writer
+        if taken := {lane: records.copy() for lane, records in self._waiting.items() if records}:
+            for lane in taken:
+                self._waiting[lane].clear()
+            writer.add(await asyncio.to_thread(_pack_lanes, taken))
+        while writer.is_behind:
+            if self._task and writer.bytes_written > self._bytes_between_trims:
+                await self._trim()
+            try:
+                await writer.write_some()
+            except StoreError:
+                if with_upkeep and time.monotonic() >= self._upkeep_due:  # Dropping old records may make room.
+                    self._upkeep_due = time.monotonic() + UPKEEP_SECONDS
+                    await self._trim()
+                raise
+        if with_upkeep:
+            await self._do_upkeep()
+
+    async def _do_upkeep(self) -> None:
+        """A little at a time, since new records wait meanwhile."""
+        writer = self._writer
+        if time.monotonic() >= self._upkeep_due:
+            if self.config.enabled:
+                await writer.write_some()  # This shows other hosts that it is alive.
+                await writer.find_dead()
+            else:
+                await writer.sign_off()
+            await self._trim()
+            self._upkeep_due, writer.blocks_written = time.monotonic() + UPKEEP_SECONDS, upkeep.WORTH_MERGING
+        if writer.blocks_written >= upkeep.WORTH_MERGING and not await upkeep.merge_some(self.table):
+            writer.blocks_written = 0
+
+    async def _trim(self) -> None:
+        self._bytes_between_trims = await upkeep.trim(self.table, self.config)
+        self._writer.bytes_written = 0
+
+    def configure(self, config: AuditConfig) -> None:
+        self.config, self._upkeep_due = config, -math.inf
+
+
+def _pack_lanes(taken: Mapping[Lane, list[AuditRecord]]) -> list[Block]:
+    return [
+        block
+        for lane, records in taken.items()
+        for block in pack(lane, fold_floods(records) if lane in (Lane.STRANGERS, Lane.REFUSALS) else records)
+    ]
+
+
+def _storable(details: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy, of bounded size, that is sure to be encoded."""
+    text = json.dumps(dict(details), default=str, ensure_ascii=False)
+    if len(text) <= MAX_DETAILS_BYTES:
+        with contextlib.suppress(OverflowError, UnicodeError):
+            return msgpack.decode(msgpack.encode(json.loads(text)), type=dict[str, Any])
+    return {"text": shorten(text, MAX_DETAILS_BYTES)}
+
+
+@contextlib.asynccontextmanager
+async def open_trail(config: Config) -> AsyncIterator[AuditTrail]:
+    """For a command, with or without a service. What it records is written at the end, even after an error."""
+    trail = AuditTrail(audit_table_of(config), config.audit, lambda text: sys.stderr.write(f"Warning: {text}\n"))
+    try:
+        yield trail
+    finally:
+        await trail.close()
