@@ -2,6 +2,7 @@
 
 import os
 import pwd
+from contextlib import suppress
 from typing import Any, Self
 
 from msgspec import Struct
@@ -11,29 +12,33 @@ from mcphost.protocol.principal import Principal
 _STARTING_UID = os.getuid()  # A command that root runs becomes the service's user later.
 
 
-class Actor(Struct, frozen=True, omit_defaults=True):
-    """Who does something. A stranger has no id."""
+class Actor(Struct, frozen=True):
+    """Who does something."""
 
-    id: str | None = None
-    name: str | None = None
+    id: str = "local"  # a principal's; empty for a stranger
+    name: str = "local"
+    address: str = "local"
     client: str | None = None
-    address: str | None = None
 
     @classmethod
-    def of(cls, principal: Principal, address: str | None = None, client: str | None = None) -> Self:
-        return cls(principal.id, principal.name, client, address)
+    def of(cls, principal: Principal, address: str, client: str | None = None) -> Self:
+        return cls(principal.id, principal.name, address, client)
 
     @classmethod
-    def of_command(cls) -> Self:
-        """The user who started this process, under the name of whoever ran sudo, if anybody did."""
-        try:
-            user = pwd.getpwuid(_STARTING_UID).pw_name
-        except KeyError:
-            user = str(_STARTING_UID)
-        return cls(f"os:{user}", os.environ.get("SUDO_USER") or user, "command line", "local")
+    def stranger(cls, address: str, name: str = "", client: str | None = None) -> Self:
+        """Someone who has been given no access. A flood of their records pushes out no others."""
+        return cls("", name, address, client)
 
 
 HOST = Actor("host", "mcphost")  # for what the host does or finds by itself
+
+
+def actor_at_shell() -> Actor:
+    """The user who runs this command, or who ran sudo."""
+    name = str(_STARTING_UID)
+    with suppress(KeyError):
+        name = pwd.getpwuid(_STARTING_UID).pw_name
+    return Actor(name=os.environ.get("SUDO_USER") or name, client="command line")
 
 
 class AuditRecord(Struct, array_like=True, omit_defaults=True, gc=False):

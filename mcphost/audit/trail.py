@@ -7,9 +7,9 @@ import math
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from mcphost.audit import upkeep
 from mcphost.audit.blocks import pack
@@ -21,7 +21,7 @@ from mcphost.config import Config
 from mcphost.config.audit import AuditConfig
 from mcphost.protocol.errors import shorten
 from mcphost.store import StoreError
-from mcphost.store.audit_table import AuditTable, Block
+from mcphost.store.audit_table import Block
 from mcphost.store.opening import audit_table_of
 
 WRITE_SECONDS = 0.5
@@ -29,15 +29,16 @@ UPKEEP_SECONDS = 30.0
 MAX_WAITING = 200_000  # records of one lane
 MAX_DETAILS_BYTES = 2**14
 _MAX_NAME = 500
+_EXPORT_PAGE = 2000
 
 
 class AuditTrail:
-    def __init__(self, table: AuditTable, config: AuditConfig, warn: Callable[[str], object]) -> None:
+    def __init__(self, config: Config, warn: Callable[[str], object]) -> None:
         """`warn` is told when the trail cannot be written."""
-        self.config = config
-        self.table = table
+        self.config = config.audit
+        self.table = audit_table_of(config)
         self._warn = warn
-        self._writer = BlockWriter(table, self._record_gap)
+        self._writer = BlockWriter(self.table, self._record_gap)
         self.host = self._writer.host
         self._waiting: dict[Lane, list[AuditRecord]] = {lane: [] for lane in Lane}
         self.calls = self._waiting[Lane.CALLS]  # A successful call's record may be appended here, to save time.
@@ -66,7 +67,7 @@ class AuditTrail:
             names = (who.id, who.name, who.client, who.address, plugin, subject)
             record = AuditRecord(time.time(), action, outcome, self.host)
             record.caller, record.caller_name, record.client, record.address, record.plugin, record.subject = (
-                each and shorten(each, _MAX_NAME) for each in names
+                shorten(each, _MAX_NAME) if each else None for each in names
             )
             record.request_id, record.task_id, record.approval_id = request_id, task_id, approval_id
             record.details = _storable(details) if details else None
@@ -86,9 +87,24 @@ class AuditTrail:
         await self.flush()
         return await find_page(self.table, wanted, max(1, limit))
 
-    def start(self) -> None:
-        """Write in the background, and keep the trail within its limits, until `close`."""
+    async def pages(self, wanted: AuditFilter, limit: int | None = None) -> AsyncIterator[list[AuditRecord]]:
+        """Every record that matches, or the newest `limit`, a page at a time. Raises StoreError."""
+        left = sys.maxsize if limit is None else limit
+        while True:
+            page = await self.page(wanted, min(left, _EXPORT_PAGE))
+            yield page.records[:left]
+            if (left := left - len(page.records)) <= 0 or page.next_until is None:
+                return
+            wanted = structs.replace(wanted, until=page.next_until)
+
+    @contextlib.asynccontextmanager
+    async def kept(self) -> AsyncIterator[Self]:
+        """Write in the background, and keep the trail within its limits."""
         self._task = asyncio.create_task(self._keep_writing())
+        try:
+            yield self
+        finally:
+            await self.close()
 
     async def close(self) -> None:
         self._closing.set()
@@ -187,7 +203,7 @@ def _storable(details: Mapping[str, Any]) -> dict[str, Any]:
 @contextlib.asynccontextmanager
 async def open_trail(config: Config) -> AsyncIterator[AuditTrail]:
     """For a command, with or without a service. What it records is written at the end, even after an error."""
-    trail = AuditTrail(audit_table_of(config), config.audit, lambda text: sys.stderr.write(f"Warning: {text}\n"))
+    trail = AuditTrail(config, lambda text: sys.stderr.write(f"Warning: {text}\n"))
     try:
         yield trail
     finally:

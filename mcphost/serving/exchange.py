@@ -34,6 +34,12 @@ class RequestRecord(Struct, eq=False, kw_only=True):
     failure: PluginFailure | None = None  # the real cause, where the refusal masks one
     trace: Trace | None = None  # only while traces are on
 
+    # Only the audit trail reads these.
+    client: str | None = None  # where no credential or request names one
+    arguments: Any = None  # of a tool that the operator names
+    task_id: str | None = None
+    approval_id: str | None = None
+
 
 class Outlet(Protocol):
     """Carries messages to the client ahead of a reply."""

@@ -7,6 +7,7 @@ from functools import partial
 import structlog
 
 from mcphost.access.limits import RateLimited
+from mcphost.audit import AuditTrail
 from mcphost.hosting.errors import PluginFailure, TimedOut, ToolRefused
 from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.hints import failure_hint
@@ -18,7 +19,8 @@ from mcphost.store import StoreError
 
 
 class Outcomes:
-    def __init__(self, fleet: Fleet, log: Log) -> None:
+    def __init__(self, fleet: Fleet, log: Log, audit: AuditTrail | None = None) -> None:
+        self.audit = audit
         self.metrics = Metrics(fleet)
         self._fleet = fleet
         self._log = log
