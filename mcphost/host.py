@@ -12,6 +12,7 @@ from mcphost.access.authenticator import Authenticator
 from mcphost.access.gate import Gate
 from mcphost.access.oauth.accounts.listing import ListingAccounts, look_up_beside_service
 from mcphost.access.oauth.accounts.vault import AccountVault
+from mcphost.audit import AuditTrail
 from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
 from mcphost.history.history import History
@@ -34,6 +35,7 @@ _FIXED_AT_START = ("host", "port", "share_port", "endpoint", "max_header_bytes")
 
 class Host:
     store: Store
+    audit: AuditTrail
     history: History
     fleet: Fleet
     gate: Gate
@@ -86,6 +88,8 @@ class Host:
             self.log.warning("store_warning", message=warning)
         if isinstance(config.store.url, SecretReference):
             self.log.hide(config.store.url.read())
+        audit = AuditTrail(config, lambda text: self.log.warning("audit_failing", message=text))
+        self.audit = await self._cleanup.enter_async_context(audit.kept())
         self.history = await self._cleanup.enter_async_context(History(self.store).kept(self.log))
 
         self.accounts = AccountVault(self.store, self.log)
@@ -104,7 +108,7 @@ class Host:
         else:
             self.fleet.find_lister = ListingAccounts(self.store, self.accounts).look_up
         self._cleanup.push_async_callback(lambda: self.fleet.stop(self.begin_drain()))
-        self.outcomes = Outcomes(self.fleet, self.log)
+        self.outcomes = Outcomes(self.fleet, self.log, self.audit)
         self.history.usage.follow(self.outcomes.metrics.calls)
         self.dispatcher = Dispatcher(config, self.gate, self.store, self.fleet, self.outcomes, self.accounts)
         if tracer:
@@ -151,6 +155,7 @@ class Host:
             await gate.authenticator.configure(config)  # Nothing has changed before this, and nothing fails after it.
             self.accounts.use_key(key)
         self.config, self.gate = config, gate
+        self.audit.configure(config.audit)
         self.dispatcher.configure(config, gate)
 
     def at_stop(self, step: Callable[[], Awaitable[object]]) -> None:
