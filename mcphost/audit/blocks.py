@@ -31,6 +31,14 @@ class BlockHeader(Struct, array_like=True, gc=False):
     def chunks(self) -> int:
         return len(self.edges) - 1
 
+    @property
+    def is_small(self) -> bool:
+        """Any two small blocks fit in one."""
+        return self.count < MAX_RECORDS // 2 and self.size < MAX_BYTES // 4
+
+    def overlaps(self, other: "BlockHeader") -> bool:
+        return self.edges[0] <= other.edges[-1] and other.edges[0] <= self.edges[-1]
+
 
 _decode_header = msgpack.Decoder(BlockHeader).decode
 _decode_chunk = msgpack.Decoder(list[AuditRecord]).decode

@@ -19,7 +19,7 @@ ANY_CALLER = MAX_CHUNKS  # The parts of a block are its chunks, then this one, t
 _CALLER_PARTS = 16
 _MASK_BYTES = MAX_CHUNKS // 8
 _CALLER_BYTES = 4
-_KIND_BYTES = (3, 3, 2, 2, 1)  # for the subject, the plugin, the outcome, the action's noun and the whole action
+_KIND_BYTES = (4, 3, 3, 2, 2)  # for the subject, the plugin, the outcome, the action's noun and the whole action
 _combination = attrgetter("caller", "caller_name", "subject", "plugin", "outcome", "action")
 
 

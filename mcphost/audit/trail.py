@@ -116,7 +116,7 @@ class AuditTrail:
                 with contextlib.suppress(StoreError):
                     await self._writer.sign_off()
         finally:
-            await self.table.close()
+            await self.table.aclose()
 
     async def flush(self) -> bool:
         """Write what has been recorded. If the store fails, it is kept for the next time, and this returns False."""

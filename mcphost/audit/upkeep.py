@@ -44,7 +44,7 @@ async def merge_some(table: AuditTable) -> bool:
     """
     small: dict[tuple[Lane, float], list[BlockHeader]] = defaultdict(list)
     for block in await read_headers(table):
-        if block.count < MAX_RECORDS // 2 and block.size < MAX_BYTES // 4:
+        if block.is_small:
             small[block.lane, block.edges[0] // DAY_SECONDS].append(block)
     today = time.time() // DAY_SECONDS
     due = [blocks for (_, day), blocks in small.items() if len(blocks) >= (WORTH_MERGING if day >= today else 2)]

@@ -72,7 +72,7 @@ class Outcomes:
         if request.trace:
             line.trace_id = request.trace.end(request, outcome)
         if item:
-            self.metrics.count_call(item, outcome, seconds)
+            self.metrics.count_call(item, outcome, seconds, principal)
             line.event, line.method, line.plugin, line.item = "call", request.method, item.plugin, item.key
         else:
             line.method = self._log.secrets.hide_from_operator(shorten(request.method or ""))

@@ -20,7 +20,7 @@ class AuditTable(ABC):
     """Any method may raise StoreError. It has connections of its own, made on first use, so no call waits behind it."""
 
     @abstractmethod
-    async def close(self) -> None: ...
+    async def aclose(self) -> None: ...
 
     @abstractmethod
     async def append(self, writer: str, sequence: int, mark: bytes, blocks: Sequence[Block]) -> int:

@@ -19,7 +19,7 @@ class RedisAuditTable(AuditTable):
     def __init__(self, url: str) -> None:
         self._redis = RedisPipeline(RedisConnector(url, _TIMEOUT_SECONDS))
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._redis.close()
 
     async def append(self, writer: str, sequence: int, mark: bytes, blocks: Sequence[Block]) -> int:

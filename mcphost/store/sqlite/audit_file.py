@@ -1,6 +1,7 @@
 """The audit trail's own SQLite file, which the service and commands write side by side."""
 
 import asyncio
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from sqlite3 import Connection
@@ -42,7 +43,7 @@ class SqliteAuditTable(AuditTable):
             self._database = self._database or await Database.open(self._folder, LAYOUT)
             return self._database
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         if self._database:
             await self._database.close()
 
@@ -68,7 +69,9 @@ class SqliteAuditTable(AuditTable):
         return await (await self._open()).write(lambda db: bool(db.execute(query, [writer]).rowcount))
 
     async def default_max_bytes(self) -> int:
-        return 2**30
+        """The trail must not fill a small disk."""
+        await self._open()
+        return min(2**30, shutil.disk_usage(self._folder).total // 4)
 
     async def file_bytes(self) -> int:
         query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
@@ -100,4 +103,4 @@ def _insert(db: Connection, blocks: Sequence[Block]) -> None:
         db.execute("INSERT INTO blocks VALUES (?, ?)", (block.id, block.header))
         # One statement, because this thread must win back the interpreter's lock after each.
         values = [value for part in block.parts.items() for value in (block.id, *part)]
-        db.execute("INSERT INTO parts VALUES " + ", ".join(["(?, ?, ?)"] * len(block.parts)), values)  # noqa: S608
+        db.execute("INSERT INTO parts VALUES " + ", ".join(["(?, ?, ?)"] * len(block.parts)), values)

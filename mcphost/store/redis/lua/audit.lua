@@ -29,8 +29,10 @@ elseif ARGV[1] == 'replace' then
   for i = 4, last do
     if call('HEXISTS', BLOCKS, ARGV[i]) == 0 then return 0 end
   end
-  call('HDEL', BLOCKS, unpack(ARGV, 4, last))
-  for number = 0, part_numbers - 1 do call('HDEL', PART .. number, unpack(ARGV, 4, last)) end
+  if last > 3 then
+    call('HDEL', BLOCKS, unpack(ARGV, 4, last))
+    for number = 0, part_numbers - 1 do call('HDEL', PART .. number, unpack(ARGV, 4, last)) end
+  end
   insert(last + 1)
   return 1
 elseif ARGV[1] == 'remove_writer' then
