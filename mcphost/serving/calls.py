@@ -161,4 +161,6 @@ class Calls:
             call.log_level, call.wants_progress = exchange.log_level, progress_token is not None
             reports = CallReports(self._fleet.secrets, call.redactor, exchange, item.plugin, progress_token)
             call.observer = reports.pass_on
+        if exchange.trace:
+            exchange.trace.pass_to(exchange, call)
         return call

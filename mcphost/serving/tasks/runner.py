@@ -102,6 +102,9 @@ class TaskRunner:
         call.task, call.exchange, call.ask, call.is_stateless = task, own, task.ask, False
         call.observer = CallReports(self._fleet.secrets, call.redactor, own, tool.plugin, task.id).pass_on
         call.log_level, call.wants_progress = None, True
+        if exchange.trace:
+            own.trace = exchange.trace.for_task(task.id)
+            own.trace.pass_to(own, call)
         return task
 
     def _turns_in(self, plugin: str) -> int:
