@@ -21,6 +21,7 @@ from mcphost.hosting.report import PluginReport
 from mcphost.hosting.supervision.leases import Leases
 from mcphost.hosting.supervision.rollout import bring_up
 from mcphost.hosting.supervision.startup import Startup
+from mcphost.hosting.supervision.stored_manifest import StoredManifest
 from mcphost.hosting.supervision.supervisor import Release, Supervisor
 from mcphost.logs import Log
 from mcphost.protocol.accounts import Account
@@ -49,6 +50,8 @@ class Fleet:
         self.outdated: list[str] = []  # It left these as they were, although they have changed.
         # Whoever makes the fleet sets this, for plugins with `list_as`. It is a FindLister that takes a name first.
         self.find_lister: Callable[[str, PluginConfig, str | None], Awaitable[Account | str]] | None = None
+        # Whoever keeps the subscriptions sets this. It tells whether a client waits for news of a plugin's resources.
+        self.has_subscribers: Callable[[str], bool] = lambda plugin: False
         self._store = store
         self._log = log
         self.secrets = log.secrets
@@ -92,7 +95,7 @@ class Fleet:
                 self._launcher.close()  # it may hold libraries that have been upgraded since
             found = await asyncio.to_thread(discover, config, installed.values())
             specs = [spec for spec in found if only is None or spec.name in only]
-            releases = await asyncio.to_thread(self._releases_of, specs, config)
+            releases = await asyncio.to_thread(self._releases_of, specs, config, guard)
             known = {spec.name for spec in (*self._specs, *specs)}
             changed = self._changed(releases)
             chosen = scope.choose(known, changed) | self._exposed(releases)
@@ -110,11 +113,15 @@ class Fleet:
                     self._rebuild_catalog,
                     self._resource_updated,
                     self.find_lister and partial(self.find_lister, name),
+                    partial(self._is_subscribed_to, name),
                 )
                 for name, release in releases.items()
             }
             try:
-                failures = await bring_up(releases, supervisors, self._departing, self._log, start=start)
+                # A reload starts what it is given, so that it takes up changes that the host cannot see.
+                failures = await bring_up(
+                    releases, supervisors, self._departing, self._log, start=start, may_recall=start and not self._specs
+                )
             except BaseException:
                 self._give_up(releases, supervisors)
                 raise
@@ -128,12 +135,22 @@ class Fleet:
             self.outdated = sorted(changed - chosen)
             self._commit(chosen, specs, releases, supervisors, failures, start)
             leases.keep_for(each.release for each in self.supervisors.values())
+            self._launcher.keep_ready(any(each.release.idle_seconds for each in self.supervisors.values()))
             await self._store_writes.wait()
             return {name: failure for name, failure in failures.items() if not isinstance(failure, NeedsSettings)}
 
-    def _releases_of(self, specs: list[PluginSpec], config: Config) -> dict[str, Release]:
+    def _releases_of(self, specs: list[PluginSpec], config: Config, guard: PinGuard) -> dict[str, Release]:
         startups = [Startup(spec, config, self._launcher, self.workers) for spec in specs if spec.config.enabled]
-        return {each.spec.name: Release(each.spec, each, each.fingerprint()) for each in startups}
+        releases = {each.spec.name: Release(each.spec, each, each.fingerprint()) for each in startups}
+        for name, release in releases.items():
+            if self._serves and (idle_seconds := release.startup.idle_seconds):
+                circumstances = release.fingerprint.digest + guard.digest_of(name)
+                release.idle_seconds = idle_seconds
+                release.stored = StoredManifest(config.state_dir, name, circumstances)
+        return releases
+
+    def _is_subscribed_to(self, plugin: str) -> bool:
+        return self.has_subscribers(plugin)
 
     def _changed(self, releases: dict[str, Release]) -> set[str]:
         """The plugins that are new, gone, or not as they were when they were loaded."""
@@ -197,14 +214,14 @@ class Fleet:
             is_gone = isinstance(failure, NeedsSettings) or _is_uninstalled(supervisor.spec, releases[name].spec)
             if failure is None or is_gone or not supervisor.is_listed:
                 supervisor.commit(releases[name], failure)
-            if start:
-                supervisor.resume()
             if failure is None and (manifest := releases[name].manifest):
                 self._log.info(
                     "plugin_loaded", plugin=name, version=releases[name].spec.version, items=len(manifest.items)
                 )
                 for warning in manifest.warnings:
                     self._log.warning("plugin_warning", plugin=name, message=warning)
+            if start:
+                supervisor.resume()
         self._rebuild_catalog()
 
     def _rebuild_catalog(self) -> None:
@@ -266,6 +283,7 @@ class Fleet:
         failure, manifest = supervisor.failure, supervisor.release.manifest
         report.status = "disabled" if isinstance(failure, NeedsSettings) else "failed" if failure else "ok"
         report.error = failure.cause if failure else None
+        report.asleep = supervisor.is_asleep
         report.pids, report.calls = supervisor.pids, supervisor.calls
         report.restarts, report.last_incident = supervisor.restarts, supervisor.last_incident
         if manifest and supervisor.is_listed:

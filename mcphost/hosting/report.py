@@ -20,6 +20,7 @@ class PluginReport(Struct, kw_only=True):
     distribution: str | None
     version: str | None
     status: Literal["ok", "failed", "disabled"]
+    asleep: bool = False  # Its status is then "ok", although it has no process.
     error: str | None = None
     tools: list[str] = []
     resources: list[str] = []

@@ -24,6 +24,8 @@ class Listener:
     uris: dict[str, str]  # each canonical URI, and the client's spelling of it
     session_id: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
+    plugins: dict[str, str] = field(default_factory=dict)  # the one behind each canonical URI, which must not sleep
+    on_subscribed: Callable[["Listener", str], None] | None = None  # hears of each URI that is added later
     rights: Rights = NO_RIGHTS  # as they are now, which a reload can change
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -44,8 +46,11 @@ class Listener:
                     self.tell("notifications/resources/updated", uri=self.uris.get(uri, uri))
             case notices.SubscriptionChanged(uri=uri, subscribed=True):
                 self.uris[canonical(uri)] = uri
+                if self.on_subscribed:
+                    self.on_subscribed(self, uri)
             case notices.SubscriptionChanged(uri=uri):
                 self.uris.pop(canonical(uri), None)
+                self.plugins.pop(canonical(uri), None)
             case notices.SessionEnded():
                 self.ended.set()
             case notices.StreamOpened(stream=stream) if stream != self.id:
@@ -91,6 +96,9 @@ class Listeners:
                 listener.ended.set()
             elif listener.rights != earlier or before.get(tool_set) != now.get(tool_set):
                 listener.tell_of_changes(listener.lists)
+
+    def any_subscribed_to(self, plugin: str) -> bool:
+        return any(plugin in listener.plugins.values() for listener in self._all())
 
     def end_all(self) -> None:
         self._are_ending = True

@@ -38,6 +38,7 @@ class Subscriptions:
         self._store = store
         self._fleet = fleet
         self._sessions = sessions
+        fleet.has_subscribers = listeners.any_subscribed_to
 
     async def listen(self, exchange: Exchange, params: shapes.Listen) -> dict[str, Any]:
         if exchange.outlet is None:
@@ -65,7 +66,7 @@ class Subscriptions:
             raise Refusal(Fault.NOT_ACCEPTABLE, "Not acceptable: Accept must allow text/event-stream")
         uris = {canonical(uri): uri async for uri in _in_turns(session.subscriptions)}
         offered = await self._offered(None, session.subscriptions)
-        listener = Listener(exchange, outlet, set(_LISTS), uris, session.id)
+        listener = Listener(exchange, outlet, set(_LISTS), uris, session.id, on_subscribed=self._follow)
         with self._listening(listener, offered):
             await self._store.publish(StreamOpened(session.id, listener.id))
             while not listener.ended.is_set() and await self._sessions.keep_alive(session.id):
@@ -114,9 +115,17 @@ class Subscriptions:
             if supervisor := self._fleet.supervisors.get(item.plugin):
                 supervisor.watch_resource(item.own_key if item.kind is ItemKind.RESOURCE else uri)
 
+    def _follow(self, listener: Listener, uri: str) -> None:
+        """The subscription may have been made through another host, where no stream keeps the plugin awake."""
+        if found := self._fleet.catalog.find_resource(uri):
+            listener.plugins[canonical(uri)] = plugin = found[0].plugin
+            if (supervisor := self._fleet.supervisors.get(plugin)) and supervisor.release.idle_seconds:
+                self._watch({uri: found[0]})
+
     @contextlib.contextmanager
     def _listening(self, listener: Listener, offered: dict[str, Item]) -> Iterator[None]:
         listener.outlet.open()
+        listener.plugins = {key: offered[uri].plugin for key, uri in listener.uris.items() if uri in offered}
         self._watch(offered)
         self.listeners.add(listener)
         try:

@@ -125,6 +125,10 @@ class PinGuard:
         }
         self._verdicts: dict[str, tuple[Manifest, list[Change]]] = {}
 
+    def digest_of(self, plugin: str) -> bytes:
+        """It differs whenever the plugin's pin does."""
+        return fingerprint(self._pins[plugin].items if plugin in self._pins else None)
+
     def changes(self, plugin: str, manifest: Manifest) -> list[Change]:
         if (pin := self._pins.get(plugin)) is None:
             return []

@@ -1,4 +1,4 @@
-"""The host's side of the fork server, which is kept only while plugins are starting.
+"""The host's side of the fork server, which is kept only while plugins are starting, or may be woken.
 
 It is outside the sandbox, so it always runs the host's Python, and never that of a plugin's environment.
 """
@@ -21,6 +21,15 @@ class Launcher:
     def __init__(self) -> None:
         self._server: socket.socket | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
+        self._stays_ready = False
+
+    def keep_ready(self, is_wanted: bool) -> None:
+        """Starting the server takes several times as long as starting a small plugin, so no call should wait for it."""
+        self._stays_ready = is_wanted
+        if is_wanted:
+            with contextlib.suppress(OSError):  # The next launch tries again, and reports it.
+                self._running_server()
+        self._close_when_idle()
 
     def _running_server(self) -> socket.socket:
         if self._server is None:
@@ -47,9 +56,13 @@ class Launcher:
         except ConnectionError:  # it has died since it was last used
             self.close()
             socket.send_fds(self._running_server(), [b"."], ends)
+        self._close_when_idle()
+
+    def _close_when_idle(self) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
-        self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close)
+        if self._server and not self._stays_ready:
+            self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close)
 
     def close(self) -> None:
         """The server starts what it has been asked to, then exits. Later plugins get a fresh one."""

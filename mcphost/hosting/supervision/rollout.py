@@ -19,6 +19,7 @@ async def bring_up(
     log: Log,
     *,
     start: bool,
+    may_recall: bool,
 ) -> dict[str, PluginFailure]:
     """Returns the failures. A plugin that is still `departing` after an earlier removal is waited for."""
     failures: dict[str, PluginFailure] = {}
@@ -28,7 +29,7 @@ async def bring_up(
         if earlier := [task for task in departing if task.get_name() == name]:
             await asyncio.wait(earlier)
         async with turns:
-            await supervisors[name].prepare(releases[name], start=start)
+            await supervisors[name].prepare(releases[name], start=start, may_recall=may_recall)
 
     async def hand_over(name: str) -> None:
         await supervisors[name].hand_over(releases[name])

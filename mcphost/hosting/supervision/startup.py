@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -30,6 +30,9 @@ from mcphost.hosting.process.plugin_secrets import (
 )
 from mcphost.hosting.process.sandbox_plan import plan_launch
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
+from mcphost.hosting.supervision.stored_manifest import SelfDescription
+from mcphost.protocol.channel import Launch
+from mcphost.redaction import HostSecrets
 from mcphost.workers.pool import NeedsWorker, TooCostly, Workers
 
 T = TypeVar("T")
@@ -63,6 +66,12 @@ class _ObjectSpec(PluginSpec):
         return ObjectKind(self.config)
 
 
+class _Checked(NamedTuple):
+    data: bytes
+    is_server_object: bool
+    manifest: Manifest
+
+
 class Startup:
     """For the processes of one plugin, as one load of the configuration found it."""
 
@@ -71,12 +80,18 @@ class Startup:
         self.config = config
         self._launcher = launcher
         self._workers = workers
-        self._last_checked: tuple[bytes, Manifest] | None = None
+        self._declared: _Checked | None = None  # what the newest process said before its lifespan ran
+        self._last_checked: _Checked | None = None  # what any has said since
+
+    @property
+    def idle_seconds(self) -> float | None:
+        own = self.spec.config.idle_seconds
+        return self.config.plugin_defaults.idle_seconds if own is None else own or None
 
     def fingerprint(self) -> Fingerprint:
         """It reads files, so call it off the event loop."""
         spec, hidden = self.spec, frozenset[Path]()
-        parts: list[object] = [spec, self.config.server.max_result_bytes]
+        parts: list[object] = [spec, self.config.server.max_result_bytes, self.idle_seconds]
         try:
             if not spec.problem:
                 launch = plan_launch(spec, self.config)
@@ -94,25 +109,26 @@ class Startup:
 
     def launch(self, process: PluginProcess) -> dict[str, Any]:
         """Returns the settings, which are read first so that their secrets are known before anything is printed."""
+        launch, settings = self._plan(process.secrets)
+        process.launch(self._launcher, launch)
+        return settings
+
+    def _plan(self, hidden: HostSecrets) -> tuple[Launch, dict[str, Any]]:
         settings, secrets = read_settings(self.spec.config)
         launch = plan_launch(self.spec, self.config)
         secrets += secrets_of_program(self.spec.config, launch.environment)
         if launch.upstream:
             secrets += secrets_of_upstream(self.spec.config, launch.upstream)
         for secret in secrets:
-            process.secrets.add(secret, self.spec.name)
-        process.launch(self._launcher, launch)
-        return settings
+            hidden.add(secret, self.spec.name)
+        return launch, settings
 
     async def read_manifest(self, process: PluginProcess) -> Manifest:
         process.has_new_manifest = False
         try:
             data = await process.link.client.describe(self.spec.config.start_seconds)
-            if self._last_checked is None or self._last_checked[0] != data:
-                spec = self.spec
-                if isinstance(process.link.client, ObjectClient):
-                    spec = _ObjectSpec(**{each.name: getattr(spec, each.name) for each in fields(spec)})
-                self._last_checked = data, await self._check(len(data), check_manifest, data, spec)
+            is_object = isinstance(process.link.client, ObjectClient)
+            process.manifest = await self._check_manifest(data, is_object, is_declared=process.manifest is None)
         except asyncio.CancelledError:
             process.has_new_manifest = True
             raise
@@ -120,13 +136,49 @@ class Startup:
             raise
         except Exception as error:  # whatever a plugin sends, only that plugin fails
             raise PluginFailure(f"its manifest cannot be read: {error!r}", traceback.format_exc()) from None
-        process.manifest = self._last_checked[1]
         return process.manifest
 
-    async def configure(self, process: PluginProcess, manifest: Manifest, settings: dict[str, Any]) -> None:
+    async def _check_manifest(self, data: bytes, is_server_object: bool, *, is_declared: bool) -> Manifest:
+        checked = next((each for each in (self._last_checked, self._declared) if each and each.data == data), None)
+        if checked is None:
+            spec = self.spec
+            if is_server_object:
+                spec = _ObjectSpec(**{each.name: getattr(spec, each.name) for each in fields(spec)})
+            checked = _Checked(data, is_server_object, await self._check(len(data), check_manifest, data, spec))
+        if is_declared:
+            self._declared = checked
+        else:
+            self._last_checked = checked
+        return checked.manifest
+
+    def description_of(self, manifest: Manifest | None) -> SelfDescription | None:
+        """What to store of `manifest`, unless another has been read since."""
+        for checked in (self._last_checked, self._declared):
+            if checked and self._declared and checked.manifest is manifest:
+                return SelfDescription(checked.is_server_object, self._declared.data, checked.data)
+        return None
+
+    async def recall(self, description: SelfDescription, hidden: HostSecrets) -> tuple[Manifest, Manifest] | None:
+        """The declared and the current manifest, checked as if a process had sent them, or None if they are no use."""
+        try:
+            declared = await self._check_manifest(description.declared, description.is_server_object, is_declared=True)
+            current = await self._check_manifest(description.current, description.is_server_object, is_declared=False)
+            if not current.items:
+                return None  # No call could wake it.
+            settings = self._plan(hidden)[1]  # Its secrets stay out of the log while it sleeps, too.
+            await self._hide_settings(settings, declared, hidden)
+        except (PluginFailure, OSError):
+            return None
+        return declared, current
+
+    async def _hide_settings(self, settings: dict[str, Any], manifest: Manifest, hidden: HostSecrets) -> None:
         if manifest.settings is not None:
             for secret in await asyncio.to_thread(secrets_by_schema, settings, manifest.settings.schema):
-                process.secrets.add(secret, self.spec.name)
+                hidden.add(secret, self.spec.name)
+
+    async def configure(self, process: PluginProcess, manifest: Manifest, settings: dict[str, Any]) -> None:
+        await self._hide_settings(settings, manifest, process.secrets)
+        if manifest.settings is not None:
             settings = await self._check(0, check_settings, manifest.settings, settings, self.spec.name)
         await process.link.client.configure(settings, self.spec.config.start_seconds)
 

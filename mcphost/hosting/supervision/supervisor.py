@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -26,32 +26,39 @@ from mcphost.hosting.links.server_memory import FindLister, ServerMemory
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.report import LastIncident
 from mcphost.hosting.supervision.backoff import AFTER_A_CALL_SECONDS, Backoff
+from mcphost.hosting.supervision.open_questions import OpenQuestions
 from mcphost.hosting.supervision.startup import Fingerprint, Startup, stage
+from mcphost.hosting.supervision.stored_manifest import SelfDescription, StoredManifest
 from mcphost.logs import Log
 from mcphost.protocol.channel import BACKGROUND_ERROR, CallMeta
 
 MAX_LEAVING = 4  # for each of `processes`; past it, a troubled process stays at work until another has gone
 RENEWAL_CHECK_SECONDS = 2
+SHORTEST_USE_CHECK_SECONDS, LONGEST_USE_CHECK_SECONDS = 0.05, 2
 BACKGROUND_INCIDENTS_PER_SECOND, BACKGROUND_INCIDENTS_BURST = 1, 20
 
 
 class Phase(Enum):
-    IDLE = auto()  # Nothing is replaced. A plugin begins here, and stays here if it is only being checked.
+    INACTIVE = auto()  # Nothing is replaced. A plugin begins here, and stays here if it is only being checked.
     RUNNING = auto()  # Failed processes are replaced, and changed lists are read.
+    ASLEEP = auto()  # It was not used for `idle_seconds`. Its items stay listed, and its next use starts a process.
     HANDING_OVER = auto()  # An exclusive plugin has been paused for its successor. Calls queue with no time limit.
     STOPPED = auto()  # Calls are refused, and the last processes finish.
 
 
-IDLE, RUNNING, HANDING_OVER, STOPPED = Phase
-Move = Literal["hand over", "give up", "commit", "resume", "stop"]
+INACTIVE, RUNNING, ASLEEP, HANDING_OVER, STOPPED = Phase
+Move = Literal["hand over", "give up", "commit", "resume", "sleep", "wake", "stop"]
 
 # A load prepares a release, hands over to it if the plugin is exclusive, and then gives it up or commits and resumes.
+# One that was listed from its stored manifest has no process, so it goes to sleep in place of resuming.
 # Loads take turns, so a hand-over never meets another. A stop can come at any point, and nothing undoes it.
+_ANY_LOAD: dict[Move, Phase] = {"hand over": HANDING_OVER, "commit": INACTIVE, "stop": STOPPED}
 MOVES: dict[Phase, dict[Move, Phase]] = {
-    IDLE: {"hand over": HANDING_OVER, "give up": IDLE, "commit": IDLE, "resume": RUNNING, "stop": STOPPED},
-    RUNNING: {"hand over": HANDING_OVER, "give up": RUNNING, "commit": IDLE, "resume": RUNNING, "stop": STOPPED},
-    HANDING_OVER: {"give up": RUNNING, "commit": IDLE, "stop": STOPPED},
-    STOPPED: {"hand over": STOPPED, "give up": STOPPED, "commit": STOPPED, "resume": STOPPED, "stop": STOPPED},
+    INACTIVE: _ANY_LOAD | {"give up": INACTIVE, "resume": RUNNING, "sleep": ASLEEP},
+    RUNNING: _ANY_LOAD | {"give up": RUNNING, "resume": RUNNING, "sleep": ASLEEP},
+    ASLEEP: _ANY_LOAD | {"give up": ASLEEP, "resume": ASLEEP, "wake": RUNNING},
+    HANDING_OVER: {"give up": RUNNING, "commit": INACTIVE, "stop": STOPPED},
+    STOPPED: dict.fromkeys(get_args(Move), STOPPED),
 }
 
 
@@ -67,6 +74,10 @@ class Release:
     processes: list[PluginProcess] = field(default_factory=list)  # those that take its calls
     failure: PluginFailure | None = None  # why its last process did not come up
     is_listed: bool = False  # whether one of its processes has passed every check
+    idle_seconds: float | None = None  # None if it never sleeps
+    stored: StoredManifest | None = None  # where its manifest is kept, if it may sleep
+    remembered: SelfDescription | None = None  # what is kept there
+    has_failed_successor: bool = False  # Then what is on disk may not start, so its processes are worth keeping.
 
     @property
     def is_exclusive(self) -> bool:
@@ -81,14 +92,17 @@ class Supervisor:
         on_manifest: Callable[[], None],
         on_resource_update: Callable[[str, str, str | None], None],
         find_lister: FindLister | None,
+        has_subscribers: Callable[[], bool],
     ) -> None:
         """`on_resource_update` hears the plugin's name, the URI, and the principal that it concerns, if only one."""
         self.name = release.spec.name
         self.release = release
-        self.phase = IDLE
+        self.phase = INACTIVE
         self.calls = 0
         self.restarts = 0
         self.last_incident: LastIncident | None = None
+        self.questions = OpenQuestions()
+        self._has_subscribers = has_subscribers
         self._log = log
         self._on_manifest = on_manifest
         self._on_resource_update = on_resource_update
@@ -101,7 +115,9 @@ class Supervisor:
         self._paused: list[PluginProcess] = []  # of this release, kept in case its successor fails
         self._upkeep = TaskSet()  # runs only in RUNNING
         self._retiring = TaskSet()
-        self._changed = asyncio.Event()  # wakes the queued calls
+        self._storing = TaskSet()
+        self._one_write = asyncio.Lock()
+        self._changed = asyncio.Event()  # The queued calls wait for this.
         self._needs_process = asyncio.Event()
         self._has_new_manifest = asyncio.Event()
 
@@ -116,6 +132,10 @@ class Supervisor:
     @property
     def is_listed(self) -> bool:
         return self.release.is_listed
+
+    @property
+    def is_asleep(self) -> bool:
+        return self.phase is ASLEEP
 
     @property
     def pids(self) -> list[int]:
@@ -158,10 +178,14 @@ class Supervisor:
         try:
             async with asyncio.timeout(None) as limit:
                 while not self.release.processes:
+                    self._wake()
                     if self.phase is STOPPED:
                         raise overloaded("The plugin is stopping")
                     if self.phase is not RUNNING:
                         limit.reschedule(None)  # a reload fails no call, and each of its steps has a deadline
+                    elif self.failure and self.release.idle_seconds and self.last_incident:
+                        message = f"The plugin could not start (incident {self.last_incident.id})"
+                        raise overloaded(message, self._backoff.remaining)
                     elif self.failure or self._backoff.remaining > AFTER_A_CALL_SECONDS:
                         raise overloaded("The plugin is restarting", self._backoff.remaining)
                     elif limit.when() is None:
@@ -174,13 +198,14 @@ class Supervisor:
             if not queued[caller]:
                 del queued[caller]
 
-    def _wake_queued_calls(self) -> None:
+    def _tell_queued_calls(self) -> None:
         self._changed.set()
         self._changed.clear()
 
     def watch_resource(self, uri: str) -> None:
         """A client wants to hear when `uri` changes."""
         self._memory.watch(uri)
+        self._wake()
 
     def record_incident(self, failure: PluginFailure, **fields: Any) -> str:
         hint = failure_hint(self.spec.config, f"{failure.cause} {failure.traceback}")
@@ -201,10 +226,15 @@ class Supervisor:
             if not (self.spec.problem or isinstance(self.failure, NeedsSettings)):
                 self._upkeep.start(self._keep_full(self.release))
                 self._upkeep.start(self._follow_lists(self.release))
-        self._wake_queued_calls()
+                if self.release.idle_seconds:
+                    self._upkeep.start(self._sleep_when_unused(self.release.idle_seconds))
+        self._tell_queued_calls()
 
-    async def prepare(self, release: Release, *, start: bool) -> None:
+    async def prepare(self, release: Release, *, start: bool, may_recall: bool) -> None:
+        """If it `may_recall`, a stored manifest takes the place of a process."""
         with self._giving_up_on_failure(release):
+            if may_recall and await self._recall(release):
+                return
             for _ in range(release.spec.config.processes if start else 1):
                 release.processes.append(process := await self._launch(release))
                 takes_turns = release is not self.release and (release.is_exclusive or self.release.is_exclusive)
@@ -218,6 +248,11 @@ class Supervisor:
                 if process.link.is_closing:
                     raise await asyncio.shield(process.ended)
             if unstarted := [process for process in release.processes if not process.started]:
+                if running := self._count_tasks():  # Every call would queue for as long as they run.
+                    raise PluginFailure(
+                        f"it is exclusive, and has {running} tasks running; "
+                        "reload once they have ended, or end them with `mcphost tasks cancel`"
+                    )
                 self._move("hand over")
                 self._paused += self.release.processes
                 self.release.processes.clear()
@@ -226,6 +261,12 @@ class Supervisor:
                 await self._other_lifespans_ended()
                 for process in unstarted:
                     await self._start(release, process)
+
+    def _count_tasks(self) -> int:
+        release = self.release
+        if not (release.manifest and any(item.task for item in release.manifest.items)):
+            return 0
+        return sum(each.link.count_long_calls(self.spec.config.timeout_seconds) for each in release.processes)
 
     @contextlib.contextmanager
     def _giving_up_on_failure(self, release: Release) -> Iterator[None]:
@@ -237,6 +278,7 @@ class Supervisor:
 
     def give_up(self, release: Release) -> None:
         """End a release that has not been committed."""
+        self.release.has_failed_successor = release is not self.release
         self._retire(release)
         self._move("give up")
 
@@ -253,7 +295,11 @@ class Supervisor:
             self._backoff.failed(at_least=1)
 
     def resume(self) -> None:
-        self._move("resume")
+        if self.phase is INACTIVE and self.is_listed and not self.release.processes:
+            self._sleep()  # It was listed from its stored manifest.
+        else:
+            self._move("resume")
+            self._remember()
 
     async def stop(self) -> None:
         """Cancelling this kills what has not finished."""
@@ -261,11 +307,72 @@ class Supervisor:
         self._memory.parked.abandon_all()
         self._retire(self.release)
         try:
-            while waiting := [*self._upkeep, *self._retiring, *(process.ended for process in self._alive)]:
+            while waiting := [*self._upkeep, *self._retiring, *self._storing, *(each.ended for each in self._alive)]:
                 await asyncio.wait(waiting)
         finally:
             for process in list(self._alive):
                 process.kill("was stopped before its calls finished")
+
+    # Sleep.
+
+    async def _sleep_when_unused(self, idle_seconds: float) -> None:
+        """It looks from time to time, so that a call need not note when it ends."""
+        pause = min(max(idle_seconds / 10, SHORTEST_USE_CHECK_SECONDS), LONGEST_USE_CHECK_SECONDS)
+        unused_since: float | None = None
+        while unused_since is None or time.monotonic() - unused_since < idle_seconds:
+            calls = self.calls
+            await asyncio.sleep(pause)
+            is_unused = self.calls == calls and self._can_sleep()
+            unused_since = (unused_since or time.monotonic()) if is_unused else None
+        self._sleep()
+
+    def _sleep(self) -> None:
+        self._log.info("plugin_asleep", plugin=self.name)
+        self._move("sleep")
+        self._remember()
+        self._retire(self.release)
+
+    def _can_sleep(self) -> bool:
+        """One that has failed goes on being retried, and one that offers nothing could never be woken by a call."""
+        release = self.release
+        if release.failure or release.has_failed_successor or not (release.manifest and release.manifest.items):
+            return False
+        is_called = self._queued_calls or any(process.link.calls_in_flight() for process in release.processes)
+        return bool(release.processes) and not (is_called or self.questions or self._has_subscribers())
+
+    def _wake(self) -> None:
+        """Its last process may still be cleaning up. Only an exclusive plugin's next one waits for that."""
+        if self.phase is ASLEEP:
+            self._log.info("plugin_waking", plugin=self.name)
+            self.release.has_failed_successor = False
+            self._move("wake")
+
+    async def _recall(self, release: Release) -> bool:
+        description = await asyncio.to_thread(release.stored.read) if release.stored else None
+        if description and (manifests := await release.startup.recall(description, self._log.secrets)):
+            release.declared, release.manifest = manifests
+            release.remembered = description
+            return True
+        return False
+
+    def _remember(self) -> None:
+        """Store the listed manifest for the next host."""
+        release = self.release
+        if release.stored and release.is_listed:
+            description = release.startup.description_of(release.manifest)
+            if description and description != release.remembered:
+                release.remembered = description
+                self._storing.start(self._store(release, release.stored, description))
+
+    async def _store(self, release: Release, stored: StoredManifest, description: SelfDescription) -> None:
+        async with self._one_write:
+            # A process runs what is on disk when it starts, and that may no longer be what this release was.
+            if await asyncio.to_thread(release.startup.fingerprint) == release.fingerprint:
+                try:
+                    await asyncio.to_thread(stored.write, description)
+                except OSError as error:
+                    message = f"its items cannot be stored, so the next host will start it: {error.strerror}"
+                    self._log.warning("plugin_warning", plugin=self.name, message=message)
 
     # The life of one process.
 
@@ -292,14 +399,18 @@ class Supervisor:
             except IsServerObject:
                 process.link.change_client(ObjectClient(process.link, release.spec.config, self._memory))
                 manifest = await startup.read_manifest(process)
-            release.declared = release.declared or manifest
+            if release.idle_seconds or not release.declared:  # What it sleeps on may be older than its code.
+                release.declared = manifest
             if not release.is_listed:  # A listed manifest keeps what lifespans have added, until this one starts.
                 release.manifest = manifest
             await startup.configure(process, manifest, settings)
         return process
 
-    async def _start(self, release: Release, process: PluginProcess) -> None:
-        release.manifest = await release.startup.start(process, is_exclusive=release.is_exclusive)
+    async def _start(self, release: Release, process: PluginProcess) -> bool:
+        """Returns whether the manifest is another than the release had."""
+        manifest = await release.startup.start(process, is_exclusive=release.is_exclusive)
+        earlier, release.manifest = release.manifest, manifest
+        return manifest is not earlier
 
     def _notified(self, process: PluginProcess, method: str, params: dict[str, Any]) -> None:
         if method.endswith("/list_changed"):
@@ -362,13 +473,17 @@ class Supervisor:
             if len(release.processes) < release.spec.config.processes:
                 await asyncio.sleep(self._backoff.remaining)
                 await self._add_process(release)
-            elif not self._backoff.remaining and (stale := next((p for p in release.processes if p.is_stale()), None)):
+            elif stale := self._next_to_renew(release):
                 await self._renew(release, stale)
             else:
                 self._needs_process.clear()
                 timer = asyncio.get_running_loop().call_later(RENEWAL_CHECK_SECONDS, self._needs_process.set)
                 await self._needs_process.wait()
                 timer.cancel()
+
+    def _next_to_renew(self, release: Release) -> PluginProcess | None:
+        stale = None if self._backoff.remaining else next((each for each in release.processes if each.is_stale()), None)
+        return None if stale and release.is_exclusive and self._count_tasks() else stale
 
     async def _renew(self, release: Release, stale: PluginProcess) -> None:
         self._log.info("plugin_renewing", plugin=self.name, cause="a system file was replaced")
@@ -385,7 +500,7 @@ class Supervisor:
         self._paused = [each for each in self._paused if not each.link.is_closing]
         try:
             process = self._paused.pop() if self._paused else await self._launch(release)
-            await self._start(release, process)
+            needs_listing = await self._start(release, process) or not release.is_listed
         except PluginFailure as failure:
             if release.failure is None or failure.cause != release.failure.cause:
                 self.record_incident(failure)
@@ -395,10 +510,12 @@ class Supervisor:
             release.processes.append(process)
             release.failure, release.is_listed = None, True
             self._log.info("plugin_started", plugin=self.name, pid=process.pid)
-            self._on_manifest()
+            if needs_listing:
+                self._on_manifest()
+                self._remember()
             self._has_new_manifest.set()
             self._drop_closed()
-        self._wake_queued_calls()
+        self._tell_queued_calls()
 
     async def _follow_lists(self, release: Release) -> None:
         while True:
