@@ -59,7 +59,7 @@ def _print_note(subject: str, note: str) -> None:
 def _row(plugin: PluginStatus) -> list[Any]:
     incident = plugin.last_incident
     return [
-        *(plugin.name, plugin.version, plugin.status, len(plugin.pids)),
+        *(plugin.name, plugin.version, "asleep" if plugin.asleep else plugin.status, len(plugin.pids)),
         _megabytes(plugin.memory_bytes) if plugin.pids else None,
         *(plugin.restarts, plugin.calls),
         incident and f"{incident.id} at {timestamp(incident.time)}",

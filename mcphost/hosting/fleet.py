@@ -20,6 +20,7 @@ from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.hosting.report import PluginReport
 from mcphost.hosting.supervision.leases import Leases
 from mcphost.hosting.supervision.rollout import bring_up
+from mcphost.hosting.supervision.source_files import host_libraries
 from mcphost.hosting.supervision.startup import Startup
 from mcphost.hosting.supervision.stored_manifest import StoredManifest
 from mcphost.hosting.supervision.supervisor import Release, Supervisor
@@ -142,9 +143,10 @@ class Fleet:
     def _releases_of(self, specs: list[PluginSpec], config: Config, guard: PinGuard) -> dict[str, Release]:
         startups = [Startup(spec, config, self._launcher, self.workers) for spec in specs if spec.config.enabled]
         releases = {each.spec.name: Release(each.spec, each, each.fingerprint()) for each in startups}
+        libraries = host_libraries()
         for name, release in releases.items():
             if self._serves and (idle_seconds := release.startup.idle_seconds):
-                circumstances = release.fingerprint.digest + guard.digest_of(name)
+                circumstances = release.fingerprint.digest + guard.digest_of(name) + libraries
                 release.idle_seconds = idle_seconds
                 release.stored = StoredManifest(config.state_dir, name, circumstances)
         return releases
@@ -214,6 +216,7 @@ class Fleet:
             is_gone = isinstance(failure, NeedsSettings) or _is_uninstalled(supervisor.spec, releases[name].spec)
             if failure is None or is_gone or not supervisor.is_listed:
                 supervisor.commit(releases[name], failure)
+            supervisor.reload_failure = None if supervisor.release is releases[name] else failure
             if failure is None and (manifest := releases[name].manifest):
                 self._log.info(
                     "plugin_loaded", plugin=name, version=releases[name].spec.version, items=len(manifest.items)

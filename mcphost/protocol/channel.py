@@ -25,6 +25,8 @@ DESCRIBE, CONFIGURE, START, STOP = "mcphost/describe", "mcphost/configure", "mcp
 HEARTBEAT = "mcphost/heartbeat"
 # The plugin's notifications to the host itself.
 OPERATOR_LOG, BACKGROUND_ERROR = "mcphost/log", "mcphost/backgroundError"
+SOURCES = "mcphost/sources"  # the files that its code has come from
+MAX_SOURCES = 10_000  # A plugin with as many is never listed from a stored manifest.
 
 # In the `_meta` of a declared item.
 SCOPES_KEY, TIMEOUT_KEY, LIMIT_KEY = "mcphost/scopes", "mcphost/timeout", "mcphost/callsPerMinute"
@@ -75,6 +77,7 @@ class Launch(Struct, kw_only=True):
     temp_root: str
     memory_mb: int | None
     sandbox: "Sandbox | None"
+    reports_sources: bool = False
 
 
 class Sandbox(Struct, kw_only=True):

@@ -24,11 +24,12 @@ from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.process.output import MAX_LINE_BYTES, PluginOutput
 from mcphost.hosting.process.sandbox_plan import denial_hint, fragile_system_files, inodes_of
 from mcphost.logs import Log
-from mcphost.protocol.channel import OPERATOR_LOG, Launch
+from mcphost.protocol.channel import MAX_SOURCES, OPERATOR_LOG, SOURCES, Launch
 from mcphost.protocol.errors import shorten
 
 STOP_SECONDS = 5
 _LAST_WORDS_SECONDS = 0.25
+_LONGEST_PATH = 4096
 
 
 class PluginProcess:
@@ -50,6 +51,7 @@ class PluginProcess:
         self.last_call = 0  # the number of its latest call, so that idle processes can take turns
         self.manifest: Manifest | None = None
         self.has_new_manifest = False
+        self.source_files: list[str] = []  # as it reports them, if its Launch asks
         self.lifespan_ended = asyncio.get_running_loop().create_future()
         self.lifespan_ended.set_result(None)  # none has begun
         self.link = PluginLink(
@@ -180,6 +182,10 @@ class PluginProcess:
             self.kill("was stopped")
 
     def _notified(self, method: str, params: dict[str, Any]) -> None:
+        if method == SOURCES and isinstance(files := params.get("files"), list):
+            room = MAX_SOURCES - len(self.source_files)
+            self.source_files += (str(file)[:_LONGEST_PATH] for file in files[:room])
+            return
         if method not in (OPERATOR_LOG, "notifications/message"):
             self._on_notice(self, method, params)
             return

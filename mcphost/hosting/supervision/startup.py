@@ -30,6 +30,7 @@ from mcphost.hosting.process.plugin_secrets import (
 )
 from mcphost.hosting.process.sandbox_plan import plan_launch
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
+from mcphost.hosting.supervision.source_files import SourceFiles
 from mcphost.hosting.supervision.stored_manifest import SelfDescription
 from mcphost.protocol.channel import Launch
 from mcphost.redaction import HostSecrets
@@ -82,6 +83,7 @@ class Startup:
         self._workers = workers
         self._declared: _Checked | None = None  # what the newest process said before its lifespan ran
         self._last_checked: _Checked | None = None  # what any has said since
+        self.sources: SourceFiles | None = None  # of the newest process, if the plugin may sleep
 
     @property
     def idle_seconds(self) -> float | None:
@@ -110,6 +112,8 @@ class Startup:
     def launch(self, process: PluginProcess) -> dict[str, Any]:
         """Returns the settings, which are read first so that their secrets are known before anything is printed."""
         launch, settings = self._plan(process.secrets)
+        if self.idle_seconds:
+            launch.reports_sources, self.sources = True, SourceFiles(launch, process.source_files)
         process.launch(self._launcher, launch)
         return settings
 

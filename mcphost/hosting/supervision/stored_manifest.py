@@ -5,12 +5,14 @@ with it costs only a start.
 """
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from mcphost.atomic_file import replace_file
+from mcphost.hosting.supervision.source_files import SourceFiles, stamp_of
 from mcphost.version import VERSION
 
 
@@ -24,6 +26,7 @@ class _ManifestFile(msgspec.Struct):
     format: Literal[1]
     digest: bytes  # of the description, and of all that it depends on
     description: SelfDescription
+    sources: list[bytes]  # the paths of the files that its code came from
 
 
 class StoredManifest:
@@ -39,13 +42,16 @@ class StoredManifest:
             stored = msgspec.msgpack.decode(self._file.read_bytes(), type=_ManifestFile)
         except (OSError, ValueError, RecursionError):
             return None
-        return stored.description if stored.digest == self._digest_of(stored.description) else None
+        stamp = stamp_of(list(map(os.fsdecode, stored.sources)))
+        return stored.description if stored.digest == self._digest_of(stored.description, stamp) else None
 
-    def write(self, description: SelfDescription) -> None:
-        """Raises OSError."""
-        self._file.parent.mkdir(mode=0o700, exist_ok=True)
-        stored = _ManifestFile(1, self._digest_of(description), description)
-        replace_file(self._file, msgspec.msgpack.encode(stored), private=True)
+    def write(self, description: SelfDescription, sources: SourceFiles) -> None:
+        """It does nothing if the `sources` have changed since the description was given. Raises OSError."""
+        if unchanged := sources.unchanged():
+            files, stamp = unchanged
+            self._file.parent.mkdir(mode=0o700, exist_ok=True)
+            stored = _ManifestFile(1, self._digest_of(description, stamp), description, list(map(os.fsencode, files)))
+            replace_file(self._file, msgspec.msgpack.encode(stored), private=True)
 
-    def _digest_of(self, description: SelfDescription) -> bytes:
-        return hashlib.sha256(msgspec.msgpack.encode([VERSION, self._circumstances, description])).digest()
+    def _digest_of(self, description: SelfDescription, stamp: bytes) -> bytes:
+        return hashlib.sha256(msgspec.msgpack.encode([VERSION, self._circumstances, description, stamp])).digest()

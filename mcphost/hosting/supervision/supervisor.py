@@ -27,6 +27,7 @@ from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.report import LastIncident
 from mcphost.hosting.supervision.backoff import AFTER_A_CALL_SECONDS, Backoff
 from mcphost.hosting.supervision.open_questions import OpenQuestions
+from mcphost.hosting.supervision.source_files import SourceFiles
 from mcphost.hosting.supervision.startup import Fingerprint, Startup, stage
 from mcphost.hosting.supervision.stored_manifest import SelfDescription, StoredManifest
 from mcphost.logs import Log
@@ -101,6 +102,7 @@ class Supervisor:
         self.calls = 0
         self.restarts = 0
         self.last_incident: LastIncident | None = None
+        self.reload_failure: PluginFailure | None = None  # of the last reload, if that left the old release serving
         self.questions = OpenQuestions()
         self._has_subscribers = has_subscribers
         self._log = log
@@ -358,18 +360,20 @@ class Supervisor:
     def _remember(self) -> None:
         """Store the listed manifest for the next host."""
         release = self.release
-        if release.stored and release.is_listed:
+        if release.stored and release.is_listed and (sources := release.startup.sources):
             description = release.startup.description_of(release.manifest)
             if description and description != release.remembered:
                 release.remembered = description
-                self._storing.start(self._store(release, release.stored, description))
+                self._storing.start(self._store(release, release.stored, description, sources))
 
-    async def _store(self, release: Release, stored: StoredManifest, description: SelfDescription) -> None:
+    async def _store(
+        self, release: Release, stored: StoredManifest, description: SelfDescription, sources: SourceFiles
+    ) -> None:
         async with self._one_write:
             # A process runs what is on disk when it starts, and that may no longer be what this release was.
             if await asyncio.to_thread(release.startup.fingerprint) == release.fingerprint:
                 try:
-                    await asyncio.to_thread(stored.write, description)
+                    await asyncio.to_thread(stored.write, description, sources)
                 except OSError as error:
                     message = f"its items cannot be stored, so the next host will start it: {error.strerror}"
                     self._log.warning("plugin_warning", plugin=self.name, message=message)

@@ -29,7 +29,8 @@ def serve(launch: Launch, channel_fd: int) -> NoReturn:
         else:
             faulthandler.enable()
         sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False) for fd in (1, 2))
-        Runner(lambda notify: choose_adapter(launch, notify)).serve(socket.socket(fileno=channel_fd))
+        runner = Runner(lambda notify: choose_adapter(launch, notify), reports_sources=launch.reports_sources)
+        runner.serve(socket.socket(fileno=channel_fd))
         status = 0
     except BaseException:
         traceback.print_exc()

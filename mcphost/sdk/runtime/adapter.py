@@ -47,6 +47,10 @@ class Adapter(Protocol):
     def describe(self) -> dict[str, Any]:
         """Return the manifest. The host asks again after each notification that a list has changed."""
 
+    def files_read(self) -> list[str]:
+        """Those that its manifest was made from, other than modules."""
+        return []
+
     def configure(self, settings: dict[str, Any]) -> None: ...
 
     async def start(self) -> None: ...

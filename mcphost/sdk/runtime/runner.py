@@ -1,7 +1,9 @@
 """A plugin process's end of the channel."""
 
 import asyncio
+import inspect
 import socket
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -30,8 +32,9 @@ _FAULTS = {
 
 
 class Runner(channel.LineChannel):
-    def __init__(self, load: Callable[[Notify], Adapter | Bridge]) -> None:
+    def __init__(self, load: Callable[[Notify], Adapter | Bridge], *, reports_sources: bool = False) -> None:
         super().__init__()
+        self._known_modules = set(sys.modules) if reports_sources else None
         self._background_errors = BackgroundErrors()
         self._adapter: Adapter | None = None
         self._bridge: Bridge | None = None
@@ -51,6 +54,8 @@ class Runner(channel.LineChannel):
 
     def serve(self, connection: socket.socket) -> None:
         """Answer the host until it closes the channel, or leave that to the bridge that was loaded."""
+        if sources := self._new_sources():
+            connection.sendall(msgspec.json.encode(sources) + b"\n")
         if self._bridge:
             self._bridge.serve(connection)
             return
@@ -58,6 +63,18 @@ class Runner(channel.LineChannel):
         self._stages = StageWriter(connection)
         self._loop.run_until_complete(self._loop.connect_accepted_socket(lambda: self, connection))
         self._loop.run_until_complete(self._closed.wait())
+
+    def _new_sources(self) -> dict[str, Any] | None:
+        """The notification of what the plugin has imported or read since the last one, if the host wants it."""
+        if self._known_modules is None:
+            return None
+        modules = [module for name, module in list(sys.modules.items()) if name not in self._known_modules]
+        self._known_modules.update(sys.modules)
+        # A lazy module would import itself if it were asked for an attribute in the usual way.
+        files = [inspect.getattr_static(module, "__file__", None) for module in modules]
+        files += self._adapter.files_read() if self._adapter else ()
+        named = [printable(file) for file in files if isinstance(file, str)]
+        return {"jsonrpc": "2.0", "method": channel.SOURCES, "params": {"files": named[: channel.MAX_SOURCES]}}
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -108,6 +125,8 @@ class Runner(channel.LineChannel):
             self._adapter.configure(request.params.settings or {})
         elif request.method == channel.START:
             await self._adapter.start()
+            if sources := self._new_sources():
+                self.send(sources)
         elif request.method == channel.STOP:
             await self._adapter.stop()
         return {}

@@ -1,7 +1,9 @@
 """A host lists a plugin that may sleep without starting it, if nothing has changed since an earlier host did."""
 
 import json
+import os
 import sys
+import time
 from pathlib import Path
 
 import msgspec
@@ -10,7 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcphost.hosting.supervision import stored_manifest
+from mcphost.hosting.supervision.source_files import SourceFiles
 from mcphost.hosting.supervision.stored_manifest import SelfDescription, StoredManifest
+from mcphost.protocol.channel import Launch
 from tests.support import plain_server
 from tests.support.rest_api import RecordingApi, description
 from tests.support.sandbox import needs_protection
@@ -41,6 +45,19 @@ mcp = MCPServer("object")
 mcp.tool(name="one")(lambda: "one")
 """
 CHANGED = ["file", "table", "secret", "pinned", "damaged"]
+IMPORTING = "import {0}\nplugin.tool(name={0}.NAME)(lambda: 'one')"
+IMPORTING_LATE = """
+@plugin.lifespan
+def life():
+    import late_names
+    plugin.tool(name=late_names.NAME)(lambda: "one")
+    yield
+"""
+MODULES = ["native_names.py", "late_names.py", "object_names.py", "program/command_names.py"]
+LAUNCH = Launch(
+    name="one", python=None, environment={}, working_dir="/", data_dir="/", temp_root="/", memory_mb=None, sandbox=None
+)
+SOURCES = SourceFiles(LAUNCH, [])
 DESCRIPTION = SelfDescription(False, b'{"tools":[]}', b'{"tools":[{"name":"one"}]}')
 
 
@@ -52,7 +69,17 @@ def restarted(tmp_path_factory):
         (folder / "api.json").write_text(json.dumps(description({"/one": {"get": {"operationId": "one"}}})))
         (folder / "secret").write_text("the first secret")
         sources = dict.fromkeys(CHANGED, TOOL) | {"native": GROWING, "object": OBJECT, "empty": ""}
+        sources |= {"importing": IMPORTING.format("native_names"), "late": IMPORTING_LATE}
+        sources["importing_object"] = f"import object_names\n{OBJECT}"
+        (folder / "program").mkdir()
+        (folder / "program/main.py").write_text(f"import command_names\n{Path(plain_server.__file__).read_text()}")
+        for module in MODULES:
+            (folder / module).write_text("NAME = 'one'")
+        (folder / "split.json").write_text(json.dumps(description({"/one": {"$ref": "part.json"}})))
+        (folder / "part.json").write_text(json.dumps({"get": {"operationId": "one"}}))
         tables = {name: {} for name in sources} | {
+            "script": {"command": [sys.executable, "program/main.py"]},
+            "split": {"openapi": "split.json", "url": api.url},
             "command": {"command": [sys.executable, plain_server.__file__]},
             "remote": {"url": remote.url, "headers": {"Authorization": f"Bearer {TOKEN}"}},
             "api": {"openapi": "api.json", "url": api.url},
@@ -66,6 +93,9 @@ def restarted(tmp_path_factory):
         tables["table"]["timeout_seconds"] = 5
         server.configure(sources | {"file": f"{TOOL}  # edited"}, config)
         (folder / "secret").write_text("the second secret")
+        for module in MODULES:
+            (folder / module).write_text("NAME = 'one'  # edited")
+        (folder / "part.json").write_text(json.dumps({"get": {"operationId": "one"}}, indent=1))
         pins = {"format": 1, "plugins": {"pinned": {"items": {}}}}
         (folder / "mcphost.pins.json").write_text(json.dumps(pins))
         damaged = server.state / "manifests/damaged.msgpack"
@@ -95,7 +125,7 @@ def test_no_plugin_can_write_a_stored_manifest(restarted):
 
 
 def test_another_version_of_the_host_or_of_the_format_reads_nothing(tmp_path, monkeypatch):
-    (stored := StoredManifest(tmp_path, "one", b"")).write(DESCRIPTION)
+    (stored := StoredManifest(tmp_path, "one", b"")).write(DESCRIPTION, SOURCES)
     assert stored.read() == DESCRIPTION
     with monkeypatch.context() as patch:
         patch.setattr(stored_manifest, "VERSION", "99")
@@ -105,11 +135,19 @@ def test_another_version_of_the_host_or_of_the_format_reads_nothing(tmp_path, mo
     assert stored.read() is None
 
 
+def test_nothing_is_stored_if_the_code_changed_after_the_process_was_launched(tmp_path):
+    (module := tmp_path / "module.py").touch()
+    sources = SourceFiles(LAUNCH, [str(module)])
+    os.utime(module, ns=(0, time.time_ns()))
+    (stored := StoredManifest(tmp_path, "one", b"")).write(DESCRIPTION, sources)
+    assert stored.read() is None
+
+
 @given(start=st.integers(0, 150), length=st.integers(0, 150), filler=st.binary(max_size=4))
 def test_a_damaged_file_never_reads_as_another_description(tmp_path_factory, start, length, filler):
     folder = tmp_path_factory.getbasetemp()
     stored, file = StoredManifest(folder, "one", b""), folder / "manifests/one.msgpack"
-    stored.write(DESCRIPTION)
+    stored.write(DESCRIPTION, SOURCES)
     data = file.read_bytes()
     file.write_bytes(data[:start] + filler + data[start + length :])
     assert stored.read() in (None, DESCRIPTION)

@@ -45,6 +45,9 @@ class OpenApiAdapter(Adapter):
         others: dict[str, Any] = {"resources": [], "resourceTemplates": [], "prompts": [], "instructions": None}
         return {"tools": [self._api.tools], "warnings": self._api.warnings, **others}
 
+    def files_read(self) -> list[str]:
+        return self._api.files
+
     def configure(self, settings: dict[str, Any]) -> None:
         """It has no settings."""
 

@@ -27,6 +27,7 @@ class RestApi:
     warnings: list[str]
     tools: list[msgspec.Raw] = field(default_factory=list)
     plans: dict[str, RequestPlan] = field(default_factory=dict)  # by the tool's name
+    files: list[str] = field(default_factory=list)  # those that its description refers to
 
 
 def read_api(upstream: Upstream) -> RestApi:
@@ -49,6 +50,7 @@ def read_api(upstream: Upstream) -> RestApi:
         if _add_tools(api, reader, operations, room=upstream.max_reply_bytes * 9 // 10):
             unused = sorted(upstream.variables.keys() - servers.used_variables)
             api.warnings += [f"variables: no server that is used has {name}" for name in unused]
+            api.files = files.beside
             return api
     raise ValueError(f"its {len(operations)} operations do not fit in server.max_result_bytes")
 

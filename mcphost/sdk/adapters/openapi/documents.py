@@ -104,6 +104,7 @@ class DescriptionFiles:
         assert upstream.openapi
         self._upstream = upstream
         self._room = MAX_BYTES
+        self.beside: list[str] = []  # the local files that references have named
         self._siblings: dict[str, Any] = {}  # the content of each, or why it cannot be read
         self._file = Path(upstream.openapi).resolve() if upstream.openapi.startswith("/") else None
         self.url = None if self._file else URL(upstream.openapi)
@@ -139,6 +140,7 @@ class DescriptionFiles:
         if self._file and uri.startswith("file:///"):
             file = Path(url2pathname(urlsplit(uri).path)).resolve()
             if file.is_relative_to(self._file.parent) and file.suffix.lower() in _SUFFIXES:
+                self.beside.append(str(file))
                 return file
         allowed = "JSON and YAML files in its own folder or below" if self._file else "URLs of its own origin"
         raise ValueError(f"a description may refer only to {allowed}")
