@@ -111,6 +111,7 @@ class Host:
         self.outcomes = Outcomes(self.fleet, self.log, self.audit)
         self.history.usage.follow(self.outcomes.metrics.calls)
         self.dispatcher = Dispatcher(config, self.gate, self.store, self.fleet, self.outcomes, self.accounts)
+        await self._cleanup.enter_async_context(self.dispatcher.tasks.kept(self.begin_drain))
         if tracer:
             tracer.watch(self.dispatcher)
         await self.store.listen(self.dispatcher.hear)

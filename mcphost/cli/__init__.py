@@ -21,6 +21,7 @@ _COMMANDS = {
     "clients": ("credentials", "Manage OAuth clients."),
     "people": ("people", "List the people who have signed in, and end their access."),
     "access": ("access", "Explain who may use what."),
+    "tasks": ("tasks", "List and cancel tasks."),
     "store": ("store", "Export and import stored state."),
 }
 
