@@ -66,7 +66,7 @@ class Dispatcher:
         self._index = IndexThread(fleet)
         self._tool_sets = config.toolsets
         self.subscriptions = Subscriptions(store, fleet, self._sessions, Listeners(self.rights_now))
-        self.tasks = TaskRunner(TaskBook(store, config.tasks), fleet, outcomes, self.is_still_allowed)
+        self.tasks = TaskRunner(TaskBook(store, config.tasks, outcomes.audit), fleet, outcomes, self.is_still_allowed)
         self.configure(config, gate)
 
     def configure(self, config: Config, gate: Gate) -> None:

@@ -5,13 +5,15 @@ import re
 import secrets
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from mcphost.audit import HOST, Actor, AuditTrail
 from mcphost.config.tasks import TasksConfig
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.serving.tasks.quota import TaskQuota
@@ -32,8 +34,10 @@ def new_task_id() -> str:
 
 
 class TaskBook:
-    def __init__(self, store: Store, config: TasksConfig) -> None:
+    def __init__(self, store: Store, config: TasksConfig, audit: AuditTrail | None = None) -> None:
         self.config = config
+        self._audit = audit
+        self.running_here: Container[str] = ()  # the ids of tasks that are known to be alive, whatever their leases say
         self._store = store
         self._tasks = store.records(StoredTask)
         self._leases = store.records(TaskLease)
@@ -43,7 +47,7 @@ class TaskBook:
 
     # For the host that runs a task.
 
-    async def add(self, task: StoredTask, lease: TaskLease) -> None:
+    async def add(self, task: StoredTask, lease: TaskLease, by: Actor) -> None:
         """Raises Refusal if there is no room. A lease is written and then counted, so racing hosts see each other's."""
         async with self._adding.setdefault(task.owner, asyncio.Lock()):
             await self._leases.put(lease)
@@ -54,6 +58,7 @@ class TaskBook:
                 await self.release(task.key)
                 raise
         await self._tasks.put(task)
+        self._record("task.started", by, task)
 
     async def _require_room_to_run(self, caller: str) -> None:
         if len(leases := await self._leases.list(caller)) > (most := self.config.max_running_per_caller):
@@ -110,7 +115,9 @@ class TaskBook:
         if task is None or task.ending:
             return task
         if (lease := await self._leases.get(task_id)) is None:
-            return await self.end(task_id, LOST)
+            if task_id in self.running_here:
+                return task
+            return await self.end(task_id, LOST, lambda lost: self._record("task.lost", HOST, lost, "failed"))
         return replace(task, progress=lease.progress, updated=max(task.updated, lease.reported))
 
     async def list(self, caller: str | None = None) -> list[StoredTask]:
@@ -142,7 +149,12 @@ class TaskBook:
         await self._change(task.key, answered)
         await self._announce(task.key)
 
-    async def end(self, task_id: str, ending: Ending) -> StoredTask | None:
+    async def cancel(self, task_id: str, by: Actor, message: str) -> StoredTask | None:
+        return await self.end(task_id, Ending("cancelled", message), partial(self._record, "task.cancelled", by))
+
+    async def end(
+        self, task_id: str, ending: Ending, if_first: Callable[[StoredTask], None] | None = None
+    ) -> StoredTask | None:
         """The first end holds. Returns the task, with whichever ending it has."""
 
         def ended(task: StoredTask) -> StoredTask:
@@ -150,6 +162,8 @@ class TaskBook:
             return replace(task, ending=ending, questions={}, answers={}, updated=time.time(), expires=expires)
 
         task = await self._change(task_id, ended)
+        if if_first and task and task.ending is ending:  # One that was read from the store is another object.
+            if_first(task)
         await self._announce(task_id)
         return task
 
@@ -164,6 +178,21 @@ class TaskBook:
             raise Refusal(Fault.INVALID_PARAMS, f"A task's {noun} may hold {MAX_ROUND_BYTES} bytes at a time")
         if size > _FREE_BYTES:
             await self._quota.charge(caller, size=size)
+
+    def _record(self, action: str, by: Actor, task: StoredTask, outcome: str = "ok") -> None:
+        """The call's own record says how it has ended, if its host lives to write one."""
+        if self._audit:
+            details = None if by.id == task.owner else {"caller": task.owner}
+            self._audit.record(
+                action,
+                by,
+                task.tool,
+                outcome,
+                details,
+                plugin=task.plugin,
+                request_id=task.request_id,
+                task_id=task.key,
+            )
 
     async def _announce(self, task_id: str) -> None:
         with suppress(StoreError):  # Its host also reads the record every few seconds, since notices can be lost.

@@ -8,6 +8,7 @@ import msgspec
 
 from mcphost.access.limits import POLLING_FACTOR
 from mcphost.access.policy import may_use
+from mcphost.audit import Actor
 from mcphost.budget import Budget
 from mcphost.config import Config
 from mcphost.hosting.fleet import Fleet
@@ -55,7 +56,7 @@ class TaskMethods:
 
     async def cancel(self, exchange: Exchange, params: shapes.AboutTask) -> dict[str, Any]:
         if not (task := await self._own_task(exchange, params.task_id)).ending:
-            await self._book.end(task.key, Ending("cancelled", "Cancelled by its caller"))
+            await self._book.cancel(task.key, Actor.of(exchange.caller, exchange.address), "Cancelled by its caller")
         return translate_fields({}, STATELESS_REVISION)
 
     async def _own_task(self, exchange: Exchange, task_id: str) -> StoredTask:

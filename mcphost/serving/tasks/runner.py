@@ -8,12 +8,13 @@ import asyncio
 import copy
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
 
+from mcphost.audit import Actor
 from mcphost.background import TaskSet
 from mcphost.budget import Budget
 from mcphost.hosting.errors import NoAnswer, TimedOut
@@ -55,6 +56,7 @@ class TaskRunner:
         self._outcomes = outcomes
         self._is_allowed = is_allowed
         self._running: dict[str, RunningTask] = {}
+        book.running_here = self._running
         self._turns: defaultdict[str, TaskTurns] = defaultdict(TaskTurns)  # by plugin
         self._arguments = Budget(lambda: _ARGUMENT_BYTES)
         self._runs = TaskSet()
@@ -70,7 +72,7 @@ class TaskRunner:
             raise Refusal(Fault.OVERLOADED, "The arguments of running tasks hold too much memory", retry_after=5)
         try:
             task = self._task_for(exchange, call)
-            await self.book.add(task.stored, task.lease)
+            await self.book.add(task.stored, task.lease, Actor.of(exchange.caller, exchange.address))
         except BaseException:
             self._arguments.give_back(caller, size)
             raise
@@ -98,7 +100,7 @@ class TaskRunner:
         )
         own = copy.copy(exchange)
         task = RunningTask(stored, own, self.book, self._turns[tool.plugin], self._turns_in(tool.plugin))
-        own.outlet, own.log_level = task, None
+        own.outlet, own.log_level, own.task_id = task, None, stored.key
         call.task, call.exchange, call.ask, call.is_stateless = task, own, task.ask, False
         call.observer = CallReports(self._fleet.secrets, call.redactor, own, tool.plugin, task.id).pass_on
         call.log_level, call.wants_progress = None, True
@@ -118,7 +120,23 @@ class TaskRunner:
         if task := self._running.get(notice.task):
             task.needs_review.set()
 
-    async def stop(self, seconds: float) -> None:
+    @asynccontextmanager
+    async def kept(self, seconds_to_stop: Callable[[], float]) -> AsyncIterator[None]:
+        """For the life of a host."""
+        searching = asyncio.create_task(self._end_lost_tasks())
+        try:
+            yield
+        finally:
+            searching.cancel()
+            await self._stop(seconds_to_stop())
+
+    async def _end_lost_tasks(self) -> None:
+        """This host may replace one that has died. Its tasks reach the audit trail even if nobody asks after them."""
+        await asyncio.sleep(self.book.config.lease_seconds + _RENEWAL_SECONDS)
+        with suppress(StoreError):
+            await self.book.list()
+
+    async def _stop(self, seconds: float) -> None:
         """Tasks that are at work get most of `seconds` to finish. The others fail, and their callers are told why."""
         self._is_stopping = True
         for task in self._running.values():
