@@ -51,14 +51,16 @@ async def create_credential(
     return credential, text
 
 
-async def rotate_credential(store: Store, kind: CredentialKind, identifier: str, overlap_seconds: float) -> str:
+async def rotate_credential(
+    store: Store, kind: CredentialKind, identifier: str, overlap_seconds: float
+) -> tuple[Credential, str]:
     """A new secret for the same principal. The old ones work for `overlap_seconds` more."""
     credential = await _find(store, kind, identifier, "rotate")
     if not credential.is_live(time.time()):
-        raise CredentialError(f"{kind} {identifier} is {'revoked' if credential.revoked else 'expired'}")
+        raise CredentialError(f"{kind} {identifier} is {credential.status(time.time())}")
     text, secret = _issue(credential)
     await store.rotate_secret(secret, time.time() + overlap_seconds)
-    return text
+    return credential, text
 
 
 async def revoke_credential(store: Store, kind: CredentialKind, identifier: str) -> Credential:

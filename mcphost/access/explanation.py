@@ -16,6 +16,9 @@ from mcphost.protocol.errors import shorten
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.principal import ALL_SCOPES, Principal
 from mcphost.store import Credential, Store
+from mcphost.store.records import CredentialQuery
+
+_MOST_NAMED = 10
 
 
 class Verdict(Struct):
@@ -108,15 +111,13 @@ def _entry_of(config: Config, rule: Rule, item: ItemFacts) -> str:
 async def _find(config: Config, store: Store, who: str) -> _Subject:
     """Every reading of `who` is tried, so that a name with two meanings is never taken for one of them."""
     kind, _, rest = who.partition(":")
-    found = [
-        _stored(each) for each in await store.credentials() if who in (each.id, f"{each.kind}:{each.id}", each.name)
-    ]
+    found = list(map(_stored, await _credentials(store, who)))
     found = [each for each in found if not each.is_ended] or found
     if (role := who.removeprefix("role:")) in config.roles:
         found.append(_Subject(Identity(Principal(f"role:{role}", role, ()), given_roles=(role,))))
     found += await _people(config, store, who)
     if len(found) > 1:
-        ids = ", ".join(each.identity.principal.id for each in found[:10])
+        ids = ", ".join(each.identity.principal.id for each in found[:_MOST_NAMED])
         raise CredentialError(f"{shorten(who)} can mean several; give one of these: {ids}")
     if found:
         return found[0]
@@ -133,11 +134,26 @@ async def _find(config: Config, store: Store, who: str) -> _Subject:
     raise CredentialError(f"no credential, person or role is called {shorten(who)}; a group is written group:NAME")
 
 
+async def _credentials(store: Store, who: str) -> list[Credential]:
+    """Those with this id or name, oldest first. The search ends once it has enough live ones to name."""
+    by_id = await store.credential(who.rpartition(":")[2]) if who.isascii() else None
+    found = {by_id.id: by_id} if by_id and who in (by_id.id, by_id.principal_id) else {}
+    query, before, live = CredentialQuery(text=who, is_whole_name=True), None, 0
+    while live < _MOST_NAMED:
+        page = await store.find_credentials(query, 500, before)
+        named = {each.id: each for each in page.credentials if each.name == who}
+        found |= named
+        live += sum(each.is_live(time.time()) for each in named.values())
+        if (before := page.before) is None:
+            break
+    return sorted(found.values(), key=lambda each: each.created)
+
+
 def _stored(credential: Credential) -> _Subject:
     identity = Identity.of_credential(credential)
     if credential.is_live(time.time()):
         return _Subject(identity)
-    return _Subject(identity, f"the {credential.kind} is {'revoked' if credential.revoked else 'expired'}", True)
+    return _Subject(identity, f"the {credential.kind} is {credential.status(time.time())}", True)
 
 
 async def _people(config: Config, store: Store, who: str) -> list[_Subject]:

@@ -12,11 +12,12 @@ from typing import Any
 
 import click
 
-from mcphost.access.credentials import CredentialError, create_credential, revoke_credential, rotate_credential
+from mcphost.access.credentials import CredentialError
 from mcphost.access.secrets import digest_of
-from mcphost.cli.common import asynchronous, config_option, json_option, read_config, require_defined
+from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_json, print_table, printable, timestamp
 from mcphost.config import Config, ConfigError
+from mcphost.operations.credentials import CreateCredential, RevokeCredential, RotateCredential
 from mcphost.protocol.principal import ALL_SCOPES
 from mcphost.store import Credential, CredentialKind, StoreError, open_store
 
@@ -51,15 +52,14 @@ def moment(text: str) -> float:
 
 
 def _describe(credential: Credential) -> dict[str, Any]:
-    has_expired = credential.expires is not None and credential.expires <= time.time()
     return {
         "id": credential.id,
         _NAMES[credential.kind][0]: credential.id,
         "name": credential.name,
-        "principal": f"{credential.kind}:{credential.id}",
+        "principal": credential.principal_id,
         "scopes": credential.scopes,
         "roles": credential.roles,
-        "status": "revoked" if credential.revoked else "expired" if has_expired else "active",
+        "status": credential.status(time.time()),
         "created": timestamp(credential.created),
         "expires": timestamp(credential.expires),
         "requests_per_minute": credential.requests_per_minute,
@@ -104,12 +104,10 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
     @config_option
     @json_option
     @asynchronous
-    async def create(name: str, scopes: list[str], config_file: Path | None, as_json: bool, **terms: Any) -> None:
+    async def create(config_file: Path | None, as_json: bool, **terms: Any) -> None:
         config = read_config(config_file)
-        for role in terms["roles"]:
-            require_defined("role", role, config.roles)
-        async with await open_store(config, serving=False) as store:
-            credential, secret = await create_credential(store, kind, name, scopes, **terms)
+        issued = await CreateCredential(kind, **terms).run_as_command(config)
+        credential, secret = issued.credential, issued.secret
         if kind == "client" and not config.oauth.enabled:
             click.echo("This client can get no token until oauth.enabled is true.", err=True)
         if as_json:
@@ -146,8 +144,7 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
     @json_option
     @asynchronous
     async def rotate(identifier: str, overlap: int, config_file: Path | None, as_json: bool) -> None:
-        async with await open_store(read_config(config_file), serving=False) as store:
-            secret = await rotate_credential(store, kind, identifier, overlap)
+        secret = (await RotateCredential(kind, identifier, overlap).run_as_command(read_config(config_file))).secret
         if as_json:
             print_json(dict(zip(_NAMES[kind], (identifier, secret), strict=True)))
         else:
@@ -159,8 +156,7 @@ def _commands_for(kind: CredentialKind, summary: str) -> click.Group:
     @json_option
     @asynchronous
     async def revoke(identifier: str, config_file: Path | None, as_json: bool) -> None:
-        async with await open_store(read_config(config_file), serving=False) as store:
-            credential = await revoke_credential(store, kind, identifier)
+        credential = await RevokeCredential(kind, identifier).run_as_command(read_config(config_file))
         if as_json:
             print_json(_describe(credential) | {"status": "revoked"})
         else:

@@ -1,5 +1,6 @@
 """Expiring records of any kind. To add a kind, subclass `Record` and pass the class to `Store.records`."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -9,6 +10,8 @@ import msgspec
 
 from mcphost.store.errors import StoreError
 from mcphost.store.records import UNEXPORTED, StoredRecord, deadline
+
+_MOST_DECODED_ON_LOOP = 500
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,8 +71,13 @@ class Records(Generic[R]):
 
     async def list(self, owner: str | None = None) -> list[R]:
         """Those of `owner`, or all of them, ordered by key."""
-        found = sorted(await self._table.find(self._kind, owner), key=lambda each: each.key)
-        return [record for record in map(self._decode, found) if record is not None]
+        found = await self._table.find(self._kind, owner)
+
+        def decode_all() -> list[R]:
+            in_order = sorted(found, key=lambda each: each.key)
+            return [record for record in map(self._decode, in_order) if record is not None]
+
+        return await asyncio.to_thread(decode_all) if len(found) > _MOST_DECODED_ON_LOOP else decode_all()
 
     async def put(self, record: R) -> None:
         await self.write({record.key: record})

@@ -34,8 +34,15 @@ class Credential(StrictStruct, frozen=True, kw_only=True, omit_defaults=True):
     tools_per_minute: int | None = None
     roles: tuple[str, ...] = ()
 
+    @property
+    def principal_id(self) -> str:
+        return f"{self.kind}:{self.id}"
+
     def is_live(self, now: float) -> bool:
         return self.revoked is None and deadline(self.expires) > now
+
+    def status(self, now: float) -> Literal["active", "revoked", "expired"]:
+        return "active" if self.is_live(now) else "revoked" if self.revoked else "expired"
 
 
 class CredentialQuery(Struct, frozen=True):

@@ -36,13 +36,21 @@ async def find_people(store: Store, who: str) -> list[Person]:
 
 async def search_people(store: Store, who: str) -> list[Person]:
     """Also by an address that is not verified. Anybody may claim one, so this is for operators and gives no access."""
-    everybody = await store.records(Person).list()
-    return [each for each in everybody if is_named(replace(each, email=each.email or each.unverified_email), who)]
+    people, name = store.records(Person), _as_compared(who)
+    if name.isascii() and (person := await people.get(name)):  # An id needs no look at everybody.
+        return [person]
+    return [
+        each for each in await people.list() if name and name == (each.email or each.unverified_email or "").lower()
+    ]
 
 
 def is_named(person: Person, who: str) -> bool:
-    name = who.strip().lower().removeprefix("email:")
+    name = _as_compared(who)
     return name == person.key or (bool(name) and name == (person.email or "").lower())
+
+
+def _as_compared(who: str) -> str:
+    return who.strip().lower().removeprefix("email:")
 
 
 async def grants_of(store: Store, person_id: str) -> list[Grant]:
