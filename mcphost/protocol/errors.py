@@ -40,6 +40,8 @@ class Fault(Enum):
     DECLINED = "declined", [(400, -32602), (200, -32602), (200, -32602)], True
     TOOL_LIMITED = "tool_limited", [(429, -32000), (200, -32000), (200, -32000)], True
     OVERLOADED = "overloaded", [(503, -32000), (200, -32000), (200, -32000)], True
+    AWAITING_APPROVAL = "awaiting_approval", [(200, -32000)], True
+    NOT_APPROVED = "not_approved", [(200, -32000)], True
     CANCELLED = "cancelled", [(200, -32800)]
     FAILED = "failed", [(500, -32603), (200, -32603), (200, -32603)], True
 

@@ -30,6 +30,16 @@ class TaskHooks(Protocol):
         """Wait for a place among its plugin's running tasks."""
 
 
+class CallApproval(Struct):
+    """An approver has agreed to a call. That is spent only as the call goes to its plugin."""
+
+    id: str
+    binding: str
+    round_key: str | None = None  # if the call is a stateless client's later round
+    is_used: bool = False
+    arguments: str = ""  # as the approver saw them, once it is used
+
+
 class ItemCall(Struct):
     """It reaches its client only through `observer` and `ask`, so it can go on after its request has ended."""
 
@@ -42,7 +52,7 @@ class ItemCall(Struct):
     capabilities: dict[str, Any]
     size: int  # of the request, which bounds that of the arguments
     rights: Rights
-    exchange: Exchange | None = None  # whose credential is checked again if the call has been held
+    exchange: Exchange  # whose credential is checked again if the call has been held
     routing_headers: Mapping[str, str] | None = None  # they must agree with the arguments
     plain_uri: str | None = None  # a plain client's spelling of the resource, which its result repeats
     links: list[str] | None = None  # if it is a list, the URIs that the result links to are added
@@ -63,3 +73,10 @@ class ItemCall(Struct):
     ask: Ask | None = None
 
     task: TaskHooks | None = None
+    approval: CallApproval | None = None
+
+
+def site_url_of(exchange: Exchange, endpoint: str) -> str:
+    """Where the caller finds the host's pages. It is empty for a request that did not come over HTTP."""
+    path = endpoint.rstrip("/") + (f"/{exchange.tool_set}" if exchange.tool_set else "")
+    return exchange.resource.rstrip("/").removesuffix(path)

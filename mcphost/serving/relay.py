@@ -20,6 +20,7 @@ from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.questions import missing_capabilities, translate_input_request
 from mcphost.protocol.results import Result, ToolResult
 from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION
+from mcphost.serving.approvals.holds import Holds
 from mcphost.serving.checks import CallChecks
 from mcphost.serving.item_call import ItemCall
 from mcphost.serving.personal_calls import PersonalCalls, hide_account
@@ -36,8 +37,15 @@ _Sender = Callable[[ItemCall, Resumption], Awaitable[Any]]
 
 class Relay:
     def __init__(
-        self, store: Store, fleet: Fleet, checks: CallChecks, vault: AccountVault, server: ServerConfig
+        self,
+        store: Store,
+        fleet: Fleet,
+        checks: CallChecks,
+        vault: AccountVault,
+        server: ServerConfig,
+        holds: Holds | None = None,
     ) -> None:
+        self._holds = holds or Holds()
         self._personal = PersonalCalls(vault, server.input_seconds)
         self._store = store
         self._fleet = fleet
@@ -59,11 +67,15 @@ class Relay:
             steps += (self._count,)
         return _take_steps(steps, call, then or self._send) if steps or then else self._send(call, {})
 
+    def needs_approval(self, call: ItemCall) -> bool:
+        return self._holds.concerns(call)
+
     def admit(self, call: ItemCall) -> Awaitable[Resumption]:
         """The first half of `run`, for a call that may become a task. `carry` is the second."""
         return self.run(call, _resumption_itself)
 
     async def carry(self, call: ItemCall, resumption: Resumption) -> Result | msgspec.Raw:
+        await self._holds.wait_for_approval(call)  # First, so that a held task takes no place from one that could run.
         if call.task:
             await call.task.wait_for_turn()
         return await self._send(call, resumption)
@@ -87,8 +99,10 @@ class Relay:
         if item.personal and call.origin.account is None:
             return await self._send_as_caller(call, resumption)
         supervisor = self._fleet.supervisors.get(item.plugin)
-        if not (supervisor and supervisor.release.processes and self._fleet.catalog is call.catalog):
-            supervisor, item = await self._catch_up(call), call.item
+        if not (supervisor and supervisor.release.processes and self._fleet.catalog is call.catalog) or (
+            (self._holds.rules or call.approval) and self._holds.concerns(call)
+        ):
+            supervisor, item = await self._get_ready(call), call.item
         progress_token = 0 if call.wants_progress else None  # the link replaces it with one of its own
         meta = CallMeta(STATELESS_REVISION, call.capabilities, call.origin, call.log_level, progress_token)
         coming, link = supervisor.call(caller, call.method, call.body | resumption, meta, item.timeout, call.observer)
@@ -112,6 +126,14 @@ class Relay:
         if is_first_round and isinstance(result, Result) and result.result_type == "input_required":
             return await self._carry_questions(call, result)
         return result
+
+    async def _get_ready(self, call: ItemCall) -> Supervisor:
+        """A reload may come during any wait, so this returns only after a pass that has found nothing to wait for."""
+        while True:
+            supervisor = await self._catch_up(call)
+            if (step := self._holds.next_step(call)) is None:
+                return supervisor
+            await step
 
     async def _catch_up(self, call: ItemCall) -> Supervisor:
         """Wait until the plugin has a process, and check the call against any new version of its item."""
@@ -181,10 +203,13 @@ class Relay:
         """The questions and the sealed state, for a stateless client to come back with."""
         key = await self._store.sealing_key()
         asked = (result.input_requests or {}).items()
+        sealed = seal(key, result.request_state, await self._binding(call), self._server.input_seconds)
+        if call.approval and call.approval.is_used:
+            await self._holds.allow_round(call.approval, sealed)
         return Result(
             result_type="input_required",
             input_requests={name: translate_input_request(each, STATELESS_REVISION) for name, each in asked} or None,
-            request_state=seal(key, result.request_state, await self._binding(call), self._server.input_seconds),
+            request_state=sealed,
             meta=SERVER_META,
         )
 
