@@ -22,6 +22,7 @@ _COMMANDS = {
     "people": ("people", "List the people who have signed in, and end their access."),
     "access": ("access", "Explain who may use what."),
     "tasks": ("tasks", "List and cancel tasks."),
+    "approvals": ("approvals", "List the calls that wait for approval, and decide them."),
     "store": ("store", "Export and import stored state."),
 }
 

@@ -169,7 +169,9 @@ class Config(Section):
     @property
     def _own_secrets(self) -> list[SecretReference]:
         sign_in = self.oauth.sign_in
-        return list(references_in([self.store.url, self.server.accounts_key, sign_in and sign_in.client_secret]))
+        webhooks = [rule.webhook for rule in self.approvals.values()]
+        client_secret = sign_in and sign_in.client_secret
+        return list(references_in([self.store.url, self.server.accounts_key, client_secret, webhooks]))
 
     @property
     def has_accounts(self) -> bool:
