@@ -18,7 +18,7 @@ from mcphost.protocol.tasks import require_tasks, supports_tasks
 from mcphost.redaction import redactor_for_callers
 from mcphost.serving.error_results import without_secrets
 from mcphost.serving.exchange import Exchange
-from mcphost.serving.item_call import ItemCall
+from mcphost.serving.item_call import ItemCall, site_url_of
 from mcphost.serving.linked_resources import LinkedResources
 from mcphost.serving.progress import CallReports
 from mcphost.serving.questions import SessionQuestions
@@ -42,7 +42,7 @@ class Calls:
         self._relay = relay
         self._questions = questions
         self._passed_headers = server.pass_headers
-        self._endpoint = server.endpoint.rstrip("/")
+        self._endpoint = server.endpoint
 
     async def call_tool(self, exchange: Exchange, params: shapes.CallTool) -> Any:
         tool = self._fleet.catalog.tools.get(params.name)
@@ -67,6 +67,8 @@ class Calls:
             if tool.task == "required" and is_client and may_use(call.rights, tool.facts):
                 require_tasks(call.capabilities)
             return False
+        if self._relay.needs_approval(call):
+            return True
         # The questions that come before the handler also come before the task, as the extension advises.
         return tool.task is not None and bool(call.answers or not tool.asks_first)
 
@@ -144,8 +146,7 @@ class Calls:
             exchange,
         )
         if item.personal:
-            endpoint = self._endpoint + (f"/{exchange.tool_set}" if exchange.tool_set else "")
-            call.site_url = exchange.resource.rstrip("/").removesuffix(endpoint)
+            call.site_url = site_url_of(exchange, self._endpoint)
             call.redactor = redactor_for_callers()
         if item.is_foreign:
             call.links, origin.server_meta = [], params.meta.for_server()

@@ -21,6 +21,7 @@ from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.revisions import CAPABILITIES_KEY, DEFAULT_REVISION, REVISIONS, STATELESS_REVISION, Dialect
 from mcphost.protocol.tasks import require_tasks
 from mcphost.protocol.translate import server_capabilities, translate_fields
+from mcphost.serving.approvals.holds import Holds
 from mcphost.serving.calls import Calls
 from mcphost.serving.cancellation import Cancellations
 from mcphost.serving.checks import CallChecks
@@ -67,13 +68,15 @@ class Dispatcher:
         self._tool_sets = config.toolsets
         self.subscriptions = Subscriptions(store, fleet, self._sessions, Listeners(self.rights_now))
         self.tasks = TaskRunner(TaskBook(store, config.tasks, outcomes.audit), fleet, outcomes, self.is_still_allowed)
+        self.holds = Holds()
         self.configure(config, gate)
 
     def configure(self, config: Config, gate: Gate) -> None:
         self._gate, self._sessions.config, self._checks.server = gate, config, config.server
         # A plain request has no session to join, unless it is to be refused for that.
         self._joining = {Dialect.SESSION, Dialect.PLAIN} if config.sessions.required else {Dialect.SESSION}
-        relay = Relay(self._store, self._fleet, self._checks, self._vault, config.server)
+        self.holds.configure(config, gate, self)
+        relay = Relay(self._store, self._fleet, self._checks, self._vault, config.server, self.holds)
         self.tasks.book.config = config.tasks
         tasks = TaskMethods(self.tasks, self._fleet, config)
         calls = Calls(self._fleet, relay, tasks, self._questions, self._links, config.server)
