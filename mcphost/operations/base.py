@@ -4,11 +4,8 @@ A command sends one over the control socket with `ask`, and the console awaits i
 imports host code at the top, so that commands start quickly.
 """
 
-import os
 import pkgutil
-import pwd
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -17,6 +14,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
+from mcphost.audit import Actor as Actor
+from mcphost.audit import actor_at_shell as actor_at_shell
 from mcphost.operations.control import ControlError, ask_service
 
 if TYPE_CHECKING:
@@ -24,22 +23,6 @@ if TYPE_CHECKING:
     from mcphost.operations.runner import HostRunner
 
 A = TypeVar("A")
-
-
-class Actor(Struct, frozen=True):
-    """Who asks for an operation."""
-
-    id: str = "local"  # a principal's
-    name: str = "local"
-    address: str = "local"
-
-
-def actor_at_shell() -> Actor:
-    """The user who runs this command, or who ran sudo."""
-    name = str(os.getuid())
-    with suppress(KeyError):
-        name = pwd.getpwuid(os.getuid()).pw_name
-    return Actor(name=os.environ.get("SUDO_USER") or name)
 
 
 class OperationContext(NamedTuple):
