@@ -41,6 +41,7 @@ class RoleConfig(Section):
     scopes: list[Scope] = []
     tools: list[ItemPattern] = []
     read_only: bool = False
+    admin: bool = False  # Its people are operators in the console. It gives a token nothing.
     requests_per_minute: Count | None = None
     tools_per_minute: Count | None = None
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from mcphost.background import TaskSet
 from mcphost.config import Config, ConfigError
 from mcphost.config.fields import is_loopback
+from mcphost.console.mounting import add_console
 from mcphost.host import Host
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.operations.control import ControlError
@@ -29,7 +30,8 @@ ReloadOutcome = ReloadResult | Exception  # An exception says why nothing was ch
 class Service(HostRunner):
     def __init__(self, host: Host, read_config: Callable[[], Config]) -> None:
         super().__init__(host)
-        self.server = HttpServer(Site(host), tls_context(host.config.server))
+        add_console(site := Site(host), self)
+        self.server = HttpServer(site, tls_context(host.config.server))
         self.started = self.server.started
         self.stopping = asyncio.Event()
         self._read_config = read_config

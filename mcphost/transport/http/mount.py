@@ -1,6 +1,7 @@
 """Mounting a host in an existing Tornado application."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from tornado import httputil
@@ -51,12 +52,14 @@ class _Unavailable(RequestHandler):
         self.finish(reply)
 
 
-def mount(application: Application, host: Host, prefix: str = "") -> None:
-    """Serve the paths of `host`, which has been started, under `prefix`, ahead of the application's own routes."""
+def mount(application: Application, host: Host, prefix: str = "", add_to: Callable[[Site], None] | None = None) -> None:
+    """As `mcphost.embedding.mount`, which adds the console to the site with `add_to`."""
     if not re.fullmatch(r"(/[A-Za-z0-9._~-]+)*/?", prefix):
         raise ValueError("prefix must be a path such as /agents, or empty")
     if not host.is_ready:
         raise RuntimeError("start the host before mounting it")
     site = Site(host, prefix.rstrip("/"))
+    if add_to:
+        add_to(site)
     rules = [Rule(endpoint := _Endpoint(site), endpoint), *routes(site)]
     application.add_handlers(r".*", [Rule(_OnceStopped(host, rules), _Unavailable), *rules])

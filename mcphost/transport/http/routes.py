@@ -87,6 +87,7 @@ def routes(site: Site) -> list[Rule]:
     }
     accounts[rf"{plugin}/client\.json"] = ClientDocument
     return [
+        *site.added_routes,
         *(Rule(_WithAccounts(site, pattern), page, {"site": site}) for pattern, page in accounts.items()),
         *(Rule(_WithSignIn(site, path), page, {"site": site}) for path, page in pages.items()),
         *(URLSpec(pattern, handler, {"site": site}) for pattern, handler in paths.items()),

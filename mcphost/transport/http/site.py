@@ -1,11 +1,12 @@
 """A host as HTTP sees it: where it is mounted, and what its requests share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from operator import itemgetter
 from typing import Any
 
 from tornado import httputil
 from tornado.iostream import IOStream
+from tornado.routing import Rule
 
 from mcphost.access.gate import token_in
 from mcphost.allowance import Allowance
@@ -39,6 +40,11 @@ class Site:
         self.lasting_streams = Budget(lambda: host.config.server.max_streams)
         self.request_memory = Budget(lambda: max(_REQUEST_MEMORY_BYTES, 4 * host.config.server.max_body_bytes))
         self.discarded_input = Allowance(_DISCARDED_BYTES_PER_SECOND, _DISCARDED_BYTES_PER_SECOND / 4)
+        # What a layer above this one serves here: the console.
+        self.added_routes: list[Rule] = []
+        self.added_errands: dict[str, Any] = {}  # as in pages/callback.py
+        # Gives a request's connection more seconds for its answer. An embedding application sets no deadline.
+        self.extend_deadline: Callable[[Any, float], None] = lambda connection, seconds: None
 
     def own_origin(self, headers: Mapping[str, str], connection: Any) -> str:
         """The origin that the client knows this host by. Raises Refusal for a foreign Host or Origin."""

@@ -40,6 +40,14 @@ class EndedTrip(Record, frozen=True, kw_only=True):
     kind = "ended_trip"
 
 
+class ConsoleSession(Record, frozen=True, kw_only=True):
+    """A browser that is signed in to the console. The key is its cookie's digest. The owner is a person, or `local`."""
+
+    kind = "console_session"
+    name: str
+    form_key_digest: str
+
+
 class Consent(Struct, frozen=True, kw_only=True):
     """What a client has asked for, once it is checked: all that a person agrees to."""
 

@@ -27,7 +27,7 @@ class CallbackPage(PageHandler):
         answer, trips, log = self.fields(), self.authority.trips, self.site.host.log
         state = answer.get("state", "")
         trip = await trips.resume(self.browser, state, self.jar.take(state))
-        errand = ERRANDS[trip.errand]
+        errand: Errand = (ERRANDS | self.site.added_errands)[trip.errand]
         if "error" in answer:
             said = answer.get("error_description") or answer["error"]
             log.info("sign_in_refused", cause=shorten(said), address=self.address)

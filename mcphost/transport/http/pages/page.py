@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from tornado.httputil import split_host_and_port
 from tornado.template import Loader
-from tornado.web import HTTPError
+from tornado.web import Finish, HTTPError
 
 from mcphost.access.limits import RateLimited, Traffic
 from mcphost.access.oauth.requests import OAuthError, ProviderFailure, read_pairs
@@ -49,10 +49,8 @@ def _guard_headers() -> dict[str, str]:
     }
 
 
-class PageHandler(GuardedHandler):
-    """Whatever is raised in it becomes a page that says what went wrong. Templates escape all that they are given."""
-
-    authority: "Authority"
+class BrowserHandler(GuardedHandler):
+    """The guards of all that a browser is shown, the console included."""
 
     def set_default_headers(self) -> None:
         super().set_default_headers()
@@ -61,15 +59,15 @@ class PageHandler(GuardedHandler):
 
     async def prepare(self) -> None:  # type: ignore[override]
         super().prepare()
-        host = self.site.host
-        if (authority := host.gate.authenticator.sign_in) is None:
-            raise HTTPError(404)
-        self.authority = authority
         if self.request.method == "POST" and self.headers.get("origin", self.origin) != self.origin:
             raise Refusal(Fault.FORBIDDEN, f"This form was sent from another site. This server is at {self.origin}")
-        await host.gate.limits.count(None, self.address, Traffic.PAGE)
+        await self.count_request()
         if self.request.method == "GET" and self._is_under_another_local_name():
             self.redirect(f"{self.origin}{self.request.path}?{self.request.query}".removesuffix("?"))
+            raise Finish
+
+    async def count_request(self) -> None:
+        await self.site.host.gate.limits.count(None, self.address, Traffic.PAGE)
 
     def _is_under_another_local_name(self) -> bool:
         """Cookies set at localhost would not reach 127.0.0.1. Any other mismatch may be a proxy's doing."""
@@ -77,6 +75,18 @@ class PageHandler(GuardedHandler):
         name, port = split_host_and_port(self.headers.get("host", "").lower())
         names = {name.strip("[]"), own.hostname or ""}
         return port is not None and port == own.port and len(names) == 2 and all(map(is_loopback, names))
+
+
+class PageHandler(BrowserHandler):
+    """Whatever is raised in it becomes a page that says what went wrong. Templates escape all that they are given."""
+
+    authority: "Authority"
+
+    async def prepare(self) -> None:  # type: ignore[override]
+        await super().prepare()
+        if (authority := self.site.host.gate.authenticator.sign_in) is None:
+            raise HTTPError(404)
+        self.authority = authority
 
     def fields(self) -> dict[str, str]:
         """The form of a POST, or else the query. Raises OAuthError."""

@@ -42,6 +42,7 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
 
     def __init__(self, site: Site, tls: ssl.SSLContext | None = None) -> None:
         self.site = site
+        site.extend_deadline = self._extend_deadline
         self.connections = Connections(self._count_drop)
         self.started = asyncio.Event()  # until then, all but health checks wait
         self.health_paths = {site.prefix + "/healthz", site.prefix + "/readyz"}
@@ -123,6 +124,10 @@ class HttpServer(httputil.HTTPServerConnectionDelegate):
                 connection.stream.pace_next_request()
         self.connections.await_client(connection, phase, _LAST_WAITS[phase] if self._is_draining else seconds)
         return router(self, server_conn, request_conn)
+
+    def _extend_deadline(self, request_conn: Any, seconds: float) -> None:
+        if not request_conn.context.stream.closed():
+            self.connections.await_client(request_conn.context, ConnectionPhase.RECEIVING, seconds)
 
     def _count_drop(self, reason: str) -> None:
         if self.started.is_set():

@@ -1,0 +1,1 @@
+"""What every page of the console shares: its guards, its layout and its look."""

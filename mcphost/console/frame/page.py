@@ -1,0 +1,213 @@
+"""The handler that every page of the console extends."""
+
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, TypeVar
+from urllib.parse import quote, urlencode
+
+from tornado.web import Finish, HTTPError
+
+from mcphost.access.console_sessions import CONSOLE_PATH, ConsoleSessions, Viewer
+from mcphost.access.credentials import CredentialError
+from mcphost.access.limits import RateLimited, Traffic
+from mcphost.access.sealing import seal, unseal
+from mcphost.config import ConfigError
+from mcphost.console.frame.assets import asset_path
+from mcphost.console.frame.cookies import ConsoleCookie
+from mcphost.console.frame.section import Section
+from mcphost.console.frame.templates import loader
+from mcphost.host import Host
+from mcphost.operations.base import Actor, Operation, OperationContext
+from mcphost.operations.control import ControlError
+from mcphost.operations.runner import HostRunner
+from mcphost.protocol.errors import Refusal, shorten
+from mcphost.serving.exchange import RequestRecord
+from mcphost.store import StoreError
+from mcphost.transport.http.pages.page import BrowserHandler
+from mcphost.transport.http.site import Site
+
+A = TypeVar("A")
+
+_GUARD_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; media-src data:; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_ANSWER_SECONDS = 3600  # A reload, a tool or an export may take longer than a stranger is given.
+_NOTICE_SECONDS = 60
+_TITLES = {400: "That cannot be done", 403: "Not allowed", 404: "Not found", 429: "Too many requests"}
+
+
+class Problem(HTTPError):
+    """Raise it to show the error page, with `message` as its text."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(status)
+        self.message = message
+
+
+class Paged(NamedTuple, Generic[A]):
+    rows: Sequence[A]
+    summary: str
+    before: str | None  # This and the next are URLs.
+    after: str | None
+
+
+class OpenPage(BrowserHandler):
+    """A page that needs no sign-in. Whatever is raised in it becomes a page that says what went wrong."""
+
+    found_viewer: Viewer | None = None
+    _notice: str | None = None
+    _incident: str | None = None
+
+    def initialize(  # type: ignore[override]
+        self, site: Site, runner: HostRunner, sections: list[Section], section: Section | None = None
+    ) -> None:
+        self.site, self.runner, self.sections, self.section = site, runner, sections, section
+        self.home = site.prefix + CONSOLE_PATH
+
+    def set_default_headers(self) -> None:
+        super().set_default_headers()
+        for header in _GUARD_HEADERS.items():
+            self.set_header(*header)
+
+    async def count_request(self) -> None:
+        """A viewer has a limit of their own, so that strangers at the same address cannot lock them out."""
+        host = self.host
+        self.found_viewer = await self.sessions.viewer(self.cookie.read(), host.config, host.gate.authenticator.roles)
+        identity = self.found_viewer.identity if self.found_viewer else None
+        await host.gate.limits.count(identity, self.address, Traffic.PAGE)
+
+    @property
+    def host(self) -> Host:
+        return self.site.host
+
+    @property
+    def sessions(self) -> ConsoleSessions:
+        return ConsoleSessions(self.host.store)
+
+    @property
+    def cookie(self) -> ConsoleCookie:
+        return ConsoleCookie(self, self.origin, self.home)
+
+    def url(self, *segments: str, **query: object) -> str:
+        """A path under the console's. Each segment is quoted, and empty parameters are left out."""
+        path = "/".join([self.home, *(quote(segment, safe="") for segment in segments)])
+        return _with_query(path, query)
+
+    def here(self, **changes: object) -> str:
+        """This page's URL, with some parameters changed. None removes one."""
+        given = {name: self.get_query_argument(name) for name in self.request.query_arguments}
+        return _with_query(self.request.path, given | changes)
+
+    def paged(self, rows: Sequence[A], per_page: int = 50, parameter: str = "page") -> Paged[A]:
+        """The part of `rows` that the query asks for. frame/paging.html shows the rest of it, as `paged`."""
+        asked, last = self.get_query_argument(parameter, ""), max(1, -(-len(rows) // per_page))
+        number = min(max(int(asked), 1), last) if asked.isdecimal() and len(asked) < 10 else 1
+        start, end = (number - 1) * per_page, min(number * per_page, len(rows))
+        return Paged(
+            rows[start:end],
+            f"{start + 1:,} to {end:,} of {len(rows):,}",
+            self.here(**{parameter: number - 1}) if number > 1 else None,
+            self.here(**{parameter: number + 1}) if number < last else None,
+        )
+
+    def html(self, template: str, **values: Any) -> bytes:
+        viewer = self.found_viewer
+        shared = {
+            "page": self,
+            "viewer": viewer,
+            "navigation": [each for each in self.sections if viewer and each.audience.includes(viewer)],
+            "notice": self._notice,
+            "url": self.url,
+            "here": self.here,
+            "static": lambda name: self.home + asset_path(name),
+        }
+        return loader.load(template).generate(**shared | values)
+
+    def show(self, template: str, **values: Any) -> None:
+        """`template` is named from the console's folder, as in plugins/list.html."""
+        self.set_header("Content-Type", "text/html; charset=utf-8")
+        self.finish(self.html(template, **values))
+
+    def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
+        expected = HTTPError | Refusal | StoreError | ConfigError | ControlError | CredentialError
+        if isinstance(value, Exception) and not isinstance(value, expected):
+            trace = "".join(traceback.format_exception(value))
+            self._incident = self.host.log.incident(exception=repr(value), traceback=trace)
+
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        error, message = kwargs["exc_info"][1] if "exc_info" in kwargs else None, f"{self._reason}."
+        if isinstance(error, Problem):
+            message = error.message
+        elif isinstance(error, ConfigError | ControlError | CredentialError):
+            status_code, message = 400, str(error)
+        elif isinstance(error, Refusal | StoreError):
+            refusal = self.host.outcomes.refuse(RequestRecord(address=self.address), error)
+            status_code, message = refusal.render()[0], refusal.message
+            if isinstance(error, StoreError):
+                message = "The store cannot be used just now. This server's log has the cause."
+            elif isinstance(error, RateLimited):
+                message = "You have asked for too many pages. Wait a minute, then try again."
+            if refusal.retry_after:
+                self.set_header("Retry-After", refusal.retry_after)
+        elif self._incident:
+            message = f"The cause was recorded as incident {self._incident}."
+        self.set_status(max(status_code, 400))
+        self.show("frame/problem.html", title=_TITLES.get(status_code, "Something went wrong"), message=message)
+
+
+class ConsolePage(OpenPage):
+    """Its methods run only for a viewer in its section's audience, and a POST only with that viewer's form key."""
+
+    viewer: Viewer
+
+    async def prepare(self) -> None:  # type: ignore[override]
+        await super().prepare()
+        is_change = self.request.method not in ("GET", "HEAD")
+        if self.found_viewer is None:
+            self.set_status(403)
+            way_back = None if is_change else (self.request.uri or "").removeprefix(self.home)
+            self.show("entry/signed_out.html", way_back=way_back, was_change=is_change)
+            raise Finish
+        self.viewer = self.found_viewer
+        if self.section and not self.section.audience.includes(self.viewer):
+            raise Problem(f"This page is for {self.section.audience.value}, and none of your roles makes you one.", 403)
+        if is_change and not self.viewer.has_form_key(self.get_body_argument("_xsrf", "")):
+            message = "Nothing was changed: this form lacks your sign-in's key. Allow JavaScript, and sign in again."
+            raise Problem(message, 403)
+        self.site.extend_deadline(self.request.connection, _ANSWER_SECONDS)
+        if not is_change and (sealed := self._notice_cookie.read()):
+            self._notice_cookie.clear()
+            with suppress(Refusal):
+                self._notice, _ = unseal(await self.host.store.sealing_key(), sealed, self.viewer.session.key)
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.viewer.id, self.viewer.name, self.address)
+
+    @property
+    def context(self) -> OperationContext:
+        return OperationContext(self.runner, self.actor)
+
+    async def run(self, operation: Operation[A]) -> A:
+        return await operation.run(self.context)
+
+    async def done(self, url: str, notice: str) -> None:
+        """End a POST: the browser goes to `url`, and that page shows `notice` once."""
+        key = await self.host.store.sealing_key()
+        self._notice_cookie.set(seal(key, shorten(notice, 300), self.viewer.session.key, _NOTICE_SECONDS))
+        self.redirect(url, status=303)
+
+    @property
+    def _notice_cookie(self) -> ConsoleCookie:
+        return ConsoleCookie(self, self.origin, self.home, "notice")
+
+
+def _with_query(path: str, query: dict[str, object]) -> str:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{path}?{given}" if given else path
