@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from mcphost.access.identity import Identity
 from mcphost.access.roles import Roles
 from mcphost.access.secrets import PERSON_TOKEN_PREFIX, digest_of
+from mcphost.audit import AuditTrail
 from mcphost.config import Config, ConfigError
 from mcphost.config.model import OAuthConfig
 from mcphost.config.secrets import SecretReference
@@ -43,12 +44,13 @@ def configured_tokens(config: Config, log: Log) -> dict[str, Identity]:
 class Authenticator:
     roles: Roles
 
-    def __init__(self, store: Store, log: Log) -> None:
+    def __init__(self, store: Store, log: Log, audit: AuditTrail | None = None) -> None:
         self.store_is_up = True
         self.admits_anyone = False
         self.sign_in: Authority | None = None
         self._store = store
         self._log = log
+        self._audit = audit
         self._configured: dict[str, Identity] = {}
         self._accepts_access_tokens = False
         self._cache: dict[str, Identity] = {}
@@ -66,7 +68,13 @@ class Authenticator:
             from mcphost.access.oauth.sign_in.authority import Authority
 
             sign_in = Authority(
-                config.oauth.sign_in, config.oauth.token_seconds, self._store, self._log, roles, self.forget
+                config.oauth.sign_in,
+                config.oauth.token_seconds,
+                self._store,
+                self._log,
+                roles,
+                self.forget,
+                self._audit,
             )
         self.roles, self.sign_in = roles, sign_in
         self._configured, self._cache = {digest: self.roles.apply(each) for digest, each in tokens.items()}, {}

@@ -22,6 +22,7 @@ class Identity(Struct, frozen=True):
     requests_per_minute: int | None = None
     tools_per_minute: int | None = None
     credential_id: str | None = None  # if it is stored
+    client: str | None = None  # the application that a person has signed in from
 
     # What decides its roles. They are not kept in a token, so that a change to them counts at once.
     groups: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from mcphost.audit.records import AuditRecord
 
 _ALIKE_IN_A_WRITE = 20
+_FOLDED_FIELDS = tuple(set(AuditRecord.__struct_fields__) - {"time", "count"})
 
 
 class Lane(IntEnum):
@@ -30,25 +31,25 @@ SHARES = MappingProxyType(
         Lane.CHANGES: 0.06,
     }
 )
-_LANES_BY_NOUN = MappingProxyType(
+# By a whole action, or else by its noun. Whatever a caller can repeat at will goes with calls.
+_LANES = MappingProxyType(
     {
         "call": Lane.CALLS,
         "task": Lane.CALLS,
-        "request": Lane.REFUSALS,
+        "access_token": Lane.CALLS,
+        "approval.requested": Lane.CALLS,
+        "approval.expired": Lane.CALLS,
+        "approval": Lane.APPROVALS,
         "sign_in": Lane.SIGN_INS,
         "account": Lane.SIGN_INS,
-        "approval": Lane.APPROVALS,
     }
 )
-_REFUSED_CALLS = frozenset({"insufficient_scope", "unknown_item", "unknown_resource", "tool_limited", "overloaded"})
 
 
-def lane_of(record: AuditRecord) -> Lane:
-    if record.caller is None:
+def lane_of(event: AuditRecord) -> Lane:
+    if event.caller is None:
         return Lane.STRANGERS
-    if record.action == "call" and record.outcome in _REFUSED_CALLS:
-        return Lane.REFUSALS
-    return _LANES_BY_NOUN.get(record.action.partition(".")[0], Lane.CHANGES)
+    return _LANES.get(event.action) or _LANES.get(event.action.partition(".")[0], Lane.CHANGES)
 
 
 def fold_floods(records: list[AuditRecord]) -> list[AuditRecord]:
@@ -62,7 +63,7 @@ def fold_floods(records: list[AuditRecord]) -> list[AuditRecord]:
             kept.append(each)
         elif (total := folded.setdefault(kind, each)) is not each:
             total.count += 1
-            for name in ("address", "plugin", "subject", "method", "request_id", "trace_id", "arguments", "details"):
+            for name in _FOLDED_FIELDS:
                 if getattr(total, name) != getattr(each, name):  # It says only what is true of them all.
                     setattr(total, name, None)
     return [*kept, *folded.values()]

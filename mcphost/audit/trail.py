@@ -41,7 +41,6 @@ class AuditTrail:
         self._writer = BlockWriter(self.table, self._record_gap)
         self.host = self._writer.host
         self._waiting: dict[Lane, list[AuditRecord]] = {lane: [] for lane in Lane}
-        self.calls = self._waiting[Lane.CALLS]  # A successful call's record may be appended here, to save time.
         self._one_write = asyncio.Lock()
         self._closing = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -64,20 +63,33 @@ class AuditTrail:
     ) -> None:
         """Record an event. This never waits or fails. `details` must hold no secret; long texts are cut short."""
         if self.config.enabled:
-            names = (who.id, who.name, who.client, who.address, plugin, subject)
-            record = AuditRecord(time.time(), action, outcome, self.host)
-            record.caller, record.caller_name, record.client, record.address, record.plugin, record.subject = (
-                shorten(each, _MAX_NAME) if each else None for each in names
-            )
-            record.request_id, record.task_id, record.approval_id = request_id, task_id, approval_id
-            record.details = _storable(details) if details else None
+            record = self.event(action, who, subject, outcome, details)
+            record.plugin, record.request_id = _name(plugin), request_id
+            record.task_id, record.approval_id = task_id, approval_id
             self.add(record)
 
-    def add(self, record: AuditRecord) -> None:
-        if len(waiting := self._waiting[lane_of(record)]) < MAX_WAITING:
+    def event(
+        self, action: str, who: Actor, subject: str | None, outcome: str, details: Mapping[str, Any] | None
+    ) -> AuditRecord:
+        """A record for `add`."""
+        names = map(_name, (who.id, who.name, who.client, who.address))
+        record = AuditRecord(time.time(), action, outcome, self.host, subject=_name(subject))
+        record.caller, record.caller_name, record.client, record.address = names
+        record.details = _storable(details) if details else None
+        return record
+
+    def add(self, record: AuditRecord, lane: Lane | None = None) -> None:
+        """This records even while the trail is turned off."""
+        if len(waiting := self._waiting[lane_of(record) if lane is None else lane]) < MAX_WAITING:
             waiting.append(record)
         else:
             self._writer.note_loss("overflow", record.time, 1)
+
+    async def look_for_gaps(self) -> None:
+        """For a command, since no host may have started after one that was killed."""
+        if self.config.enabled:
+            with contextlib.suppress(StoreError):
+                await self._writer.find_dead()
 
     def _record_gap(self, gap: Gap) -> None:
         self.record("gap", HOST, gap.host, gap.cause, gap.details())
@@ -189,6 +201,10 @@ def _pack_lanes(taken: Mapping[Lane, list[AuditRecord]]) -> list[Block]:
         for lane, records in taken.items()
         for block in pack(lane, fold_floods(records) if lane in (Lane.STRANGERS, Lane.REFUSALS) else records)
     ]
+
+
+def _name(text: str | None) -> str | None:
+    return shorten(text, _MAX_NAME) if text else None
 
 
 def _storable(details: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,9 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 from msgspec import Struct, msgpack
 
@@ -15,7 +17,8 @@ from mcphost.audit.lanes import Lane
 from mcphost.store.audit_table import AuditTable, Block
 
 MAX_BACKLOG_BYTES = 16 * 2**20
-_SILENT_ROUNDS = 5  # of `find_dead`, before a writer on another machine is taken for dead
+_THIS_PROCESS = secrets.token_hex(8)  # In a container, each run has the same process id.
+_SILENT_ROUNDS = 4  # of `find_dead`, before a writer on another machine is taken for dead
 
 
 class Gap(Struct):
@@ -34,8 +37,10 @@ class Gap(Struct):
 class _Mark(Struct):
     """A writer leaves it with each write, and takes it away when it stops with nothing lost."""
 
-    machine: str
+    host: str
+    pid_space: str
     pid: int
+    process: str
     seen: float
 
 
@@ -44,8 +49,8 @@ class BlockWriter:
         self._table = table
         self._report = report
         self._id = secrets.token_hex(8)
-        self._machine = socket.gethostname()
-        self.host = f"{self._machine}:{os.getpid()}"
+        self._pid_space = _pid_space()
+        self.host = f"{socket.gethostname()}:{os.getpid()}"
         self.last_written = 0.0
         self.blocks_written = self.bytes_written = 0  # for whoever does the upkeep, who resets them
         self._sequence = 0  # of the last write that the store confirmed
@@ -80,7 +85,7 @@ class BlockWriter:
         """Write a batch of what waits, or only this writer's mark. Raises StoreError."""
         if not self._is_in_doubt:
             self._unconfirmed, self._is_in_doubt = self._next_batch(), True
-        mark = msgpack.encode(_Mark(self._machine, os.getpid(), now := time.time()))
+        mark = msgpack.encode(_Mark(self.host, self._pid_space, os.getpid(), _THIS_PROCESS, now := time.time()))
         before = await self._table.append(self._id, self._sequence + 1, mark, self._unconfirmed)
         if before < self._sequence:
             self._report(Gap("store_lost_writes", self.last_written, self.host))
@@ -108,9 +113,9 @@ class BlockWriter:
         self._silent = {each: self._silent.get(each, 0) + 1 for each in marks.items()}
         for (writer, encoded), rounds in self._silent.items():
             mark = msgpack.decode(encoded, type=_Mark)
-            is_dead = rounds >= _SILENT_ROUNDS or (mark.machine == self._machine and not _is_running(mark.pid))
+            is_dead = rounds >= _SILENT_ROUNDS or (mark.pid_space == self._pid_space and not _is_running(mark))
             if is_dead and await self._table.remove_writer(writer):
-                self._report(Gap("unclean_stop", mark.seen, f"{mark.machine}:{mark.pid}"))
+                self._report(Gap("unclean_stop", mark.seen, mark.host))
 
     async def sign_off(self) -> None:
         if self._sequence:
@@ -118,9 +123,18 @@ class BlockWriter:
             self._sequence = 0
 
 
-def _is_running(pid: int) -> bool:
+def _pid_space() -> str:
+    """Names where a process id has a meaning. Containers and machines may share a host name."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + str(Path("/proc/self/ns/pid").readlink())
+    return socket.gethostname()
+
+
+def _is_running(mark: _Mark) -> bool:
+    if mark.pid == os.getpid():
+        return mark.process == _THIS_PROCESS
     try:
-        os.kill(pid, 0)
+        os.kill(mark.pid, 0)
     except OSError as error:
         return isinstance(error, PermissionError)
     return True

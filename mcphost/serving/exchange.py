@@ -36,7 +36,8 @@ class RequestRecord(Struct, eq=False, kw_only=True):
 
     # Only the audit trail reads these.
     client: str | None = None  # where no credential or request names one
-    arguments: Any = None  # of a tool that the operator names
+    arguments: str | None = None  # of a tool that the operator names
+    unknown_tool: str | None = None
     task_id: str | None = None
     approval_id: str | None = None
 

@@ -1,4 +1,4 @@
-"""How a request ends: what the client is told of a failure, and the one log line and count that each request gets."""
+"""How a request ends: what the client is told of a failure, and the log line, count and audit record that it gets."""
 
 import time
 import traceback
@@ -13,14 +13,16 @@ from mcphost.hosting.fleet import Fleet
 from mcphost.hosting.hints import failure_hint
 from mcphost.logs import Log, RequestLine
 from mcphost.protocol.errors import Fault, Refusal, masked, shorten, unavailable
+from mcphost.serving.call_audit import CallAudit
 from mcphost.serving.exchange import RequestRecord
 from mcphost.serving.metrics import Metrics
 from mcphost.store import StoreError
 
 
 class Outcomes:
-    def __init__(self, fleet: Fleet, log: Log, audit: AuditTrail | None = None) -> None:
+    def __init__(self, fleet: Fleet, log: Log, audit: AuditTrail) -> None:
         self.audit = audit
+        self.call_audit = CallAudit(audit, fleet, log)
         self.metrics = Metrics(fleet)
         self._fleet = fleet
         self._log = log
@@ -77,3 +79,4 @@ class Outcomes:
         else:
             line.method = self._log.secrets.hide_from_operator(shorten(request.method or ""))
         self._log.request_line(line)
+        self.call_audit.record(request, line)

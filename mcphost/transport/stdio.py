@@ -64,6 +64,7 @@ class StdioConnection(LineChannel):
         message = parse_message(line, self._host.config.server.validation)
         exchange = local_exchange(message, in_session=True)
         exchange.outlet, exchange.connection, exchange.tool_set = self, "stdio", self._tool_set
+        exchange.client = "stdio"
         task = self._running[exchange] = self.requests.start(self._serve(exchange, self._initializing))
         task.add_done_callback(lambda _: self._running.pop(exchange))
         if message.method == "initialize":

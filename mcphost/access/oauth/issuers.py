@@ -123,6 +123,7 @@ def _identity(issuer: IssuerConfig, payload: dict[str, Any], groups_claim: str |
         Principal(issuer.id_prefix + claims.sub, name or claims.sub, tuple(sorted(scopes))),
         claims.exp,
         _bound_resource(issuer, claims.aud),
+        client=client if isinstance(client := payload.get("client_id") or payload.get("azp"), str) else None,
         groups=groups_in(payload, groups_claim) if groups_claim else (),
         email=verified_email(payload) if groups_claim else None,
         may_have_roles="at_hash" not in payload,  # Only an ID token has it, and that was never meant to give access.

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from mcphost.audit import actor_at_shell, open_trail
 from mcphost.cli.common import asynchronous, config_option, read_config
 from mcphost.cli.plugins.printing import print_notes, say, show_progress
 from mcphost.cli.plugins.running import interruptible, reload_if_running
@@ -30,7 +31,9 @@ async def install(spec: str, added: tuple[str, ...], config_file: Path | None) -
     config = read_config(config_file)
     with interruptible():
         source, requirements = to_remember(spec), list(map(added_requirement, added))
-        _report("Installed", config, *await installer_for(config).install(source, requirements))
+        installation, findings = await installer_for(config).install(source, requirements)
+        await _record("plugin.installed", config, installation)
+        _report("Installed", config, installation, findings)
 
 
 @click.command()
@@ -46,7 +49,9 @@ async def upgrade(names: tuple[str, ...], config_file: Path | None) -> None:
     with interruptible():
         for each in installations:
             try:
-                _report("Upgraded to", config, *await installer.install(each.source, each.added, each.distribution))
+                installation, findings = await installer.install(each.source, each.added, each.distribution)
+                await _record("plugin.upgraded", config, installation)
+                _report("Upgraded to", config, installation, findings)
             except PluginFailure as failure:
                 failures.append(failure.cause)
     if failures:
@@ -64,9 +69,18 @@ async def uninstall(name: str, config_file: Path | None) -> None:
     [found] = installer.installations([name])
     with interruptible():
         await installer.uninstall(found.distribution)
+        await _record("plugin.uninstalled", config, found)
     say(f"Uninstalled {_described(found)}. Data stays in {config.state_dir / 'data'}.")
     for mount in mounts_of(found.plugins, config):
         say(f"[plugins.{mount}] still names it; remove that table.")
+
+
+async def _record(action: str, config: Config, installation: Installation) -> None:
+    """Its source is left out, since a URL may hold a password."""
+    details = {"distribution": installation.distribution, "version": installation.version}
+    async with open_trail(config) as trail:
+        for name in installation.plugins:
+            trail.record(action, actor_at_shell(), name, details=details, plugin=name)
 
 
 def _described(installation: Installation) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from mcphost.audit import actor_at_shell, open_trail
 from mcphost.cli.common import asynchronous, config_option, json_option, locate_config, read_config
 from mcphost.cli.output import print_json
 from mcphost.cli.plugins.printing import print_diffs, say
@@ -44,6 +45,9 @@ async def pin(names: tuple[str, ...], config_file: Path | None, as_json: bool) -
         proposal = await propose_pins(config, names, await running_offers(config))
         if proposal.accepted or (config.server.pin_file and not proposal.pins):  # a host needs it, even empty
             write(proposal.pins)
+    async with open_trail(config) as trail:
+        for name, changes in proposal.accepted.items():
+            trail.record("plugin.pinned", actor_at_shell(), name, details={"changes": len(changes or ())}, plugin=name)
     if as_json:
         pinned = [{"name": name, "changes": changes or []} for name, changes in proposal.accepted.items()]
         print_json({"file": str(config.pin_file), "pinned": pinned, "failed": proposal.failed})

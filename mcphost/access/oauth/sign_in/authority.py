@@ -15,6 +15,7 @@ from mcphost.access.oauth.sign_in.tokens import PersonTokens
 from mcphost.access.oauth.sign_in.trips import Trips
 from mcphost.access.roles import Roles
 from mcphost.access.secrets import digest_of
+from mcphost.audit import AuditTrail
 from mcphost.config.sign_in import SignInConfig
 from mcphost.logs import Log
 from mcphost.store import Store
@@ -34,6 +35,7 @@ class Authority:
         log: Log,
         roles: Roles,
         on_revocation: Callable[[], None],
+        audit: AuditTrail | None = None,
     ) -> None:
         """Raises ConfigError."""
         self.provider = Provider(config, log)
@@ -46,6 +48,7 @@ class Authority:
             lifetime_seconds=config.lifetime_seconds,
             roles=roles,
             on_revocation=on_revocation,
+            audit=audit,
         )
         self._store = store
         self._documents = Documents(config.private_client_hosts, log)

@@ -27,6 +27,7 @@ from mcphost.access.oauth.sign_in.redirects import destination_of
 from mcphost.access.roles import Roles
 from mcphost.access.sealing import seal, unseal
 from mcphost.access.secrets import PERSON_TOKEN_PREFIX, derived, digest_of
+from mcphost.audit import HOST, AuditTrail
 from mcphost.logs import Log
 from mcphost.store import Store
 from mcphost.store.records import LAST_TIME, deadline
@@ -54,11 +55,12 @@ class PersonTokens:
         lifetime_seconds: int,
         roles: Roles,
         on_revocation: Callable[[], None],
+        audit: AuditTrail | None,
     ) -> None:
         self._store = store
         self._codes, self._grants, self._people = store.records(Code), store.records(Grant), store.records(Person)
         self._provider = provider
-        self._log = log
+        self._log, self._audit = log, audit
         self._token_seconds, self._lifetime_seconds = token_seconds, lifetime_seconds
         self._roles = roles
         self._on_revocation = on_revocation
@@ -72,7 +74,8 @@ class PersonTokens:
 
     async def _identity_of(self, held: Code | Grant, **terms: Any) -> Identity | None:
         person = await self._people.get(held.owner)
-        return person.identity_under(self._roles, **terms) if person else None
+        client = held.client_name if isinstance(held, Grant) else held.consent.client_name
+        return person.identity_under(self._roles, client=client, **terms) if person else None
 
     async def grant(self, key: str) -> Grant | None:
         """None unless it is in force."""
@@ -226,6 +229,10 @@ class PersonTokens:
         await self._store.revoke_record(grant)
         self._on_revocation()
         self._log.info("sign_in_ended", caller=grant.owner, client=grant.client_name, cause=cause)
+        if self._audit:
+            self._audit.record(
+                "sign_in.ended", HOST, grant.owner, details={"client": grant.client_name, "cause": cause}
+            )
 
     def _holding(self, grant: Grant, access_token: str, refresh_token: str) -> Grant:
         newest = digest_of(access_token), min(time.time() + self._token_seconds, deadline(grant.expires))
