@@ -16,6 +16,7 @@ from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
 from mcphost.logs import Log, RequestLine
 from mcphost.protocol.errors import Fault, shorten
+from mcphost.redaction import HIDDEN
 from mcphost.serving.exchange import Exchange, RequestRecord
 
 MAX_ARGUMENTS = 2**14  # characters of JSON
@@ -93,7 +94,7 @@ class CallAudit:
                 record.subject = tool.key if tool else shorten(self._without_secrets(name[:1000]))
 
     def _without_secrets(self, text: str, plugin: str | None = None) -> str:
-        return _OWN_SECRET.sub("[hidden]", self._secrets.hide_from_operator(text, plugin))
+        return _OWN_SECRET.sub(HIDDEN, self._secrets.hide_from_operator(text, plugin))
 
 
 @lru_cache(2**12)

@@ -23,15 +23,16 @@ def rule_warnings(config: Config, catalog: Catalog, plugins: Collection[str]) ->
             if section == "roles":
                 faults += [f"scopes: {fault}" for fault in scope_faults(config.roles[name].scopes, scopes)]
             warnings += [RuleWarning(f"{section}.{name}", fault) for fault in dict.fromkeys(faults)]
-    return warnings
+    named = _pattern_faults(config.audit.arguments, False, items, plugins, "arguments")
+    return warnings + [RuleWarning("audit", fault) for fault in named]
 
 
 def _pattern_faults(
-    patterns: list[str], is_read_only: bool, items: dict[str, ItemFacts], plugins: Collection[str]
+    patterns: list[str], is_read_only: bool, items: dict[str, ItemFacts], plugins: Collection[str], key: str = "tools"
 ) -> Iterator[str]:
     for pattern in patterns:
         if not (matched := [pattern] if pattern in items else fnmatch.filter(items, pattern)):
-            yield f"tools: nothing matches {pattern}{_hint(pattern, items, plugins)}"
+            yield f"{key}: nothing matches {pattern}{_hint(pattern, items, plugins)}"
         elif is_read_only and not any(items[path].is_read_only for path in matched):
             yield f"tools: nothing that matches {pattern} is marked read-only"
 
