@@ -37,15 +37,9 @@ _Sender = Callable[[ItemCall, Resumption], Awaitable[Any]]
 
 class Relay:
     def __init__(
-        self,
-        store: Store,
-        fleet: Fleet,
-        checks: CallChecks,
-        vault: AccountVault,
-        server: ServerConfig,
-        holds: Holds | None = None,
+        self, store: Store, fleet: Fleet, checks: CallChecks, vault: AccountVault, server: ServerConfig, holds: Holds
     ) -> None:
-        self._holds = holds or Holds()
+        self._holds = holds
         self._personal = PersonalCalls(vault, server.input_seconds)
         self._store = store
         self._fleet = fleet
