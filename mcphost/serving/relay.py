@@ -118,7 +118,8 @@ class Relay:
         read = self._checks.read_result(call, reply)
         result = read if isinstance(read, Result) else await read
         if is_first_round and isinstance(result, Result) and result.result_type == "input_required":
-            return await self._carry_questions(call, result)
+            with supervisor.questions.asking():
+                return await self._carry_questions(call, result)
         return result
 
     async def _get_ready(self, call: ItemCall) -> Supervisor:
@@ -155,6 +156,8 @@ class Relay:
                     if not is_parked(asking.request_state):
                         raise lack
                 elif call.is_stateless:
+                    if supervisor := self._fleet.supervisors.get(call.item.plugin):
+                        supervisor.questions.asked(self._server.input_seconds)
                     return await self._hand_back(call, asking)
                 elif asking.input_requests and call.ask:
                     resumption["inputResponses"] = await call.ask(asking.input_requests, self._server.input_seconds)
@@ -180,6 +183,8 @@ class Relay:
         if call.sealed_state is not None:
             state, age = unseal(await self._store.sealing_key(), call.sealed_state, await self._binding(call))
             call.continues_recent_call = age < WINDOW_SECONDS
+            if supervisor := self._fleet.supervisors.get(call.item.plugin):
+                supervisor.questions.answered()
             if state is not None:
                 resumption["requestState"] = state
 
