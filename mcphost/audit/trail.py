@@ -136,11 +136,14 @@ class AuditTrail:
 
     async def _flush(self, *, with_upkeep: bool = False) -> bool:
         async with self._one_write:
+            began = time.time()
             try:
                 await self._write_waiting(with_upkeep)
-            except StoreError as error:
+            except Exception as error:  # Whatever it is, writing must go on afterwards.
                 if not self._is_failing:
                     self._warn(f"the audit trail cannot be written: {error}")
+                    # This process may lose nothing, but a command that is run meanwhile cannot record what it does.
+                    self._writer.note_loss("store_outage", began, 0)
                 self._is_failing = True
             else:
                 self._is_failing = False
