@@ -16,6 +16,7 @@ from mcphost.protocol.results import ToolResult
 from mcphost.protocol.revisions import Dialect
 from mcphost.protocol.tasks import require_tasks, supports_tasks
 from mcphost.redaction import redactor_for_callers
+from mcphost.serving.call_audit import CallAudit
 from mcphost.serving.error_results import without_secrets
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.item_call import ItemCall, site_url_of
@@ -34,10 +35,12 @@ class Calls:
         tasks: TaskMethods,
         questions: SessionQuestions,
         links: LinkedResources,
+        audit: CallAudit,
         server: ServerConfig,
     ) -> None:
         self._tasks = tasks
         self._links = links
+        self._audit = audit
         self._fleet = fleet
         self._relay = relay
         self._questions = questions
@@ -47,9 +50,12 @@ class Calls:
     async def call_tool(self, exchange: Exchange, params: shapes.CallTool) -> Any:
         tool = self._fleet.catalog.tools.get(params.name)
         if tool is None:
+            exchange.unknown_tool = params.name
             raise unknown_item("tool", params.name)
-        body = {"name": tool.own_key, "arguments": exchange.message.arguments or params.arguments or {}}
+        body: dict[str, Any] = {"name": tool.own_key, "arguments": exchange.message.arguments or params.arguments or {}}
         exchange.message.arguments = None  # the checked copy will be the only one
+        if self._audit.trail.config.arguments:
+            self._audit.note_arguments(exchange, tool, body["arguments"])
         call = self._call_of(tool, body, exchange, params)
         if (tool.task or "extensions" in exchange.capabilities) and self._becomes_task(call, exchange):
             resumption = await self._relay.admit(call)

@@ -79,7 +79,7 @@ class Dispatcher:
         relay = Relay(self._store, self._fleet, self._checks, self._vault, config.server, self.holds)
         self.tasks.book.config = config.tasks
         tasks = TaskMethods(self.tasks, self._fleet, config)
-        calls = Calls(self._fleet, relay, tasks, self._questions, self._links, config.server)
+        calls = Calls(self._fleet, relay, tasks, self._questions, self._links, self._outcomes.call_audit, config.server)
         common: dict[str, _Method] = {
             "tools/call": (shapes.CallTool, calls.call_tool),
             "resources/read": (shapes.ReadResource, calls.read_resource),
