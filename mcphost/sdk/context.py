@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from mcphost.protocol.params import LOG_LEVELS, LogLevel
 from mcphost.protocol.principal import Principal
 from mcphost.sdk.conversion.exact_json import to_json
 from mcphost.sdk.errors import DeclarationError, printable
+
+_SIGN_OF_LIFE_SECONDS = 0.1  # at least, between reports of progress that only the host hears
 
 Notify = Callable[[str, dict[str, Any]], None]
 SettingsT = TypeVar("SettingsT", default=Any, covariant=True)
@@ -96,6 +99,7 @@ class Context(Generic[SettingsT, LifespanT]):
     """After the handler returned InputRequired: the state that it gave."""
     cancelled: bool = False
     """The caller has gone or the time is up. Async handlers are also cancelled; sync ones should look here."""
+    _quiet_until = 0.0
 
     def __init__(self, shared: SharedState, channel_id: int, meta: CallMeta, call: CallOrigin) -> None:
         self._shared = shared
@@ -150,12 +154,15 @@ class Context(Generic[SettingsT, LifespanT]):
         return OperatorLog(self._shared.notify, self.request_id)
 
     def progress(self, done: SupportsFloat, total: SupportsFloat | None = None, message: str | None = None) -> None:
-        """Tell the client how far the call is, if it asked."""
+        """Tell the client how far the call is, if it asked. That also starts a default timeout again."""
         done, total = _plain_number(done), None if total is None else _plain_number(total)
         if self._meta.progress_token is not None and not self.cancelled:
             message = None if message is None else printable(str(message))
             report = {"progressToken": self._meta.progress_token, "progress": done, "total": total, "message": message}
             self._shared.notify("notifications/progress", report)
+        elif (now := time.monotonic()) >= self._quiet_until and not self.cancelled:
+            self._quiet_until = now + _SIGN_OF_LIFE_SECONDS
+            self._shared.notify("notifications/progress", {"progressToken": self._channel_id, "progress": done})
 
     def notify(self, message: Any, level: LogLevel = "info") -> None:
         """Send the client a log message (text or JSON), if it asked for this level."""

@@ -8,6 +8,7 @@ import msgspec
 from mcphost.config import PluginConfig
 from mcphost.hosting.catalog.selection import ClosedUris
 from mcphost.hosting.catalog.validation import Checker
+from mcphost.hosting.links.time_limit import TimeLimit
 from mcphost.protocol.headers import ParamHeader
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.item_kinds import ItemKind
@@ -28,7 +29,7 @@ class Item:
     fingerprint: bytes  # of all that a pin records
     scopes: tuple[str, ...]
     facts: ItemFacts
-    timeout: float
+    timeout: TimeLimit
     calls_per_minute: int | None = None
     task: TaskSupport | None = None
     asks_first: bool = False  # A call that brings no answers gets questions, and does not run the handler.

@@ -18,6 +18,7 @@ from mcphost.hosting.catalog.server_items import as_meant, read_server_manifest,
 from mcphost.hosting.catalog.validation import Checker, SchemaMismatch
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
+from mcphost.hosting.links.time_limit import time_limit_of
 from mcphost.protocol import uris
 from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
 from mcphost.protocol.errors import shorten
@@ -108,8 +109,8 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
 def _make_task(tool: Item, declared: dict[str, Any], spec: PluginSpec) -> None:
     """It gets the long time limit, also as an ordinary call, unless its author has set one."""
     tool.task = tool.task or "optional"
-    if spec.kind.is_foreign or TIMEOUT_KEY not in (declared.get("_meta") or {}):
-        tool.timeout = spec.config.task_seconds
+    seconds = None if spec.kind.is_foreign else (declared.get("_meta") or {}).get(TIMEOUT_KEY)
+    tool.timeout = time_limit_of(spec.config, seconds, is_tool=True, is_task=True)
 
 
 def _settle(first: Item, second: Item, renamed: Collection[str]) -> tuple[Item, Item]:
@@ -246,7 +247,7 @@ def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, chec
         fingerprint(listing | {"scopes": sorted(scopes)}),
         scopes=scopes,
         facts=ItemFacts(scopes, f"{spec.name}/{key}", is_read_only),
-        timeout=meta.get(TIMEOUT_KEY, spec.config.timeout_seconds),
+        timeout=time_limit_of(spec.config, meta.get(TIMEOUT_KEY), is_tool=kind is ItemKind.TOOL, is_task=False),
         calls_per_minute=meta.get(LIMIT_KEY),
         is_foreign=spec.kind.is_foreign,
     )

@@ -11,6 +11,7 @@ from mcphost.hosting.links.link import MAX_UNSENT_BYTES, Observer, PluginLink
 from mcphost.hosting.links.mcp_client import McpClient
 from mcphost.hosting.links.parked_calls import QUESTION_METHODS, ServerQuestion, is_parked
 from mcphost.hosting.links.server_memory import ServerMemory
+from mcphost.hosting.links.time_limit import TimeLimit
 from mcphost.protocol.channel import CallMeta
 from mcphost.protocol.question_owner import QuestionOwner
 
@@ -47,13 +48,13 @@ class AskingCommandClient(CommandClient):
         method: str,
         params: dict[str, Any],
         meta: CallMeta,
-        timeout: float,
+        limit: TimeLimit,
         observer: Observer | None,
     ) -> asyncio.Future[msgspec.Raw]:
         if is_parked(params.get("requestState")):
             return self._memory.parked.resume(params["requestState"], caller, params.get("inputResponses"), observer)
         self._question_owner.note_caller(caller)
-        return super().call(caller, method, params, meta, timeout, observer)
+        return super().call(caller, method, params, meta, limit, observer)
 
     def _pass_on(self, question: ServerQuestion) -> None:
         if (call_id := self._question_owner.call_among(calls := self._link.calls_in_flight())) is not None:

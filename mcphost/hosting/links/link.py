@@ -26,6 +26,7 @@ from mcphost.hosting.links.replies import (
     huge_result,
     unchecked_result,
 )
+from mcphost.hosting.links.time_limit import TimeLimit
 from mcphost.protocol.call_stages import AWAITING_THREAD, CELLS, FINISHED, RUNNING, StageReader, request_ids
 from mcphost.protocol.channel import EDGE_BYTES, OPERATOR_LOG, CallMeta, LineChannel
 from mcphost.protocol.errors import Refusal
@@ -76,7 +77,7 @@ class LinkClient(Protocol):
         method: str,
         params: dict[str, Any],
         meta: CallMeta,
-        timeout: float,
+        limit: TimeLimit,
         observer: Observer | None,
     ) -> asyncio.Future[msgspec.Raw]:
         """Send a request for the principal with the id `caller`. This may change `params` and `meta`."""
@@ -105,9 +106,28 @@ class _PendingRequest(msgspec.Struct):
     end_byte: int
     sent: float
     deadline: float | None  # None until its handler is known to have started
+    limit: TimeLimit | None  # that of a caller's call
+    last_deadline: float | None = None  # which no progress moves, once some has been reported
     is_overdue: bool = False
     withdrawn: float = float("inf")  # when the host took it back
     refusal: Refusal | None = None  # what its caller gets if that was in time
+
+    def note_progress(self, now: float) -> None:
+        if self.limit and self.limit.with_progress and not self.is_overdue and not self.future.done():
+            began = now if self.deadline is None else min(now, self.deadline - self.timeout)
+            self.last_deadline = self.last_deadline or began + self.limit.with_progress
+            self.deadline = max(self.deadline or 0, min(now + self.timeout, self.last_deadline))
+
+    def cause_of_timeout(self, now: float) -> str:
+        if self.last_deadline is None:
+            return f"timed out after {self.timeout:g} s"
+        if now < self.last_deadline:
+            return f"timed out {self.timeout:g} s after its last progress"
+        return "timed out at task_seconds"
+
+    def is_job(self, now: float) -> bool:
+        is_prolonged = self.last_deadline is not None and now - self.sent > self.timeout
+        return self.limit is not None and (self.limit.is_for_task or is_prolonged)
 
 
 class PluginLink(asyncio.Protocol):
@@ -187,6 +207,7 @@ class PluginLink(asyncio.Protocol):
         timeout: float,
         observer: Observer | None = None,
         caller: str | None = None,
+        limit: TimeLimit | None = None,
     ) -> asyncio.Future[msgspec.Raw]:
         if self._failure:
             raise NoAnswer(self._failure.cause, self._failure.traceback)
@@ -197,7 +218,7 @@ class PluginLink(asyncio.Protocol):
         future = self._loop.create_future()
         deadline = None if self._stages and caller is not None else now + timeout
         self._pending[identifier] = _PendingRequest(
-            future, method, timeout, observer, caller, first_byte, lines.sent_bytes, now, deadline
+            future, method, timeout, observer, caller, first_byte, lines.sent_bytes, now, deadline, limit
         )
         self.next_id = next(self._ids)
         return future
@@ -230,10 +251,15 @@ class PluginLink(asyncio.Protocol):
         """The ids of the requests that were made for callers."""
         return [identifier for identifier, pending in self._pending.items() if pending.caller is not None]
 
-    def count_long_calls(self, seconds: float) -> int:
-        """Those that somebody waits for, and that may take longer than `seconds`."""
-        calls = (each for each in self._pending.values() if each.caller is not None and not each.future.done())
-        return sum(each.timeout > seconds for each in calls)
+    def count_jobs(self) -> int:
+        """The calls that somebody waits for, and that are of task tools or have gone past their timeout."""
+        now, awaited = time.monotonic(), (each for each in self._pending.values() if not each.future.done())
+        return sum(each.is_job(now) for each in awaited)
+
+    def make_deadlines_firm(self) -> None:
+        """Progress no longer prolongs the calls in flight."""
+        for pending in self._pending.values():
+            pending.limit = None
 
     def caller_awaiting(self, request_id: int) -> str | None:
         pending = self._pending.get(request_id)
@@ -249,7 +275,7 @@ class PluginLink(asyncio.Protocol):
     def await_again(self, request_id: int, observer: Observer | None) -> None:
         """A request that was answered early gets its whole timeout again, as each round of any call does."""
         pending = self._pending[request_id]
-        pending.deadline, pending.observer = time.monotonic() + pending.timeout, observer
+        pending.deadline, pending.last_deadline, pending.observer = time.monotonic() + pending.timeout, None, observer
 
     def withdraw_calls(self) -> None:
         """Let no more handlers start. The calls that this stops soon fail with NeverStarted."""
@@ -264,8 +290,11 @@ class PluginLink(asyncio.Protocol):
                 pending.withdrawn, pending.refusal = time.monotonic(), refusal
 
     def tell_caller(self, request_id: int, method: str, params: dict[str, Any]) -> None:
-        if (pending := self._pending.get(request_id)) and pending.observer:
-            pending.observer(method, params)
+        if pending := self._pending.get(request_id):
+            if method == "notifications/progress":
+                pending.note_progress(time.monotonic())
+            if pending.observer:
+                pending.observer(method, params)
 
     def tell_operator(self, level: Any, message: Any) -> None:
         text = message if isinstance(message, str) else msgspec.json.encode(message).decode()
@@ -451,7 +480,8 @@ class PluginLink(asyncio.Protocol):
         if pending.is_overdue:
             self._on_trouble("has a handler that outlived its timeout")
             return
+        cause = pending.cause_of_timeout(now)
         pending.is_overdue, pending.deadline = True, now + CANCEL_SECONDS
         if not pending.future.done():
-            pending.future.set_exception(TimedOut(f"timed out after {pending.timeout:g} s"))
+            pending.future.set_exception(TimedOut(cause))
             self.abandon(pending.future)

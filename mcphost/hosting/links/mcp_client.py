@@ -20,6 +20,7 @@ from mcphost.hosting.links.sdk_client import exception_by_fault
 from mcphost.hosting.links.server_listens import OpenListen, ServerListens
 from mcphost.hosting.links.server_memory import ServerMemory
 from mcphost.hosting.links.server_profile import PROFILE_METHODS, ServerError, ServerProfile
+from mcphost.hosting.links.time_limit import TimeLimit
 from mcphost.protocol.accounts import LISTING_ACCOUNT
 from mcphost.protocol.bridging import CALL_KEY, CALLER_CAPABILITIES_KEY
 from mcphost.protocol.channel import FAULT_KEY, REQUEST_KEY, CallMeta
@@ -108,7 +109,7 @@ class McpClient(LinkClient):
         method: str,
         params: dict[str, Any],
         meta: CallMeta,
-        timeout: float,
+        limit: TimeLimit,
         observer: Observer | None,
     ) -> asyncio.Future[msgspec.Raw]:
         if method == "completion/complete" and not self._server.offers("completions"):
@@ -125,13 +126,15 @@ class McpClient(LinkClient):
         if self._is_bridged and meta.call:
             passed[CALL_KEY] = msgspec.structs.replace(meta.call, server_meta=None)
             passed[CALLER_CAPABILITIES_KEY] = meta.capabilities
+        if meta.progress_token is not None or limit.with_progress:  # A server reports progress only if it is asked to.
+            meta.progress_token = self._link.next_id
         if not self._server.is_stateless:
             passed.pop(CLIENT_KEY, None)  # It had the host's at `initialize`.
             if meta.progress_token is not None:
-                passed["progressToken"] = self._link.next_id
+                passed["progressToken"] = meta.progress_token
             if passed:
                 params["_meta"] = passed
-            return self._link.request(method, params, timeout, observer, caller)
+            return self._link.request(method, params, limit.seconds, observer, caller, limit)
         if answers:
             params["inputResponses"] = without_private_meta(answers)
         if state is not None:
@@ -139,9 +142,8 @@ class McpClient(LinkClient):
         meta.call = None
         if not self._is_bridged:  # On stdio a log message does not say which call it belongs to, so no caller gets it.
             meta.log_level = "info" if self._server.offers("logging") else None
-        meta.progress_token = None if meta.progress_token is None else self._link.next_id
         params["_meta"] = {CLIENT_KEY: SERVER_INFO, **passed, **msgspec.to_builtins(meta)}
-        return self._link.request(method, params, timeout, observer, caller)
+        return self._link.request(method, params, limit.seconds, observer, caller, limit)
 
     def exception_for(self, error: PluginError, method: str) -> Exception:
         if self._is_bridged and isinstance(error.data, dict) and FAULT_KEY in error.data:

@@ -8,6 +8,7 @@ import msgspec
 from mcphost.hosting.errors import AccountRejected, NeverStarted, PluginFailure
 from mcphost.hosting.links.link import LinkClient, Observer, PluginLink
 from mcphost.hosting.links.replies import PluginError
+from mcphost.hosting.links.time_limit import TimeLimit
 from mcphost.protocol import channel
 from mcphost.protocol.accounts import UNSTARTED_KEY
 from mcphost.protocol.bridging import SERVER_OBJECT
@@ -53,13 +54,13 @@ class SdkClient(LinkClient):
         method: str,
         params: dict[str, Any],
         meta: channel.CallMeta,
-        timeout: float,
+        limit: TimeLimit,
         observer: Observer | None,
     ) -> asyncio.Future[msgspec.Raw]:
         if meta.progress_token is not None:
             meta.progress_token = self._link.next_id
         params["_meta"] = meta
-        return self._link.request(method, params, timeout, observer, caller)
+        return self._link.request(method, params, limit.seconds, observer, caller, limit)
 
     def unprompted(self, method: str, params: dict[str, Any], request_id: int | str | None) -> None:
         meta = params.get("_meta")

@@ -23,6 +23,7 @@ from mcphost.hosting.links.object_client import ObjectClient
 from mcphost.hosting.links.parked_calls import is_parked
 from mcphost.hosting.links.sdk_client import IsServerObject
 from mcphost.hosting.links.server_memory import FindLister, ServerMemory
+from mcphost.hosting.links.time_limit import TimeLimit
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.report import LastIncident
 from mcphost.hosting.supervision.backoff import AFTER_A_CALL_SECONDS, Backoff
@@ -151,7 +152,7 @@ class Supervisor:
         method: str,
         params: dict[str, Any],
         meta: CallMeta,
-        timeout: float,
+        limit: TimeLimit,
         observer: Observer | None,
     ) -> tuple[asyncio.Future[msgspec.Raw], PluginLink]:
         """Sent once, to one process. There must be one: see `wait_for_process`. `caller` is a principal's id.
@@ -166,7 +167,7 @@ class Supervisor:
             if not is_parked(params.get("requestState")):  # A parked call has its room already.
                 raise overloaded()
         self.calls = process.last_call = self.calls + 1
-        return link.client.call(caller, method, params, meta, timeout, observer), link
+        return link.client.call(caller, method, params, meta, limit, observer), link
 
     def abandon_round(self, state: str | None) -> None:
         """The questions that came with `state` will get no answer."""
@@ -259,16 +260,14 @@ class Supervisor:
                 self._paused += self.release.processes
                 self.release.processes.clear()
                 for process in self._paused:
+                    process.link.make_deadlines_firm()
                     process.pause()
                 await self._other_lifespans_ended()
                 for process in unstarted:
                     await self._start(release, process)
 
     def _count_tasks(self) -> int:
-        release = self.release
-        if not (release.manifest and any(item.task for item in release.manifest.items)):
-            return 0
-        return sum(each.link.count_long_calls(self.spec.config.timeout_seconds) for each in release.processes)
+        return sum(each.link.count_jobs() for each in self.release.processes)
 
     @contextlib.contextmanager
     def _giving_up_on_failure(self, release: Release) -> Iterator[None]:

@@ -25,8 +25,8 @@ def tool(name="t", schema=None, **members):
 def test_an_item_gets_its_plugins_scope_timeout_and_prefix():
     own = {"mcphost/scopes": ["a"], "mcphost/timeout": 2, "acme/x": 1}
     plain, special = check({"tools": [tool(), tool("u", _meta=own)]}, prefix="my_").items
-    assert (plain.key, plain.own_key, plain.scopes, plain.timeout) == ("my_t", "t", ("shop",), 60)
-    assert (special.scopes, special.timeout, special.listing["_meta"]) == (("a",), 2, {"acme/x": 1})
+    assert (plain.key, plain.own_key, plain.scopes, plain.timeout[:2]) == ("my_t", "t", ("shop",), (60, 3600))
+    assert (special.scopes, special.timeout[:2], special.listing["_meta"]) == (("a",), (2, None), {"acme/x": 1})
 
 
 @pytest.mark.parametrize(
