@@ -19,6 +19,7 @@ from mcphost.access.oauth.requests import (
     read_request,
 )
 from mcphost.access.roles import tool_set_rules
+from mcphost.audit import Actor
 from mcphost.config.model import IssuerConfig
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.principal import ALL_SCOPES, covers
@@ -196,6 +197,7 @@ class _ClientHandler(_OAuthHandler):
     """The same guards as at the MCP endpoint, in the same order: the rate limit, then authentication."""
 
     allowed = "POST, OPTIONS"
+    action: str  # in the audit trail
     _caller: Identity | None = None
 
     async def post(self) -> None:
@@ -211,6 +213,10 @@ class _ClientHandler(_OAuthHandler):
             self.refuse(error)
         caller = self._caller and self._caller.principal.id
         host.log.info("oauth", path=self.request.path, caller=caller, address=self.address, outcome=outcome)
+        if outcome == "ok" and self._caller:
+            host.audit.record(self.action, Actor.of(self._caller.principal, self.address, self._caller.client))
+        elif outcome != "ok":  # Whoever has a spent code or token is a stranger, but the record says whose it was.
+            host.audit.record("sign_in.refused", Actor.stranger(self.address), caller, outcome)
 
     async def _answer_client(self, request: OAuthRequest) -> dict[str, Any]:
         host = self.site.host
@@ -243,6 +249,7 @@ class _ClientHandler(_OAuthHandler):
 
 
 class TokenHandler(_ClientHandler):
+    action = "access_token.issued"
     _has_left = False
 
     def on_connection_close(self) -> None:
@@ -262,6 +269,8 @@ class TokenHandler(_ClientHandler):
 
 
 class RevocationHandler(_ClientHandler):
+    action = "access_token.revoked"
+
     async def serve(self, client: Client, request: OAuthRequest) -> dict[str, Any]:
         if await revoke_token(self.site.host.store, client, request):
             self.site.host.gate.authenticator.forget()  # other hosts learn of it from the store

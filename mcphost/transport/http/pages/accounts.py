@@ -13,6 +13,7 @@ from mcphost.access.oauth.sign_in.people import is_named
 from mcphost.access.oauth.sign_in.records import Person
 from mcphost.access.policy import may_use
 from mcphost.access.secrets import derived, digest_of
+from mcphost.audit import Actor
 from mcphost.serving.personal_calls import ACCOUNTS_PATH, PERSON_PREFIX
 from mcphost.transport.http.pages.page import PageHandler
 
@@ -34,7 +35,12 @@ async def begin_visit(page: PageHandler, details: Any, person: Person, tokens: "
         return
     visit = Visit(key=digest_of(page.browser), owner=person.key, expires=time.time() + VISIT_SECONDS)
     await page.site.host.store.records(Visit).put(visit)
+    page.site.host.audit.record("sign_in.accounts", _actor(page, person))
     page.redirect(_path(page, details["plugin"]), status=303)
+
+
+def _actor(page: PageHandler, person: Person) -> Actor:
+    return Actor(person.key, person.name, page.address, "browser")
 
 
 def _path(page: PageHandler, plugin: str | None) -> str:
@@ -96,6 +102,7 @@ class _AccountsHandler(PageHandler):
             await disconnect(host.store, person.key, service.plugin)
             raise _stale()
         host.log.info("account_connected", caller=person.key, plugin=service.plugin, address=self.address)
+        host.audit.record("account.connected", _actor(self, person), person.key, plugin=service.plugin)
         self.redirect(_path(self, None) + f"?connected={service.plugin}", status=303)
 
     def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
@@ -141,6 +148,7 @@ class AccountsPage(_AccountsHandler):
         person, host = await self.poster(), self.site.host
         for plugin in await disconnect(host.store, person.key, self.fields().get("plugin", "")):
             host.log.info("account_disconnected", caller=person.key, plugin=plugin, address=self.address)
+            host.audit.record("account.disconnected", _actor(self, person), person.key, plugin=plugin)
         self.redirect(_path(self, None), status=303)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcphost.access.oauth.sign_in.records import Person
+from mcphost.audit import Actor
 from mcphost.protocol.errors import shorten
 from mcphost.transport.http.pages import accounts, consent
 from mcphost.transport.http.pages.page import PageHandler
@@ -31,6 +32,7 @@ class CallbackPage(PageHandler):
         if "error" in answer:
             said = answer.get("error_description") or answer["error"]
             log.info("sign_in_refused", cause=shorten(said), address=self.address)
+            self.site.host.audit.record("sign_in.refused", Actor.stranger(self.address), None, "by_provider")
             self.set_status(403)
             self.show("not_signed_in.html", said=said[:500], way_back=errand.way_back(self, trip.details))
             return
@@ -48,6 +50,7 @@ class CallbackPage(PageHandler):
             groups=person.groups,
             claims=person.claim_names,
         )
+        self.site.host.audit.record("sign_in.refused", Actor.stranger(self.address, person.name), person.key, "no_role")
         way_back, switch = errand.way_back(self, trip.details), await self.provider_url_for(trip, may_switch=True)
         self.set_status(403)
         self.show("no_role.html", person=person, way_back=way_back, switch=switch)

@@ -13,6 +13,7 @@ from mcphost.access.oauth.sign_in.records import Consent, Person
 from mcphost.access.oauth.sign_in.redirects import destination_of, is_on_own_computer, reply_url
 from mcphost.access.oauth.sign_in.trips import TRIP_SECONDS, not_this_browsers
 from mcphost.access.secrets import digest_of
+from mcphost.audit import Actor
 from mcphost.transport.http.pages.page import PageHandler
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ async def give_code(page: PageHandler, details: Any, person: Person, tokens: "Pr
     page.site.host.log.info(
         "signed_in", caller=person.key, name=person.name, client=consent.client_name, address=page.address
     )
+    page.site.host.audit.record("sign_in.client", Actor(person.key, person.name, page.address, consent.client_name))
     page.redirect(reply_url(consent, code=code), status=303)
 
 
