@@ -208,8 +208,8 @@ class Store(ABC):
         """32 random bytes, made on first use."""
 
     @abstractmethod
-    async def publish(self, notice: Notice) -> None:
-        """Deliver `notice` once to the listener of every serving host, this one included."""
+    async def publish(self, notice: Notice) -> int:
+        """Deliver `notice` once to the listeners of every serving host, this one included. Returns how many hosts."""
 
     @abstractmethod
     async def listen(self, listener: Callable[[Notice], None]) -> None:

@@ -192,8 +192,8 @@ class RedisStore(Store):
         self._last_sealing_key = await self._redis.run("credentials", "sealing_key", offer) or b""
         return self._last_sealing_key
 
-    async def publish(self, notice: Notice) -> None:
-        await self._redis.call("PUBLISH", self._channel, encode(notice))
+    async def publish(self, notice: Notice) -> int:
+        return int(await self._redis.call("PUBLISH", self._channel, encode(notice)))
 
     async def listen(self, listener: Callable[[Notice], None]) -> None:
         await self._subscription.add(listener)

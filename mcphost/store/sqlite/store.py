@@ -230,9 +230,10 @@ class SqliteStore(Store):
             self._sealing_key = await self._state.write(state_file.settle_sealing_key, new_sealing_key())
         return self._sealing_key
 
-    async def publish(self, notice: Notice) -> None:
+    async def publish(self, notice: Notice) -> int:
         for listener in self._listeners:
             asyncio.get_running_loop().call_soon(listener, notice)
+        return 1
 
     async def listen(self, listener: Callable[[Notice], None]) -> None:
         self._listeners.append(listener)

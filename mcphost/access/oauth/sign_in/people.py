@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from mcphost.access.oauth.accounts.records import Visit, disconnect
-from mcphost.access.oauth.sign_in.records import Code, Grant, Person
+from mcphost.access.oauth.sign_in.records import Code, ConsoleSession, Grant, Person
 from mcphost.store import Store
 from mcphost.store.records import deadline
 
@@ -66,6 +66,8 @@ async def revoke_person(store: Store, person_id: str) -> int:
     grants = await grants_of(store, person_id)
     for grant in grants:
         await store.revoke_record(grant)
+    for session in await store.records(ConsoleSession).list(person_id):
+        await store.revoke_record(session)
     visits = store.records(Visit)  # These go before the accounts, so that no open page connects another.
     await visits.write({each.key: None for each in await visits.list(person_id)})
     await disconnect(store, person_id)
