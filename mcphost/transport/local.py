@@ -26,10 +26,11 @@ async def ask(
     principal: Principal = LOCAL_PRINCIPAL,
     outlet: Outlet | None = None,
     tool_set: str | None = None,
+    client: str | None = None,
 ) -> tuple[dict[str, Any], Exchange]:
     """The JSON-RPC reply, and the exchange, which holds the real cause of a masked failure."""
     body = msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
     exchange = local_exchange(parse_message(body), principal)
-    exchange.outlet, exchange.tool_set = outlet, tool_set
+    exchange.outlet, exchange.tool_set, exchange.client = outlet, tool_set, client
     _, reply = await host.dispatcher.serve(exchange)
     return msgspec.json.decode(msgspec.json.encode(reply)), exchange
