@@ -10,8 +10,10 @@ from pathlib import Path
 import click
 
 from mcphost.atomic_file import replace_file
+from mcphost.audit import actor_at_shell, open_trail
 from mcphost.cli.common import asynchronous, config_option, json_option, locate_config, read_config
 from mcphost.cli.output import print_json
+from mcphost.config import Config
 from mcphost.store import StoreError, open_store
 from mcphost.store.backup import encode_backup, read_backup
 from mcphost.store.records import Contents
@@ -32,8 +34,9 @@ def store() -> None:
 async def export(file: str, config_file: Path | None, as_json: bool) -> None:
     """Write credentials, revocations and sessions to FILE, readable by its owner alone. - is standard output."""
     if file == _STANDARD_STREAM:
-        async with await open_store(read_config(config_file), serving=False) as source:
-            click.echo(encode_backup(await source.contents()), nl=False)
+        async with await open_store(config := read_config(config_file), serving=False) as source:
+            click.echo(encode_backup(contents := await source.contents()), nl=False)
+        await _record("store.exported", config, contents)
         return
     data = await _exported_by_child(locate_config(config_file))
     with _naming(f"cannot export to {file}"):
@@ -52,8 +55,9 @@ async def import_(file: str, config_file: Path | None, as_json: bool) -> None:
     name = "standard input" if file == _STANDARD_STREAM else file
     with _naming(f"cannot import {name}"), click.open_file(file, "rb") as source:  # before root is given up
         contents = read_backup(source)
-    async with await open_store(read_config(config_file), serving=False) as target:
+    async with await open_store(config := read_config(config_file), serving=False) as target:
         await target.merge(contents)
+        await _record("store.imported", config, contents)
         for warning in target.warnings:
             click.echo(f"Warning: {warning}", err=True)
     _report(contents, f"Imported {name}", as_json)
@@ -78,8 +82,17 @@ def _naming(failure: str) -> Iterator[None]:
         raise StoreError(f"{failure}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def _counts(contents: Contents) -> dict[str, int]:
+    return {part: len(getattr(contents, part)) for part in ("credentials", "secrets", "revocations", "sessions")}
+
+
+async def _record(action: str, config: Config, contents: Contents) -> None:
+    async with open_trail(config) as trail:
+        trail.record(action, actor_at_shell(), details=_counts(contents))
+
+
 def _report(contents: Contents, outcome: str, as_json: bool) -> None:
-    counts = {part: len(getattr(contents, part)) for part in ("credentials", "secrets", "revocations", "sessions")}
+    counts = _counts(contents)
     if as_json:
         print_json(counts)
     else:
