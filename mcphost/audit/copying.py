@@ -41,7 +41,7 @@ async def load_blocks(config: Config, dumped: Iterable[bytes]) -> None:
     async with aclosing(audit_table_of(config)) as table:
         present = await read_headers(table)
         for data in dumped:
-            block, header = _decode(data)
+            block, header = decode_block(data)
             for _ in range(_ATTEMPTS):
                 if (lacking := await _lacking(table, present, block, header)) is not None:
                     break
@@ -52,7 +52,7 @@ async def load_blocks(config: Config, dumped: Iterable[bytes]) -> None:
                 await table.replace([], lacking)
 
 
-def _decode(data: bytes) -> tuple[Block, BlockHeader]:
+def decode_block(data: bytes) -> tuple[Block, BlockHeader]:
     try:
         header = header_of(block := msgpack.decode(data, type=Block))
     except DecodeError as error:
