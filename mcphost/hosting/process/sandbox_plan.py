@@ -30,7 +30,7 @@ _NO_NETWORK = re.compile("name resolution|Name or service not known|EAI_AGAIN|co
 _ever_personal: set[Path] = set()
 
 
-def _landlock_version() -> int:
+def landlock_version() -> int:
     if sys.platform == "linux":
         import landlockpy
 
@@ -40,7 +40,7 @@ def _landlock_version() -> int:
 
 
 def missing_protections() -> list[str]:
-    version = _landlock_version()
+    version = landlock_version()
     is_filtered = version >= 1 and filterable_machine() is not None
     present = {
         "hiding the host's files, environment and memory, and limiting writes": version >= 1,
@@ -147,7 +147,7 @@ def plan_build_sandbox(config: Config, source: Path | None) -> Sandbox | None:
 
 def _sandbox(config: Config, personal: set[Path], granted: list[Path], tools: set[Path]) -> Sandbox | None:
     """A grant opens all the personal files below it, a tool's folder opens none, and neither opens the host's."""
-    if not _landlock_version():
+    if not landlock_version():
         return None
     private = {path.resolve() for path in _private_paths(config)}
     personal = {path for path in personal - tools if not _is_within(path, {*granted, *private})}

@@ -8,7 +8,7 @@ import uvloop
 
 from mcphost.config import load_config
 from mcphost.host import Host
-from mcphost.hosting.process.sandbox_plan import _landlock_version
+from mcphost.hosting.process.sandbox_plan import landlock_version
 from mcphost.logs import Log
 from mcphost.store import StoreError
 from tests.support.packages import tool_returning, write_wheel
@@ -71,7 +71,7 @@ def test_a_reload_of_what_changed_sees_tables_files_secrets_and_what_must_be_hid
     (another := tmp_path / "another").write_text("third-secret")
     tables["secret"]["settings"]["another"] = {"file": str(another)}
     server.configure(sources, {"plugins": tables})
-    sandboxed = {"edited", "new", "same"} if _landlock_version() else set()
+    sandboxed = {"edited", "new", "same"} if landlock_version() else set()
     assert touched_by(server, "reload", "secret")[0] == {"secret", *sandboxed}
 
     del tables["secret"]["settings"]["another"]
@@ -125,4 +125,4 @@ def test_new_personal_files_restart_only_plugins_that_could_read_them(serve, tmp
     assert touched_by(server, "reload", "a")[0] == {"a"}
     assert touched_by(server, "reload", "--changed")[0] == set()
     (home / ".aws").symlink_to("dotfiles/aws")
-    assert touched_by(server, "reload", "--changed")[0] == ({"a", "b"} if _landlock_version() else set())
+    assert touched_by(server, "reload", "--changed")[0] == ({"a", "b"} if landlock_version() else set())
