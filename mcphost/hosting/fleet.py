@@ -264,7 +264,7 @@ class Fleet:
     def _announce(self, notice: Notice) -> None:
         self._in_background(lambda: self._store.publish(notice))
 
-    def _in_background(self, write: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def _in_background(self, write: Callable[[], Coroutine[Any, Any, object]]) -> None:
         async def run() -> None:
             try:
                 await write()
