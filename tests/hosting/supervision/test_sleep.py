@@ -1,13 +1,18 @@
 """With `idle_seconds`, a plugin's process stops when it is unused, and the next call starts another."""
 
+import re
+import time
+
 import pytest
 
+from tests.support import tasks
 from tests.support.credentials import eventually
 from tests.support.server import WAIT_SECONDS, Server, events
 from tests.support.sleep import is_asleep, until_asleep
 from tests.support.supervision import HOLDING, containing, exclusive, hold, in_background, is_gone, release, text_of
 
 IDLE_SECONDS = 0.1
+ANSWER = {"action": "accept", "content": {"value": "you"}}
 GATED = """
 import asyncio, os
 
@@ -43,6 +48,7 @@ def greet(name: Annotated[str, Elicit("Who are you?")]) -> str:
 """
 PLUGINS = {
     "held": HOLDING,
+    "working": HOLDING.replace("@plugin.tool\nasync def hold", "@plugin.tool(task='required')\nasync def hold"),
     "gated": GATED,
     "changing": CHANGING,
     "watched": WATCHED,
@@ -54,6 +60,7 @@ PLUGINS = {
 CONFIG = {
     "plugin_defaults": {"idle_seconds": IDLE_SECONDS},
     "plugins": {
+        "working": {"prefix": "working_"},
         "gated": {"prefix": "gated_"},
         "alone": {"prefix": "alone_"},
         "awake": {"prefix": "awake_", "idle_seconds": False},
@@ -90,6 +97,7 @@ def test_an_unused_plugin_stops_stays_listed_and_healthy_and_starts_on_the_next_
     plugins = {each["name"]: each for each in server.cli_json("status")["hosts"][0]["plugins"]}
     assert [plugins["held"][key] for key in ("status", "asleep", "pids", "restarts")] == ["ok", True, [], 0]
     assert plugins["held"]["tools"] == ["pid", "hold"]
+    assert re.search(r"^held .* asleep ", server.cli("status").stdout, re.MULTILINE)
     assert client.text("pid") != first
     eventually(lambda: is_gone(first))
 
@@ -181,6 +189,47 @@ def test_a_subscription_wakes_it_and_keeps_it_awake(server, dialect):
         outlast_idle_seconds(server)
         assert not is_asleep(server, "watched")
     until_asleep(server, "watched")
+
+
+def test_a_task_wakes_it_and_keeps_it_awake(server):
+    client = tasks.task_client(server)
+    until_asleep(server, "working")
+    task = tasks.start(client, "working_hold", name="task")
+    server.wait_for_log("plugin_output", line="holding task")
+    outlast_idle_seconds(server)
+    assert not is_asleep(server, "working")
+    release(server, "working", "task")
+    assert tasks.text_of(tasks.until_ended(client, task))
+    until_asleep(server, "working")
+
+
+def test_a_question_that_a_stateless_client_has_yet_to_answer_keeps_it_awake(server):
+    client = server.client("stateless", capabilities={"elicitation": {}})
+    asking = client.result("tools/call", {"name": "greet"})
+    outlast_idle_seconds(server)
+    assert not is_asleep(server, "watched")
+    answers = {"inputResponses": dict.fromkeys(asking["inputRequests"], ANSWER), "requestState": asking["requestState"]}
+    assert client.result("tools/call", {"name": "greet", **answers})["content"][0]["text"] == "Hello, you"
+    until_asleep(server, "watched")
+
+
+def test_a_question_on_a_stream_keeps_it_awake(server):
+    client = server.client("session", capabilities={"elicitation": {}})
+    with client.stream("tools/call", {"name": "greet"}) as stream:
+        question = next(heard := events(stream))
+        outlast_idle_seconds(server)
+        assert not is_asleep(server, "watched")
+        answer = {"jsonrpc": "2.0", "id": question["id"], "result": ANSWER}
+        server.http.post(server.url, json=answer, headers=client.headers)
+        assert next(heard)["result"]["content"][0]["text"] == "Hello, you"
+    until_asleep(server, "watched")
+
+
+def test_no_call_fails_however_close_it_comes_to_the_moment_of_falling_asleep(server):
+    client = server.client()
+    for step in range(20):
+        time.sleep(IDLE_SECONDS * (1 + step / 12))  # Any timing must pass, so this waits for nothing.
+        assert (client.text("tick"), client.text("alone_version")) == ("tock", "1")
 
 
 def test_a_reload_starts_only_the_sleeping_plugins_that_it_restarts(server):
