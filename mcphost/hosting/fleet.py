@@ -16,6 +16,7 @@ from mcphost.hosting.discovery import PluginSpec, discover
 from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
 from mcphost.hosting.process.launcher import Launcher
+from mcphost.hosting.process.sandbox_plan import Surroundings
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.hosting.report import PluginReport
 from mcphost.hosting.supervision.leases import Leases
@@ -141,7 +142,8 @@ class Fleet:
             return {name: failure for name, failure in failures.items() if not isinstance(failure, NeedsSettings)}
 
     def _releases_of(self, specs: list[PluginSpec], config: Config, guard: PinGuard) -> dict[str, Release]:
-        startups = [Startup(spec, config, self._launcher, self.workers) for spec in specs if spec.config.enabled]
+        surroundings = Surroundings(config)
+        startups = [Startup(spec, surroundings, self._launcher, self.workers) for spec in specs if spec.config.enabled]
         releases = {each.spec.name: Release(each.spec, each, each.fingerprint()) for each in startups}
         libraries = host_libraries()
         for name, release in releases.items():

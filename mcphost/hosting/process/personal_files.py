@@ -65,14 +65,20 @@ def agent_sockets() -> set[Path]:
     return {path for path in places if os.access(path, os.W_OK) and (path.is_socket() or not path.stat().st_mode & 0o7)}
 
 
-def tool_paths(needed: Iterable[Path | str], program: str | None = None) -> set[Path]:
-    """What stays readable: the user's languages, the programs in PATH, `program`, and what is `needed`."""
-    home_folders = homes()
+def usual_tools() -> list[Path]:
+    """The user's languages, and the programs in PATH."""
     folders = [Path(folder) for folder in _named_by(["PATH"]) if folder]
-    if program and (found := shutil.which(program)):
-        folders += [Path(found).parent, Path(found).resolve().parent]
-    tools = [*(home / name for home in home_folders for name in _TOOLS), *_installations(folders), *needed]
-    return real_paths(tools) - real_paths(home / name for home in home_folders for name in _COMMON_FOLDERS)
+    return [*(home / name for home in homes() for name in _TOOLS), *_installations(folders)]
+
+
+def installation_of(program: str) -> list[Path]:
+    found = shutil.which(program)
+    return list(_installations([Path(found).parent, Path(found).resolve().parent])) if found else []
+
+
+def common_folders() -> set[Path]:
+    """These never count as a tool's, whatever names them."""
+    return real_paths(home / name for home in homes() for name in _COMMON_FOLDERS)
 
 
 def _installations(folders: Iterable[Path]) -> Iterator[Path]:

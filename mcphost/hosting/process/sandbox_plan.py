@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from mcphost.config import Config, ConfigError, PluginConfig
@@ -14,7 +15,16 @@ from mcphost.hosting.environments.installations import Environments
 from mcphost.hosting.environments.sdk_supply import OWN_PACKAGE, link_sdk
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.process.downloaders import offline_variables
-from mcphost.hosting.process.personal_files import INDEX_SETTINGS, agent_sockets, personal_paths, real_paths, tool_paths
+from mcphost.hosting.process.personal_files import (
+    INDEX_SETTINGS,
+    agent_sockets,
+    common_folders,
+    homes,
+    installation_of,
+    personal_paths,
+    real_paths,
+    usual_tools,
+)
 from mcphost.hosting.process.upstream_plan import check_account_secret, plan_upstream
 from mcphost.protocol.channel import Launch, Sandbox, filterable_machine
 
@@ -67,7 +77,65 @@ def base_environment(*more: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def plan_launch(spec: PluginSpec, config: Config) -> Launch:
+class Surroundings:
+    """What a search of the disk finds for every sandbox alike. Each launch has a search of its own."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @cached_property
+    def configured_private(self) -> list[Path]:
+        return sorted(self.config.private_paths)
+
+    @property
+    def private(self) -> list[Path]:
+        return [*self.configured_private, *_credentials()]
+
+    @cached_property
+    def real_private(self) -> set[Path]:
+        return {path.resolve() for path in self.private}
+
+    @cached_property
+    def guarded(self) -> list[Path]:
+        """Whoever can replace a link decides what the host reads through it."""
+        return sorted({step.parent.resolve() / step.name for path in self.private for step in _steps_to(path)})
+
+    @cached_property
+    def personal(self) -> set[Path]:
+        """What was found once stays hidden: a plugin can change a folder's mode, so that a search finds nothing."""
+        _ever_personal.update(personal_paths())
+        return set(_ever_personal)
+
+    @cached_property
+    def index_settings(self) -> set[Path]:
+        return real_paths(INDEX_SETTINGS)
+
+    @cached_property
+    def homes(self) -> frozenset[Path]:
+        return frozenset(homes())
+
+    @cached_property
+    def _shared_tools(self) -> set[Path]:
+        return real_paths([*usual_tools(), *_host_code()])
+
+    @cached_property
+    def _common_folders(self) -> set[Path]:
+        return common_folders()
+
+    def tools(self, needed: Iterable[Path | str]) -> set[Path]:
+        """What stays readable: the user's languages, the programs in PATH, the host's code, and what is `needed`."""
+        return (self._shared_tools | real_paths(needed)) - self._common_folders
+
+    @cached_property
+    def own_python(self) -> set[Path]:
+        """Its folders, if they are within the host's private ones."""
+        return {
+            path for path in real_paths([sys.prefix, sys.base_prefix]) if _is_within(path.parent, self.real_private)
+        }
+
+
+def plan_launch(spec: PluginSpec, surroundings: Surroundings) -> Launch:
+    config = surroundings.config
     state = config.state_dir.resolve()
     data_dir, temp_root = state / "data" / spec.name, state / "tmp"
     try:
@@ -84,7 +152,7 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
     inherited = base_environment() if spec.environment else base_environment("PYTHONPATH")
     if spec.environment and spec.config.command:  # A server may run the scripts of its dependencies.
         inherited["PATH"] = os.pathsep.join([str(Path(spec.python).parent), inherited.get("PATH", os.defpath)])
-    program, working_dir = spec.kind.program(), _working_dir(spec.config, config, data_dir)
+    program, working_dir = spec.kind.program(), _working_dir(spec.config, surroundings, data_dir)
     executable = program["command"][0] if spec.config.command else None
     executable = str(working_dir / executable) if executable and "/" in executable else executable
     check_account_secret(spec.config)
@@ -98,29 +166,27 @@ def plan_launch(spec: PluginSpec, config: Config) -> Launch:
         data_dir=str(data_dir),
         temp_root=str(temp_root),
         memory_mb=spec.config.memory_mb,
-        sandbox=_plan_sandbox(spec, config, passed, executable) if spec.config.sandbox else None,
+        sandbox=_plan_sandbox(spec, surroundings, passed, executable) if spec.config.sandbox else None,
     )
 
 
-def _working_dir(table: PluginConfig, config: Config, data_dir: Path) -> Path:
+def _working_dir(table: PluginConfig, found: Surroundings, data_dir: Path) -> Path:
     if table.cwd is None:
-        return config.base if os.access(config.base, os.X_OK) else data_dir
+        return found.config.base if os.access(found.config.base, os.X_OK) else data_dir
     folder = Path(os.path.realpath(table.cwd))
     if not (os.access(folder, os.X_OK) and folder.is_dir()):
         raise PluginFailure(f"cwd: {table.cwd} is not a folder that the host can enter")
-    if _is_within(folder, real_paths(_private_paths(config))) and not folder.is_relative_to(data_dir):
+    if _is_within(folder, real_paths(found.private)) and not folder.is_relative_to(data_dir):
         raise PluginFailure(f"cwd: {table.cwd} belongs to the host")
     return table.cwd
 
 
-def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str], program: str | None) -> Sandbox | None:
-    table, private = spec.config, _private_paths(config)
-    # Whoever can replace a link decides what the host reads through it.
-    guarded = {step.parent.resolve() / step.name for path in private for step in _steps_to(path)}
+def _plan_sandbox(spec: PluginSpec, found: Surroundings, passed: dict[str, str], program: str | None) -> Sandbox | None:
+    table, config = spec.config, found.config
     readable, writable = ([path.resolve() for path in paths] for paths in (table.read, table.write))
     for key, grants in (("read", readable), ("write", writable)):
         for grant in grants:
-            for path in sorted(guarded):
+            for path in found.guarded:
                 if grant.is_relative_to(path) or (key == "write" and path.is_relative_to(grant)):
                     raise PluginFailure(f"{key}: {grant} would expose {path}, which belongs to the host")
             if not grant.exists():
@@ -129,10 +195,10 @@ def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str], prog
     needed: list[Path | str] = [value for value in passed.values() if value.startswith("/")]
     needed += [file.parent for file in (config.file, table.path, table.openapi) if isinstance(file, Path)]
     needed += [table.cwd] if table.cwd else []
+    needed += installation_of(program) if program else []
     # A command such as uvx needs the machine's index settings.
-    personal = _personal_paths() | real_paths(() if table.command and not spec.environment else INDEX_SETTINGS)
-    tools = tool_paths([*needed, *_host_code()], program)
-    if sandbox := _sandbox(config, personal, [*readable, *writable], tools):
+    personal = found.personal if table.command and not spec.environment else found.personal | found.index_settings
+    if sandbox := _sandbox(found, personal, [*readable, *writable], found.tools(needed)):
         sandbox.writable, sandbox.network = list(map(str, writable)), table.network
         if spec.environment:
             sandbox.readable.append(str((Environments(config.state_dir).root / spec.environment).resolve()))
@@ -141,18 +207,19 @@ def _plan_sandbox(spec: PluginSpec, config: Config, passed: dict[str, str], prog
 
 def plan_build_sandbox(config: Config, source: Path | None) -> Sandbox | None:
     """A build gets the sandbox of a plugin with no settings. `source` is its folder, if it is local."""
-    tools = tool_paths([*_host_code(), *([source] if source else [])])
-    return _sandbox(config, _personal_paths() | real_paths(INDEX_SETTINGS), [], tools)
+    found = Surroundings(config)
+    return _sandbox(found, found.personal | found.index_settings, [], found.tools([source] if source else []))
 
 
-def _sandbox(config: Config, personal: set[Path], granted: list[Path], tools: set[Path]) -> Sandbox | None:
+def _sandbox(found: Surroundings, personal: set[Path], granted: list[Path], tools: set[Path]) -> Sandbox | None:
     """A grant opens all the personal files below it, a tool's folder opens none, and neither opens the host's."""
     if not landlock_version():
         return None
-    private = {path.resolve() for path in _private_paths(config)}
-    personal = {path for path in personal - tools if not _is_within(path, {*granted, *private})}
+    private, server = found.real_private, found.config.server
+    settled = {*granted, *private}
+    personal = {path for path in personal - tools if not _is_within(path, settled)}
     readable = {path for path in (*granted, *tools) if _is_within(path, personal) and not _is_within(path, private)}
-    readable |= {path for path in real_paths([sys.prefix, sys.base_prefix]) if _is_within(path.parent, private)}
+    readable |= found.own_python
     hidden = personal | private
     socketless = {path for path in hidden if path.is_file()} | real_paths(_credentials())
     return Sandbox(
@@ -161,26 +228,21 @@ def _sandbox(config: Config, personal: set[Path], granted: list[Path], tools: se
         socketless=sorted(map(str, socketless)),
         writable=[],
         network=True,
-        host_port=config.server.port if config.server.share_port else None,
+        host_port=server.port if server.share_port else None,
     )
 
 
-def _personal_paths() -> set[Path]:
-    """What was found once stays hidden: a plugin can change a folder's mode, so that the next search finds nothing."""
-    _ever_personal.update(personal_paths())
-    return set(_ever_personal)
-
-
 def _is_within(path: Path, folders: set[Path]) -> bool:
-    return path in folders or not folders.isdisjoint(path.parents)
+    return not folders.isdisjoint(_lineage(path))
+
+
+@lru_cache(maxsize=1024)
+def _lineage(path: Path) -> frozenset[Path]:
+    return frozenset([path, *path.parents])
 
 
 def _credentials() -> list[Path]:
     return [Path(folder)] if (folder := os.environ.get("CREDENTIALS_DIRECTORY")) else []
-
-
-def _private_paths(config: Config) -> list[Path]:
-    return [*config.private_paths, *_credentials()]
 
 
 def _host_code() -> list[Path | str]:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from mcphost.config import Config
 from mcphost.hosting.catalog.items import Manifest
 from mcphost.hosting.catalog.manifest import check_manifest, check_settings
 from mcphost.hosting.discovery import PluginSpec
@@ -20,7 +19,6 @@ from mcphost.hosting.errors import LaunchAgain, NoAnswer, PluginFailure, TimedOu
 from mcphost.hosting.kinds import ObjectKind
 from mcphost.hosting.links.object_client import ObjectClient
 from mcphost.hosting.process.launcher import Launcher
-from mcphost.hosting.process.personal_files import homes
 from mcphost.hosting.process.plugin_process import PluginProcess
 from mcphost.hosting.process.plugin_secrets import (
     read_settings,
@@ -28,7 +26,7 @@ from mcphost.hosting.process.plugin_secrets import (
     secrets_of_program,
     secrets_of_upstream,
 )
-from mcphost.hosting.process.sandbox_plan import plan_launch
+from mcphost.hosting.process.sandbox_plan import Surroundings, plan_launch
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
 from mcphost.hosting.supervision.source_files import SourceFiles
 from mcphost.hosting.supervision.stored_manifest import SelfDescription
@@ -76,9 +74,10 @@ class _Checked(NamedTuple):
 class Startup:
     """For the processes of one plugin, as one load of the configuration found it."""
 
-    def __init__(self, spec: PluginSpec, config: Config, launcher: Launcher, workers: Workers) -> None:
+    def __init__(self, spec: PluginSpec, surroundings: Surroundings, launcher: Launcher, workers: Workers) -> None:
         self.spec = spec
-        self.config = config
+        self.config = surroundings.config
+        self._at_load = surroundings  # It serves for plans that launch nothing.
         self._launcher = launcher
         self._workers = workers
         self._declared: _Checked | None = None  # what the newest process said before its lifespan ran
@@ -96,30 +95,30 @@ class Startup:
         parts: list[object] = [spec, self.config.server.max_result_bytes, self.idle_seconds]
         try:
             if not spec.problem:
-                launch = plan_launch(spec, self.config)
+                launch = plan_launch(spec, self._at_load)
                 if sandbox := launch.sandbox:
                     hidden = frozenset(map(Path, sandbox.hidden))
                     # These change as personal files come and go, which is no change to the plugin.
                     sandbox.hidden, sandbox.socketless = [], []
                     sandbox.readable = [str(path.resolve()) for path in spec.config.read]
-                    parts.append(sorted(self.config.private_paths))
+                    parts.append(self._at_load.configured_private)
                 parts += [msgspec.json.encode(launch), _code_of(spec)]
                 parts.append(msgspec.json.encode(read_settings(spec.config)[0], order="sorted"))
         except (PluginFailure, OSError) as error:
             parts.append(str(error))
-        return Fingerprint(hashlib.sha256(repr(parts).encode()).digest(), hidden, frozenset(homes()))
+        return Fingerprint(hashlib.sha256(repr(parts).encode()).digest(), hidden, self._at_load.homes)
 
     def launch(self, process: PluginProcess) -> dict[str, Any]:
         """Returns the settings, which are read first so that their secrets are known before anything is printed."""
-        launch, settings = self._plan(process.secrets)
+        launch, settings = self._plan(Surroundings(self.config), process.secrets)
         if self.idle_seconds:
             launch.reports_sources, self.sources = True, SourceFiles(launch, process.source_files)
         process.launch(self._launcher, launch)
         return settings
 
-    def _plan(self, hidden: HostSecrets) -> tuple[Launch, dict[str, Any]]:
+    def _plan(self, surroundings: Surroundings, hidden: HostSecrets) -> tuple[Launch, dict[str, Any]]:
         settings, secrets = read_settings(self.spec.config)
-        launch = plan_launch(self.spec, self.config)
+        launch = plan_launch(self.spec, surroundings)
         secrets += secrets_of_program(self.spec.config, launch.environment)
         if launch.upstream:
             secrets += secrets_of_upstream(self.spec.config, launch.upstream)
@@ -169,7 +168,7 @@ class Startup:
             current = await self._check_manifest(description.current, description.is_server_object, is_declared=False)
             if not current.items:
                 return None  # No call could wake it.
-            settings = self._plan(hidden)[1]  # Its secrets stay out of the log while it sleeps, too.
+            settings = self._plan(self._at_load, hidden)[1]  # Its secrets stay out of the log while it sleeps, too.
             await self._hide_settings(settings, declared, hidden)
         except (PluginFailure, OSError):
             return None
