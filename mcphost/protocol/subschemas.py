@@ -8,6 +8,7 @@ Steps = tuple[str | int, ...]  # from a schema to one directly inside it, such a
 
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _DATA_KEYWORDS = ("const", "default", "enum", "examples")
+_SCALARS = frozenset([str, int, float, bool, type(None)])
 
 
 def map_subschemas(schema: Schema, change: Callable[[Schema, Steps], Any]) -> Schema:
@@ -20,15 +21,18 @@ def map_subschemas(schema: Schema, change: Callable[[Schema, Steps], Any]) -> Sc
 
     copy: Schema = {}
     for keyword, value in schema.items():
-        if keyword in _MAPS_OF_SCHEMAS and isinstance(value, dict):
+        if type(value) is str or keyword in _DATA_KEYWORDS:
+            copy[keyword] = value
+        elif keyword in _MAPS_OF_SCHEMAS and isinstance(value, dict):
             copy[keyword] = {name: visit(member, (keyword, name)) for name, member in value.items()}
         else:
-            copy[keyword] = value if keyword in _DATA_KEYWORDS else visit(value, (keyword,))
+            copy[keyword] = visit(value, (keyword,))
     return copy
 
 
 def subschemas(schema: Schema) -> list[tuple[Schema, Steps]]:
     """Each schema directly inside `schema`, with the steps that lead to it."""
     found: list[tuple[Schema, Steps]] = []
-    map_subschemas(schema, lambda inner, steps: found.append((inner, steps)))
+    if not _SCALARS.issuperset(map(type, schema.values())):  # Most schemas are leaves, such as {"type": "string"}.
+        map_subschemas(schema, lambda inner, steps: found.append((inner, steps)))
     return found

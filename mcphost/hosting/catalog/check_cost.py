@@ -28,6 +28,7 @@ _UNBOUNDED = ("$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevalua
 # Unique items may be compared in pairs, and multiples may be worked out with fractions.
 _SLOW_KEYWORDS = {"uniqueItems": 2000, "multipleOf": 1000, "contentMediaType": 20}
 _LISTING_KEYWORDS = ("properties", "required", "dependentRequired", "dependencies")
+_LIGHT_KEYWORDS = frozenset(["type", "description", "default", "format"])  # Most schemas have no others.
 _BACKTRACKING = re.compile(r"\(\?<?[=!>]|\(\?[(P]|\\[1-9kgGKbB]|[*+?}]\+")
 _REPETITION = re.compile(r"(\)?)\{(?:\d*,)?(\d{1,9}),?\}")
 
@@ -57,6 +58,9 @@ class _Scale:
         return self._weights[id(schema)]
 
     def _weigh_anew(self, schema: Schema) -> float:
+        if _LIGHT_KEYWORDS.issuperset(schema):
+            self.compiled_weight += 1
+            return 1
         changes_base = schema is not self._root and any(isinstance(schema.get(key), str) for key in ("$id", "id"))
         if changes_base or not schema.keys().isdisjoint(_UNBOUNDED):
             return math.inf

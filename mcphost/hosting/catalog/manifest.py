@@ -4,8 +4,6 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-import jsonschema
-import jsonschema_rs
 import msgspec
 import pydantic
 
@@ -15,6 +13,7 @@ from mcphost.hosting.catalog.manifest_schema import ITEM_SHAPES, MANIFEST_SHAPE,
 from mcphost.hosting.catalog.pins import fingerprint
 from mcphost.hosting.catalog.selection import Selection, served_key
 from mcphost.hosting.catalog.server_items import as_meant, read_server_manifest, resources_named_by, runs_only_as_task
+from mcphost.hosting.catalog.shapes import Shape, require_valid_schema
 from mcphost.hosting.catalog.validation import Checker, SchemaMismatch
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
@@ -38,6 +37,8 @@ _MAX_WARNINGS = 500
 _MOST_BYTES_IN_HOST = 64 * 2**10
 # Resources come last, since they are what a server may list without end.
 _KINDS_BY_NEED = (ItemKind.TOOL, ItemKind.PROMPT, ItemKind.TEMPLATE, ItemKind.RESOURCE)
+_MANIFEST = Shape(MANIFEST_SHAPE)
+_ITEMS = {member: Shape(shape) for member, shape in ITEM_SHAPES.items()}
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PORTABLE_ARGUMENT = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
@@ -124,7 +125,7 @@ def _read_manifest(data: bytes) -> Any:
     document = msgspec.json.decode(data)
     if is_too_deep(document):
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
-    _require_shape(document, MANIFEST_SHAPE)
+    _MANIFEST.require(document)
     return document
 
 
@@ -161,15 +162,6 @@ def check_settings(checker: Checker, settings: dict[str, Any], plugin: str, in_h
         raise PluginFailure(f"settings: {mismatch}") from None
 
 
-def _require_shape(value: Any, shape: dict[str, Any]) -> None:
-    if error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(shape).iter_errors(value)):
-        raise ValueError(_located(error))
-
-
-def _located(error: jsonschema.ValidationError | jsonschema.SchemaError) -> str:
-    return f"{'.'.join(map(str, error.absolute_path))}: {error.message}".removeprefix(": ")
-
-
 class _Checkers:
     """Items with equal schemas share one checker."""
 
@@ -181,29 +173,13 @@ class _Checkers:
     def for_schema(self, schema: dict[str, Any]) -> Checker:
         key = msgspec.json.encode(schema)
         if key not in self._known:
-            # A server may list thousands of schemas, so the slow library only words what the fast one has refused.
-            if not self._is_foreign or "$schema" in schema or not jsonschema_rs.meta.is_valid(schema):
-                _require_valid_schema(schema)
+            require_valid_schema(schema)
             checker = Checker(with_strict_patterns(schema) if self._is_foreign else schema)
             if self._in_host:
                 checker.require_quick(0)
             checker.require_usable()
             self._known[key] = checker
         return self._known[key]
-
-
-def _require_valid_schema(schema: dict[str, Any]) -> None:
-    dialect: Any = jsonschema.Draft202012Validator
-    if "$schema" in schema:
-        unknown: Any = None
-        dialect = jsonschema.validators.validator_for({"$schema": str(schema["$schema"])}, default=unknown)
-        if not dialect:
-            raise ValueError(f"the dialect {schema['$schema']} is not supported")
-    try:
-        # Patterns are ECMAScript's, not Python's: compiling the checker tests them.
-        dialect.check_schema(schema, format_checker=None)
-    except jsonschema.SchemaError as error:
-        raise ValueError(_located(error)) from None
 
 
 def _check_server_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, checkers: _Checkers) -> Item:
@@ -224,7 +200,7 @@ def _check_server_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpe
 
 def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, checkers: _Checkers) -> Item:
     listing = {member: value for member, value in declared.items() if value is not None}
-    _require_shape(listing, ITEM_SHAPES[kind.member])
+    _ITEMS[kind.member].require(listing)
     meta = listing.pop("_meta", {})
     own_key = listing[kind.identified_by]
     listing[kind.identified_by] = key = served_key(kind, own_key, spec.config)
