@@ -1,5 +1,6 @@
 """The adapter for a `mcphost.Plugin`."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ class NativeAdapter(Adapter):
                 is_template = isinstance(item, Resource) and item.is_template
                 with naming(f"{group.removesuffix('s')} {key}"):
                     manifest["resourceTemplates" if is_template else group].append(item.listing_json)
+                gc.collect(0)  # Each schema leaves cycles behind, and the next can use their pages.
         schema = self._plugin.settings_type
         if schema is not None and not isinstance(schema, dict):
             with naming("settings"):

@@ -24,6 +24,7 @@ from mcphost.sdk.conversion.schemas import fitting_schema, has_structure, schema
 from mcphost.sdk.errors import naming
 
 _UNTYPED_LISTS = (list, tuple, list[Any])
+_SCALARS = (str, int, float, bool, NoneType)
 
 
 class ReturnType:
@@ -31,6 +32,7 @@ class ReturnType:
         self._local_names = local_names
         choices = alternatives(hint)
         self._is_open = Any in choices or object in choices
+        self._is_scalar = any(hint is each for each in _SCALARS)  # Then listing it needs no work of pydantic's.
         may_be_content = self._is_open or any(each in _UNTYPED_LISTS for each in choices)
         named_content = _content_in(hint)
         self.content_kinds: tuple[type, ...] = MEDIA if may_be_content else named_content
@@ -46,7 +48,7 @@ class ReturnType:
 
     def output_schema(self) -> Schema | None:
         """There is none unless the result is structured JSON: not for text, numbers, content or untyped lists."""
-        if self.content_kinds:
+        if self.content_kinds or self._is_scalar:
             return None
         with naming("return type"):
             schema = schema_of(self._adapter, "serialization")

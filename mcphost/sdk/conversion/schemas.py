@@ -32,6 +32,8 @@ class _ForClients(GenerateJsonSchema):
 
     def encode_default(self, dft: Any) -> Any:
         """A default that JSON cannot hold, such as infinity, is left out."""
+        if dft is None or type(dft) in (bool, int) or (type(dft) is str and dft.isascii()):
+            return dft  # pydantic would build an adapter for it.
         try:
             to_json(dft)
         except (TypeError, ValueError) as error:

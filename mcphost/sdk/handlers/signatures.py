@@ -58,13 +58,16 @@ class Signature:
                 question.check(hint, self.argument_names)
         if takes_object and len(self._fields) > 1:
             raise DeclarationError("with input_schema, the handler takes the arguments as one parameter")
-        self._validate: Callable[[bytes], Any] | None = None
+        self._takes_object = takes_object
         if not takes_object:
             with self._blaming_a_parameter():
-                adapter = _adapter_for(self._fields, local_names)
-                self.input_schema = schema_of(adapter, "validation")
+                self.input_schema = schema_of(_adapter_for(self._fields, local_names), "validation")
             del self.input_schema["title"]
-            self._validate = json_validator(adapter)
+
+    @functools.cached_property
+    def _validate(self) -> Callable[[bytes], Any]:
+        """It is built again for the first call, since most of a large plugin's handlers are never called."""
+        return json_validator(_adapter_for(self._fields, self._local_names))
 
     def _hint(self, annotation: Any, otherwise: Any) -> Any:
         if annotation is inspect.Parameter.empty:
@@ -114,7 +117,7 @@ class Signature:
 
     def bind(self, arguments: bytes) -> dict[str, Any]:
         """The keyword arguments for a JSON object."""
-        if self._validate is None:
+        if self._takes_object:
             return dict.fromkeys(self.argument_names, msgspec.json.decode(arguments))
         try:
             bound: dict[str, Any] = self._validate(arguments)

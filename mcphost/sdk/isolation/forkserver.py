@@ -10,18 +10,13 @@ import socket
 import sys
 import traceback
 
-from pydantic import BaseModel, TypeAdapter
-
-from mcphost.sdk.conversion.schemas import schema_of
 from mcphost.sdk.isolation import keeper
+from mcphost.sdk.isolation.rehearsal import rehearse
 from mcphost.tuning import tune_memory
 
 
 def main() -> None:
-    class Warm(BaseModel):
-        field: int
-
-    schema_of(TypeAdapter(Warm), "validation")  # pydantic loads most of itself on first use.
+    rehearse()
     tune_memory()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=int(sys.argv[1]))

@@ -1,0 +1,31 @@
+"""What the fork server does once, so that no plugin process need do it in pages of its own."""
+
+import contextlib
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from mcphost.sdk import api
+from mcphost.sdk.adapters.native import NativeAdapter
+
+_ROUNDS = 10  # Python rewrites a function's code, for speed, over its first few runs.
+
+
+def rehearse() -> None:
+    """Describe a plugin, since pydantic loads most of itself on first use."""
+    with contextlib.suppress(ImportError, OSError):  # It is for Linux only, and the sandbox reports its absence.
+        import landlockpy
+
+        landlockpy.abi_version()  # Its first use runs ldconfig.
+
+    class Row(BaseModel):
+        name: str
+
+    def tool(count: int, text: str = "", rows: list[Row] | None = None) -> Row:
+        """A tool of the usual kind."""
+        return Row(name=text)
+
+    plugin = api.Plugin()
+    for number in range(_ROUNDS):
+        plugin.tool(name=str(number))(tool)
+    NativeAdapter(plugin, Path(), lambda method, params: None).describe()
