@@ -22,6 +22,7 @@ from mcphost.redaction import HIDDEN, HostSecrets
 
 MAX_BACKLOG_BYTES = 16 * 2**20
 _GATHER_SECONDS = 0.02
+_KEPT_LINES, _KEPT_LINE_BYTES = 100, 1000  # of each plugin's output, for the console
 _OWN_SECRETS = re.compile(rb"mcph_[a-z]{2}_[A-Za-z0-9_-]{43}")
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _NAMING_FIELDS = ("event", "plugin", "incident")
@@ -133,6 +134,14 @@ def _render_request(_: Any, level: str, record: EventDict) -> bytes:
         return _render(_, level, _members_of(record["event"]))
 
 
+class OutputLine(msgspec.Struct):
+    """What a plugin has printed or logged."""
+
+    time: float
+    level: str
+    text: str
+
+
 class Log:
     """A structlog logger of one host's own, which ignores any global configuration of structlog."""
 
@@ -140,7 +149,8 @@ class Log:
         """`write` is called on the log's thread, with whole JSON lines."""
         self.secrets = HostSecrets()
         self._backlog = _Backlog(write)
-        logger = self._logger_with(self._hide_secrets, _render)
+        logger = self._logger_with(self._hide_secrets, self._keep_output, _render)
+        self.recent_output: dict[str, deque[OutputLine]] = {}  # by plugin
         # A request's own line holds no text of a plugin's, so no time is spent searching it for secrets.
         self.request_line: Callable[[Any], Any] = self._logger_with(_render_request).info
         self.debug, self.info, self.warning, self.error = logger.debug, logger.info, logger.warning, logger.error
@@ -163,6 +173,15 @@ class Log:
         for read in self.incident_readers:
             read(_OWN_SECRETS.sub(HIDDEN.encode(), line))
         return line
+
+    def _keep_output(self, _: Any, level: str, record: EventDict) -> EventDict:
+        if record["event"] in ("plugin_output", "plugin_log"):
+            text = str(record.get("line", record.get("message"))).encode(errors="replace")
+            text += b" " + _ENCODER.encode(record["fields"]) if record.get("fields") else b""
+            kept = _OWN_SECRETS.sub(HIDDEN.encode(), text)[:_KEPT_LINE_BYTES].decode(errors="ignore")
+            lines = self.recent_output.setdefault(record["plugin"], deque(maxlen=_KEPT_LINES))
+            lines.append(OutputLine(time.time(), level, kept))
+        return record
 
     def hide(self, secret: str) -> None:
         """Keep `secret` out of every later line."""
