@@ -4,7 +4,8 @@ import contextlib
 import functools
 import os
 import pwd
-from collections.abc import Callable, Collection, Coroutine
+import sys
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from mcphost.config.model import SYSTEM_STATE
 from mcphost.hosting.errors import PluginFailure
 from mcphost.store import StoreError
 
+STANDARD_STREAM = "-"
 _SERVICE_USER = "mcphost"
 
 config_option = click.option(
@@ -42,6 +44,14 @@ def asynchronous(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[
             raise click.exceptions.Exit(2 if isinstance(error, ConfigError) else 1) from None
 
     return run
+
+
+@contextlib.contextmanager
+def naming(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except (StoreError, OSError) as error:
+        raise StoreError(f"{failure}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def require_defined(noun: str, name: str | None, defined: Collection[str]) -> None:
@@ -71,6 +81,12 @@ def read_config(given: Path | None, overrides: Overrides | None = None) -> Confi
     config = load_config(locate_config(given), overrides)
     _become_owner_of(config.state_dir)
     return config
+
+
+def command_as_owner(given: Path | None, *arguments: str) -> list[str]:
+    """For a child that becomes the state's owner. Root stays root here, and so can write a file no plugin can read."""
+    file = locate_config(given)
+    return [sys.executable, "-P", "-m", "mcphost", *arguments, *([f"--config={file}"] if file else [])]
 
 
 def _become_owner_of(state_dir: Path) -> None:

@@ -1,24 +1,27 @@
 """`mcphost store export` and `import`."""
 
 import asyncio
-import contextlib
 import io
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from mcphost.atomic_file import replace_file
 from mcphost.audit import actor_at_shell, open_trail
-from mcphost.cli.common import asynchronous, config_option, json_option, locate_config, read_config
-from mcphost.cli.output import print_json
 from mcphost.config import Config
-from mcphost.store import StoreError, open_store
+from mcphost.cli.common import (
+    STANDARD_STREAM,
+    asynchronous,
+    command_as_owner,
+    config_option,
+    json_option,
+    naming,
+    read_config,
+)
+from mcphost.cli.output import print_json
+from mcphost.store import open_store
 from mcphost.store.backup import encode_backup, read_backup
 from mcphost.store.records import Contents
-
-_STANDARD_STREAM = "-"
 
 
 @click.group()
@@ -33,13 +36,13 @@ def store() -> None:
 @asynchronous
 async def export(file: str, config_file: Path | None, as_json: bool) -> None:
     """Write credentials, revocations and sessions to FILE, readable by its owner alone. - is standard output."""
-    if file == _STANDARD_STREAM:
+    if file == STANDARD_STREAM:
         async with await open_store(config := read_config(config_file), serving=False) as source:
             click.echo(encode_backup(contents := await source.contents()), nl=False)
         await _record("store.exported", config, contents)
         return
-    data = await _exported_by_child(locate_config(config_file))
-    with _naming(f"cannot export to {file}"):
+    data = await _exported_by_child(config_file)
+    with naming(f"cannot export to {file}"):
         contents = read_backup(io.BytesIO(data))  # what could not be imported must not replace an earlier backup
         replace_file(Path(file), data, private=True)
     _report(contents, f"Exported to {file}", as_json)
@@ -52,8 +55,8 @@ async def export(file: str, config_file: Path | None, as_json: bool) -> None:
 @asynchronous
 async def import_(file: str, config_file: Path | None, as_json: bool) -> None:
     """Add what FILE holds and the store lacks. A revocation on either side wins. - is standard input."""
-    name = "standard input" if file == _STANDARD_STREAM else file
-    with _naming(f"cannot import {name}"), click.open_file(file, "rb") as source:  # before root is given up
+    name = "standard input" if file == STANDARD_STREAM else file
+    with naming(f"cannot import {name}"), click.open_file(file, "rb") as source:  # before root is given up
         contents = read_backup(source)
     async with await open_store(config := read_config(config_file), serving=False) as target:
         await target.merge(contents)
@@ -64,22 +67,12 @@ async def import_(file: str, config_file: Path | None, as_json: bool) -> None:
 
 
 async def _exported_by_child(config_file: Path | None) -> bytes:
-    """The child becomes the state's owner. Root stays root here, and so can write a file that no plugin can read."""
-    command = [sys.executable, "-P", "-m", "mcphost", "store", "export", _STANDARD_STREAM]
-    options = [f"--config={config_file}"] if config_file else []
-    child = await asyncio.create_subprocess_exec(*command, *options, stdout=asyncio.subprocess.PIPE)
+    command = command_as_owner(config_file, "store", "export", STANDARD_STREAM)
+    child = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
     data, _ = await child.communicate()
     if child.returncode:
         raise click.exceptions.Exit(max(child.returncode, 1))
     return data
-
-
-@contextlib.contextmanager
-def _naming(failure: str) -> Iterator[None]:
-    try:
-        yield
-    except (StoreError, OSError) as error:
-        raise StoreError(f"{failure}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def _counts(contents: Contents) -> dict[str, int]:

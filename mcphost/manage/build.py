@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
@@ -17,13 +16,14 @@ from packaging.version import Version
 
 from mcphost.config import Config
 from mcphost.hosting.discovery import mounts_of
-from mcphost.hosting.environments.installations import Installation, exclusively
+from mcphost.hosting.environments.installations import Installation
 from mcphost.hosting.environments.scripts import other_uses
 from mcphost.hosting.environments.sdk_supply import python_of, sdk_requirements, site_packages, supply_sdk
 from mcphost.hosting.errors import PluginFailure
 from mcphost.hosting.process.mode_guard import ModeGuard
 from mcphost.hosting.process.sandbox_plan import plan_build_sandbox
 from mcphost.manage.confined_uv import ConfinedUv
+from mcphost.manage.scratch import scratch_folder
 from mcphost.manage.sources import hide_credentials, local_path, within_reach
 from mcphost.protocol.channel import ENTRY_POINT_GROUP
 from mcphost.version import VERSION
@@ -39,13 +39,8 @@ async def build(source: str, folder: Path, config: Config, progress: Progress, a
 
     shown = hide_credentials(source, source)
     progress(f"Building an environment for {shown}")
-    # This is outside `folder`, where a wheel may put any file. A keeper removes it if we die and so release the lock.
-    (temp_root := config.state_dir.resolve() / "tmp").mkdir(mode=0o700, exist_ok=True)
-    with (
-        ModeGuard(lambda: config, progress),
-        tempfile.TemporaryDirectory(prefix="", dir=temp_root) as temporary,
-        exclusively(scratch := Path(temporary)),
-    ):
+    # The scratch folder is outside `folder`, where a wheel may put any file.
+    with ModeGuard(lambda: config, progress), scratch_folder(config.state_dir) as scratch:
         uv = ConfinedUv(scratch, plan_build_sandbox(config, local_path(source)), progress)
         requirement = within_reach(source, scratch)
         if status := await _install(uv, requirement, added, folder.resolve(), show):

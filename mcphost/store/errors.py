@@ -12,6 +12,10 @@ class NoRoomError(StoreError):
     """A file could not be made or written, as on a full disk."""
 
 
+class InUseError(StoreError):
+    """Another process holds the state folder's lock."""
+
+
 class RefusedError(StoreError):
     """The store works, and will not add this credential, secret, session or subscription."""
 

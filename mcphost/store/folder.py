@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from mcphost.store.errors import StoreError
+from mcphost.store.errors import InUseError, StoreError
+
+RESTORE_MARK = "unfinished-restore"
 
 
 @contextmanager
@@ -37,8 +39,14 @@ def claim(folder: Path) -> int:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
-            raise StoreError(
+            raise InUseError(
                 f"another host is serving the state in {folder}; give this one its own server.state_dir, "
                 "or let several hosts share Redis with [store] url (see docs/scaling.md)"
             ) from None
         return descriptor
+
+
+def refuse_unfinished_restore(folder: Path) -> None:
+    """Half of a state could serve with no pins, or let a plugin start on an empty data folder."""
+    if os.path.lexists(folder / RESTORE_MARK):
+        raise StoreError(f"a restore into {folder} has not finished; run `mcphost restore` again with the same file")

@@ -31,6 +31,11 @@ async def temporary_store(config: Config) -> AsyncIterator[Store]:
             yield store
 
 
+def has_private_host(state_dir: Path) -> bool:
+    _remove_abandoned(state_dir)
+    return any(state_dir.glob(f"{_PREFIX}*/{LAYOUT.file_name}"))
+
+
 def _remove_abandoned(state_dir: Path) -> None:
     """Remove the folders of hosts that were killed, as desktop clients often do.
 

@@ -1,0 +1,1 @@
+"""`mcphost backup` and `restore`: what cannot be rebuilt, in one file."""

@@ -1,0 +1,73 @@
+"""What a backup takes from the store, in a form that is the same for SQLite and Redis."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from types import GenericAlias
+from typing import Any, Self
+
+import msgspec
+
+from mcphost.access.oauth.accounts.records import StoredAccount
+from mcphost.access.oauth.sign_in.records import Person
+from mcphost.audit.copying import decode_block, dump_blocks, load_blocks
+from mcphost.config import Config
+from mcphost.history.incidents import Incident, IncidentIndex
+from mcphost.history.usage import UsageStep
+from mcphost.manage.backup.archive import ArchiveWriter, read_member
+from mcphost.store import Record, Store, open_store
+from mcphost.store.backup import encode_backup, read_backup
+from mcphost.store.expiring import Holder
+from mcphost.store.records import Contents
+
+# Beside what an export holds. No kind here lets a caller in or a call run, so none is harmful when it is out of date.
+LASTING_KINDS: tuple[type[Record], ...] = (Incident, IncidentIndex, UsageStep, Person, StoredAccount)
+
+_EXPORT = "store.json"
+_RECORDS_PER_WRITE = 100
+
+
+async def add_stored_state(archive: ArchiveWriter, config: Config) -> None:
+    async with await open_store(config, serving=False) as store:
+        export = encode_backup(await store.contents())
+        lasting = {kind.kind: await store.records(kind).list() for kind in LASTING_KINDS}
+    read_backup(io.BytesIO(export))  # What could not be restored must not replace an earlier backup.
+    archive.add_bytes(_EXPORT, export)
+    archive.add_folder("records")
+    for kind, records in lasting.items():
+        archive.add_bytes(f"records/{kind}.json", msgspec.json.encode(records))
+    archive.add_folder("audit")
+    count = 0
+    async for block in dump_blocks(config):
+        archive.add_bytes(f"audit/{(count := count + 1):08}", block)
+
+
+@dataclass
+class StoredState:
+    contents: Contents
+    lasting: dict[type[Record], list[Any]]
+    audit_blocks: list[Path]
+
+    @classmethod
+    def read(cls, unpacked: Path) -> Self:
+        """Check all of it. Raises StoreError or ValueError."""
+        lasting: dict[type[Record], list[Any]] = {
+            kind: msgspec.json.decode(read_member(unpacked, f"records/{kind.kind}.json"), type=GenericAlias(list, kind))
+            for kind in LASTING_KINDS
+        }
+        for block in (blocks := sorted(unpacked.glob("audit/*"))):
+            decode_block(block.read_bytes())
+        return cls(read_backup(io.BytesIO(read_member(unpacked, _EXPORT))), lasting, blocks)
+
+    async def add_to(self, store: Store, config: Config) -> None:
+        """What the store has stays, and so do its revocations. Repeating this is harmless."""
+        await store.merge(self.contents)
+        # A host that has run here without the plugins may have given their names to others.
+        await store.record_holders({each.key: each.owner for each in self.contents.records if each.kind == Holder.kind})
+        for kind, saved in self.lasting.items():
+            records = store.records(kind)
+            present = {each.key for each in await records.list()}
+            lacking = [each for each in saved if each.key not in present]
+            for start in range(0, len(lacking), _RECORDS_PER_WRITE):
+                await records.write({each.key: each for each in lacking[start : start + _RECORDS_PER_WRITE]})
+        await load_blocks(config, (block.read_bytes() for block in self.audit_blocks))
