@@ -8,7 +8,6 @@ import click
 
 from mcphost.atomic_file import replace_file
 from mcphost.audit import actor_at_shell, open_trail
-from mcphost.config import Config
 from mcphost.cli.common import (
     STANDARD_STREAM,
     asynchronous,
@@ -19,6 +18,7 @@ from mcphost.cli.common import (
     read_config,
 )
 from mcphost.cli.output import print_json
+from mcphost.config import Config
 from mcphost.store import open_store
 from mcphost.store.backup import encode_backup, read_backup
 from mcphost.store.records import Contents

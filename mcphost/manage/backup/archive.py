@@ -142,7 +142,7 @@ class _RationedStream:
     def next_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo | None:
         self._ration = _MAX_HEADER_BYTES
         cast(Any, tar).members.clear()  # Otherwise memory grows with the number of files.
-        tar.pax_headers.clear()
+        tar.pax_headers = {}
         if member := tar.next():
             self._ration = _MAX_HEADER_BYTES + member.size
         return member

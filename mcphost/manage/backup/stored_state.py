@@ -17,10 +17,10 @@ from mcphost.history.usage import UsageStep
 from mcphost.manage.backup.archive import ArchiveWriter, read_member
 from mcphost.store import Record, Store, open_store
 from mcphost.store.backup import encode_backup, read_backup
-from mcphost.store.expiring import Holder
+from mcphost.store.expiring import Holder, Records
 from mcphost.store.records import Contents
 
-# Beside what an export holds. No kind here lets a caller in or a call run, so none is harmful when it is out of date.
+# Beside what an export holds. No kind here lets a caller in or a call run, as an old sign-in or approval would.
 LASTING_KINDS: tuple[type[Record], ...] = (Incident, IncidentIndex, UsageStep, Person, StoredAccount)
 
 _EXPORT = "store.json"
@@ -61,13 +61,25 @@ class StoredState:
 
     async def add_to(self, store: Store, config: Config) -> None:
         """What the store has stays, and so do its revocations. Repeating this is harmless."""
-        await store.merge(self.contents)
-        # A host that has run here without the plugins may have given their names to others.
-        await store.record_holders({each.key: each.owner for each in self.contents.records if each.kind == Holder.kind})
+        has_survived = await self._came_from(store)
         for kind, saved in self.lasting.items():
-            records = store.records(kind)
-            present = {each.key for each in await records.list()}
-            lacking = [each for each in saved if each.key not in present]
-            for start in range(0, len(lacking), _RECORDS_PER_WRITE):
-                await records.write({each.key: each for each in lacking[start : start + _RECORDS_PER_WRITE]})
+            if not (has_survived and kind is StoredAccount):  # Those that it lacks have been disconnected since.
+                await _add_lacking(store.records(kind), saved)
+        if not has_survived:  # A host that has run here without the plugins may have given their names to others.
+            holders = [each for each in self.contents.records if each.kind == Holder.kind]
+            await store.record_holders({each.key: each.owner for each in holders})
+        await store.merge(self.contents)  # It brings the sealing key, so it comes after what depends on that.
         await load_blocks(config, (block.read_bytes() for block in self.audit_blocks))
+
+    async def _came_from(self, store: Store) -> bool:
+        """Whether `store` is the one that was backed up, and has lasted. Hosts put their key in an emptied Redis."""
+        present = await store.contents()
+        is_used = present.credentials or present.revocations or await store.records(Person).list()
+        return bool(is_used) and present.sealing_key == self.contents.sealing_key
+
+
+async def _add_lacking(records: Records[Record], saved: list[Record]) -> None:
+    present = {each.key for each in await records.list()}
+    lacking = [each for each in saved if each.key not in present]
+    for start in range(0, len(lacking), _RECORDS_PER_WRITE):
+        await records.write({each.key: each for each in lacking[start : start + _RECORDS_PER_WRITE]})

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from mcphost.access.oauth.accounts.records import StoredAccount
+from mcphost.access.oauth.accounts.records import StoredAccount, disconnect
 from mcphost.audit import HOST, AuditFilter, open_trail
 from mcphost.config import load_config
 from mcphost.history.incidents import Incident
@@ -27,6 +27,7 @@ from tests.support.redis import RedisServer
 from tests.support.server import MCPHOST, WAIT_SECONDS, Server
 
 NOBODY = 65534
+ACCOUNT = StoredAccount(key="ada wiki", owner="ada", plugin="wiki", id="1", connected=1, sealed="sealed")
 
 BANK = """
     import contextlib, sqlite3
@@ -88,13 +89,12 @@ def test_a_new_machine_serves_as_the_old_one_did_whichever_store_each_has(tmp_pa
             Server(tmp_path / name, {"bank": BANK}, {"store": {"url": redis.url}} if name == on_redis else {})
             for name in ("old", "new")
         )
-        account = StoredAccount(key="ada wiki", owner="ada", plugin="wiki", id="1", connected=1, sealed="sealed")
         with old:
             token = old.cli_json("tokens", "create", "agent")["token"]
             old.cli("plugins", "pin")
             old.client().call("broken")
             incidents = until(lambda: in_store(old, lambda store: store.records(Incident).list()))
-            in_store(old, lambda store: store.records(StoredAccount).put(account))
+            in_store(old, lambda store: store.records(StoredAccount).put(ACCOUNT))
             events = audited(old, "test.happened", add=True)
             with steady_calls(old, "transfer"):
                 old.cli("backup", file := tmp_path / "backup.tar.gz")
@@ -104,7 +104,7 @@ def test_a_new_machine_serves_as_the_old_one_did_whichever_store_each_has(tmp_pa
         assert "accounts.key" in new.cli("restore", file).stderr
         assert (new.folder / "mcphost.pins.json").read_text() == (old.folder / "mcphost.pins.json").read_text()
         assert in_store(new, lambda store: store.records(Incident).list()) == incidents
-        assert in_store(new, lambda store: store.records(StoredAccount).list()) == [account]
+        assert in_store(new, lambda store: store.records(StoredAccount).list()) == [ACCOUNT]
         assert audited(new, "test.happened") == events and len(audited(new, "backup.restored")) == 1
         with new:
             assert new.client(token=token).text("balance") == "0"
@@ -151,8 +151,9 @@ def test_existing_state_is_replaced_only_by_force_and_then_kept_aside(idle, tmp_
     notes, outside = idle.state / "data" / "a" / "notes", write(tmp_path / "outside" / "today", "untouched")
     write(notes / "today", "saved")
     token = idle.cli_json("tokens", "create", "agent")
+    in_store(idle, lambda store: asyncio.gather(store.sealing_key(), store.records(StoredAccount).put(ACCOUNT)))
     idle.cli("backup", file := tmp_path / "backup")
-    idle.cli("tokens", "revoke", token["id"])
+    in_store(idle, lambda store: asyncio.gather(store.revoke_credential(token["id"]), disconnect(store, "ada")))
     shutil.rmtree(notes)
     notes.symlink_to(outside.parent)
     refused = idle.cli("restore", file, check=False)
@@ -161,6 +162,7 @@ def test_existing_state_is_replaced_only_by_force_and_then_kept_aside(idle, tmp_
     assert ((notes / "today").read_text(), outside.read_text()) == ("saved", "untouched")
     assert [each.is_symlink() for each in idle.state.glob("replaced/*/data/a/notes")] == [True]
     assert in_store(idle, lambda store: store.credentials())[0].revoked
+    assert not in_store(idle, lambda store: store.records(StoredAccount).list())
 
 
 KILLED_AT = """
