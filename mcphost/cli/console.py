@@ -1,16 +1,16 @@
 """`mcphost console`."""
 
+import contextlib
 from pathlib import Path
 
 import click
 
 from mcphost.access.console_sessions import LINK_SECONDS
 from mcphost.cli.common import asynchronous, config_option, read_config
+from mcphost.cli.dev_hosts import dev_states
 from mcphost.config import Config
-from mcphost.operations.base import actor_at_shell
 from mcphost.operations.console import EndConsoleLinks, MakeConsoleLink
 from mcphost.operations.control import NoService
-from mcphost.store import open_store
 
 
 @click.command()
@@ -22,8 +22,7 @@ async def console(config_file: Path | None, url: str | None, revoke: bool) -> No
     """Print a one-time link that opens the console as an operator."""
     config = read_config(config_file)
     if revoke:
-        async with await open_store(config, serving=False) as store:
-            click.echo(f"Ended every link, and {await EndConsoleLinks().run_on(store, actor_at_shell())} sign-ins.")
+        click.echo(f"Ended every link. Browsers signed out: {await EndConsoleLinks().run_as_command(config)}.")
         return
     if url and not url.startswith(("http://", "https://")):
         raise click.BadParameter("must start with http:// or https://", param_hint="--url")
@@ -32,10 +31,10 @@ async def console(config_file: Path | None, url: str | None, revoke: bool) -> No
 
 
 async def _link(config: Config, operation: MakeConsoleLink) -> str:
-    try:
-        return (await operation.ask(config.state_dir, every_host=False))[0]
-    except NoService as error:
-        if not (operation.url or config.server.public_url):
-            raise NoService(f"{error}; start one, or give an embedded host's address with --url") from None
-    async with await open_store(config, serving=False) as store:
-        return await operation.run_on(config, store, actor_at_shell())
+    """From the service, or else from `mcphost dev`. An embedded host has no control socket, but shares the store."""
+    for state in (config.state_dir, *dev_states(config.state_dir)):
+        with contextlib.suppress(NoService):
+            return (await operation.ask(state, every_host=False))[0]
+    if not (operation.url or config.server.public_url):
+        raise NoService(f"no service is running on the state in {config.state_dir}; for an embedded host, give --url")
+    return await operation.run_as_command(config)

@@ -33,17 +33,24 @@ class DevCopy(NamedTuple):
     plugin: str
 
 
-async def dev_copies(tool: str, state_dir: Path) -> AsyncIterator[DevCopy]:
-    """One for each running `mcphost dev` whose PATH has `tool`."""
+def dev_states(state_dir: Path) -> Iterator[Path]:
+    """Those of each `mcphost dev` that stands in for `state_dir`, or did until it was killed."""
     for state in Path(tempfile.gettempdir()).glob(f"{_prefix(state_dir)}*"):
-        with contextlib.suppress(FileNotFoundError, NoService):
+        with contextlib.suppress(FileNotFoundError):
             found = state.lstat()
             if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid():  # Any user can make a folder there.
-                developed = json.loads((state / _DEVELOPED).read_bytes())
-                [host] = await Status().ask(state, every_host=False)
-                for plugin in host.plugins:
-                    if plugin.name in developed and tool in plugin.tools:
-                        yield DevCopy(state, plugin.name)
+                yield state
+
+
+async def dev_copies(tool: str, state_dir: Path) -> AsyncIterator[DevCopy]:
+    """One for each running `mcphost dev` whose PATH has `tool`."""
+    for state in dev_states(state_dir):
+        with contextlib.suppress(FileNotFoundError, NoService):
+            developed = json.loads((state / _DEVELOPED).read_bytes())
+            [host] = await Status().ask(state, every_host=False)
+            for plugin in host.plugins:
+                if plugin.name in developed and tool in plugin.tools:
+                    yield DevCopy(state, plugin.name)
 
 
 def _prefix(state_dir: Path) -> str:

@@ -5,11 +5,11 @@ imports host code at the top, so that commands start quickly.
 """
 
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +17,7 @@ from msgspec import Struct
 from mcphost.audit import Actor as Actor
 from mcphost.audit import actor_at_shell as actor_at_shell
 from mcphost.operations.control import ControlError, ask_service
+from mcphost.operations.peers import QUICK_SECONDS
 
 if TYPE_CHECKING:
     from mcphost.host import Host
@@ -34,13 +35,47 @@ class OperationContext(NamedTuple):
         return self.runner.host
 
 
+class HostAnswer(NamedTuple, Generic[A]):
+    host: str
+    answer: A | None
+    error: str | None = None  # why there is no answer
+
+
 class Operation(Struct, Generic[A], tag_field="command", omit_defaults=True):
     answer_type: ClassVar[Any]
     waits_for_start: ClassVar[bool] = True
+    answer_seconds: ClassVar[float] = QUICK_SECONDS  # how long another host is given
 
     async def run(self, context: OperationContext) -> A:
         """May raise ConfigError, StoreError or ControlError."""
         raise NotImplementedError
+
+    async def run_on_every_host(self, context: OperationContext) -> list[HostAnswer[A]]:
+        """The answer of each host on the store, this one's first. Raises as `run` does for this one."""
+        own = HostAnswer(context.runner.peers.own_name, await self.run(context))
+        if self.answer_seconds <= QUICK_SECONDS:
+            return [own, *await self._ask_peers(context)]
+        # A host that is stuck, or too old to know of this, is not waited for that long.
+        present = await context.runner.peers.ask({}, QUICK_SECONDS)
+        names = [each.host for each in present if not each.error]
+        absent = [HostAnswer[A](each.host, None, each.error) for each in present if each.error]
+        return [own, *(await self._ask_peers(context, names) if names else ()), *absent]
+
+    async def run_on_host(self, context: OperationContext, name: str) -> A:
+        """Raises as `run` does."""
+        if name == context.runner.peers.own_name:
+            return await self.run(context)
+        found = (await self._ask_peers(context, [name]))[0]
+        if found.error:
+            raise ControlError(f"the host {name} failed: {found.error}")
+        return cast(A, found.answer)
+
+    async def _ask_peers(self, context: OperationContext, names: Sequence[str] = ()) -> list[HostAnswer[A]]:
+        answers = await context.runner.peers.ask(self.as_request(context.actor), self.answer_seconds, names)
+        return [
+            HostAnswer(each.host, None if each.error else msgspec.convert(each.answer, self.answer_type), each.error)
+            for each in answers
+        ]
 
     def as_request(self, actor: Actor) -> dict[str, Any]:
         return {**msgspec.to_builtins(self), "actor": msgspec.to_builtins(actor)}

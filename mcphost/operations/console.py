@@ -1,37 +1,35 @@
 """One-time links into the console."""
 
-from typing import TYPE_CHECKING
+from msgspec.structs import replace
 
 from mcphost.access.console_sessions import ConsoleSessions
 from mcphost.config import ConfigError
-from mcphost.operations.base import Actor, Operation, OperationContext
-
-if TYPE_CHECKING:
-    from mcphost.config import Config
-    from mcphost.store import Store
+from mcphost.operations.base import OperationContext
+from mcphost.operations.stored import StoreContext, StoreOperation
 
 
-class MakeConsoleLink(Operation[str], tag="console_link"):
+class MakeConsoleLink(StoreOperation[str], tag="console_link"):
     answer_type = str
-    url: str | None = None  # where browsers reach the host, if that is not its own or its public one
+    url: str | None = None  # where browsers reach the host; by default its public URL, or else its own
 
     async def run(self, context: OperationContext) -> str:
-        host = context.host
-        own_url = context.runner.url.removesuffix(host.config.server.endpoint)
-        return await self.run_on(host.config, host.store, context.actor, own_url)
+        server = context.host.config.server
+        url = self.url or server.public_url or context.runner.url.removesuffix(server.endpoint)
+        return await StoreOperation.run(replace(self, url=url), context)
 
-    async def run_on(self, config: "Config", store: "Store", actor: Actor, own_url: str = "") -> str:
-        if not config.console.enabled:
+    async def run_on(self, context: StoreContext) -> str:
+        if not context.config.console.enabled:
             raise ConfigError("there is no console, since console.enabled is false")
-        base = self.url or config.server.public_url or own_url
-        return base.rstrip("/") + await ConsoleSessions(store).make_link(actor.name)
+        base = (self.url or context.config.server.public_url or "").rstrip("/")
+        path = await ConsoleSessions(context.store).make_link(context.actor.name)
+        context.record("console_link.created", base)
+        return base + path
 
 
-class EndConsoleLinks(Operation[int], tag="end_console_links"):
+class EndConsoleLinks(StoreOperation[int], tag="end_console_links"):
     answer_type = int
 
-    async def run(self, context: OperationContext) -> int:
-        return await self.run_on(context.host.store, context.actor)
-
-    async def run_on(self, store: "Store", actor: Actor) -> int:
-        return await ConsoleSessions(store).end_links()
+    async def run_on(self, context: StoreContext) -> int:
+        ended = await ConsoleSessions(context.store).end_links()
+        context.record("console_link.revoked", "all", sign_ins=ended)
+        return ended

@@ -16,6 +16,10 @@ class FailedPlugin(Struct):
     cause: str
     old_version_serves: bool
 
+    def describe(self) -> str:
+        outcome = "the old version goes on serving" if self.old_version_serves else "it is not served"
+        return f"{self.plugin} failed to load, and {outcome}: {' '.join(self.cause.splitlines())}"
+
 
 class Reloaded(Struct):
     failed: list[FailedPlugin]
@@ -25,6 +29,7 @@ class Reloaded(Struct):
 
 class Reload(Operation[Reloaded], tag="reload"):
     answer_type = Reloaded
+    answer_seconds = 240  # less than the shipped nginx waits
     scope: ReloadScope = EVERY_PLUGIN
 
     async def run(self, context: OperationContext) -> Reloaded:

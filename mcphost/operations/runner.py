@@ -4,6 +4,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from mcphost.hosting.reload_scope import ReloadScope
+from mcphost.operations.peers import Peers
 
 if TYPE_CHECKING:
     from mcphost.host import Host
@@ -22,6 +23,7 @@ class HostRunner:
     def __init__(self, host: "Host") -> None:
         self.host = host
         self.url = ""  # of the endpoint, if that is known
+        self.peers = Peers(host)
         self.began = time.time()
 
     @property

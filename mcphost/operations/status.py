@@ -47,8 +47,7 @@ class Status(Operation[HostStatus], tag="status"):
         host, runner = context.host, context.runner
         has_started = runner.has_started
         store_is_up = has_started and host.gate.authenticator.store_is_up
-        reports = host.fleet.reports() if has_started else []
-        sizes = await asyncio.to_thread(lambda: [_resident_bytes(each.pids, with_children=True) for each in reports])
+        plugins = await with_memory(host.fleet.reports() if has_started else [])
         running: Literal["ready", "unavailable"] = "ready" if store_is_up else "unavailable"
         return HostStatus(
             pid=os.getpid(),
@@ -57,25 +56,42 @@ class Status(Operation[HostStatus], tag="status"):
             url=runner.url or None,
             files=ServiceFiles(str(host.config.file) if host.config.file else None, str(host.config.pin_file)),
             started=runner.began,
-            memory_bytes=_resident_bytes([os.getpid()]),
+            memory_bytes=_resident_bytes(os.getpid()),
             connections=runner.connections,
             store_is_up=store_is_up,
             missing_protections=missing_protections(),
-            plugins=[
-                PluginStatus(**msgspec.structs.asdict(report), memory_bytes=size)
-                for report, size in zip(reports, sizes, strict=True)
-            ],
+            plugins=plugins,
             rule_warnings=await host.rule_warnings() if has_started else [],
         )
 
 
-def _resident_bytes(pids: list[int], *, with_children: bool = False) -> int:
+async def with_memory(reports: list[PluginReport]) -> list[PluginStatus]:
+    sizes = await asyncio.to_thread(_family_sizes, [each.pids for each in reports])
+    return [
+        PluginStatus(**msgspec.structs.asdict(report), memory_bytes=size)
+        for report, size in zip(reports, sizes, strict=True)
+    ]
+
+
+def _family_sizes(groups: list[list[int]]) -> list[int]:
+    """The memory of each group's processes and their descendants. The machine's processes are read once for all."""
     import psutil
 
-    total = 0
-    for pid in pids:
+    children: dict[int, list[int]] = {}
+    for pid in psutil.pids() if any(groups) else ():
         with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            for member in [process, *(process.children(recursive=True) if with_children else [])]:
-                total += member.memory_info().rss
-    return total
+            children.setdefault(psutil.Process(pid).ppid(), []).append(pid)
+    sizes = []
+    for family in map(list, groups):
+        for pid in family:
+            family += children.pop(pid, ())
+        sizes.append(sum(map(_resident_bytes, family)))
+    return sizes
+
+
+def _resident_bytes(pid: int) -> int:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).memory_info().rss
+    return 0

@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 
 from mcphost.background import TaskSet
 from mcphost.config import Config, ConfigError
@@ -12,6 +13,7 @@ from mcphost.config.fields import is_loopback
 from mcphost.console.mounting import add_console
 from mcphost.host import Host
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
+from mcphost.operations.base import run_operation
 from mcphost.operations.control import ControlError
 from mcphost.operations.runner import HostRunner, ReloadResult
 from mcphost.service import systemd
@@ -67,6 +69,7 @@ class Service(HostRunner):
         is_own_port = not (self._passed_sockets or config.server.share_port)
         sockets = self._listen() if is_own_port else []
         await self.host.start()
+        self.peers.join(partial(run_operation, self))
         authority, port = address_of((sockets or self._listen())[0])
         self.url = f"{'https' if config.server.tls_cert else 'http'}://{authority}{config.server.endpoint}"
         self.started.set()

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.console import chromium
+from tests.support.sign_in import Provider
 
 
 @pytest.fixture(scope="module")
@@ -8,3 +9,9 @@ def browser():
     """Not for longer: while Playwright is open, no other event loop can run in this thread."""
     with chromium() as launched:
         yield launched
+
+
+@pytest.fixture(scope="session")
+def provider():
+    with Provider() as running:
+        yield running

@@ -5,7 +5,9 @@ import re
 from tornado.web import HTTPError, RequestHandler
 
 from mcphost.access.console_sessions import CONSOLE_PATH, ConsoleSessions, SessionSecrets
+from mcphost.access.identity import LOCAL_PRINCIPAL
 from mcphost.access.oauth.sign_in.records import Person
+from mcphost.audit import Actor
 from mcphost.console.frame.cookies import ConsoleCookie
 from mcphost.console.frame.page import ConsolePage, OpenPage, Problem
 from mcphost.transport.http.handlers import GuardedHandler
@@ -16,8 +18,9 @@ _WAY_BACK = re.compile(r"(?:/[\w%~:@-][\w%~:@.-]*)+(?:\?[\w%~:@.=&+*/-]*)?", re.
 _LONGEST_WAY_BACK = 1000  # It travels in a cookie.
 
 
-def _admit(page: GuardedHandler, made: SessionSecrets, way_back: str = "") -> None:
+def _admit(page: GuardedHandler, made: SessionSecrets, who: Actor, way_back: str = "") -> None:
     """The form key goes in the fragment, which no server sees. The page's script keeps it for this origin alone."""
+    page.site.host.audit.record("sign_in.console", who)
     home = page.site.prefix + CONSOLE_PATH
     ConsoleCookie(page, page.origin, home).set(made.cookie)
     page.redirect(f"{home}{way_back}#key={made.form_key}", status=303)
@@ -28,7 +31,7 @@ async def admit_person(page: PageHandler, person: Person, way_back: str) -> None
     if not host.config.console.enabled:
         raise HTTPError(404)
     made = await ConsoleSessions(host.store).begin_for_person(person, host.config)
-    _admit(page, made, way_back)
+    _admit(page, made, Actor(person.key, person.name, page.address, "console"), way_back)
 
 
 class HomePage(ConsolePage):
@@ -58,8 +61,10 @@ class LinkPage(OpenPage):
 
     async def post(self) -> None:
         if link := await self.sessions.use_link(self.get_query_argument("code", "")):
-            _admit(self, await self.sessions.begin_for_link(link))
+            who = Actor(LOCAL_PRINCIPAL.id, link.name, self.address, "console")
+            _admit(self, await self.sessions.begin_for_link(link), who)
         else:
+            self.host.audit.record("sign_in.refused", Actor.stranger(self.address, client="console"), None, "bad_link")
             self._refuse()
 
     def _refuse(self) -> None:
@@ -80,6 +85,7 @@ class SignInPage(PageHandler):
 class SignOutPage(ConsolePage):
     async def post(self) -> None:
         await self.sessions.end(self.viewer.session)
+        self.host.audit.record("sign_in.ended", self.actor, self.viewer.id)
         self.cookie.clear()
         self.redirect(self.url("signed-out"), status=303)
 

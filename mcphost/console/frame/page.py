@@ -39,7 +39,13 @@ _GUARD_HEADERS = {
 }
 _ANSWER_SECONDS = 3600  # A reload, a tool or an export may take longer than a stranger is given.
 _NOTICE_SECONDS = 60
-_TITLES = {400: "That cannot be done", 403: "Not allowed", 404: "Not found", 429: "Too many requests"}
+_TITLES = {
+    400: "That cannot be done",
+    403: "Not allowed",
+    404: "Not found",
+    409: "That did not work",
+    429: "Too many requests",
+}
 
 
 class Problem(HTTPError):
@@ -188,7 +194,7 @@ class ConsolePage(OpenPage):
 
     @property
     def actor(self) -> Actor:
-        return Actor(self.viewer.id, self.viewer.name, self.address)
+        return Actor(self.viewer.id, self.viewer.name, self.address, "console")
 
     @property
     def context(self) -> OperationContext:
