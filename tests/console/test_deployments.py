@@ -1,0 +1,99 @@
+"""The console behind nginx, embedded, and on several hosts."""
+
+import asyncio
+import contextlib
+import re
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from tornado.httpserver import HTTPServer
+from tornado.netutil import bind_sockets
+from tornado.web import Application
+
+from mcphost.embedding import Host, Log, load_config, mount
+from tests.support.cluster import balancer, cluster
+from tests.support.console import HttpViewer, Tab, new_link
+from tests.support.nginx import ADVISED, nginx_before
+from tests.support.redis import free_port
+from tests.support.server import WAIT_SECONDS, merged
+from tests.support.sign_in import host_with_sign_in
+
+ADMINS = {"roles": {"operators": {"members": ["group:platform"], "admin": True}}}
+
+
+def use_both_ways_in(browser, base, link, provider):
+    """Returns the person's cookies."""
+    assert link.startswith(base + "/console/")
+    for enter in (lambda tab: tab.enter(link), lambda tab: tab.sign_in(provider.hire(groups=["platform"]))):
+        with enter(Tab(browser, base)) as tab:
+            assert "Reloaded demo" in tab.press("Plugins").press("demo").press("Reload").text
+            cookies = tab.context.cookies(tab.home)
+    return cookies
+
+
+def test_behind_the_shipped_nginx(browser, provider, tmp_path):
+    port = free_port()
+    base = f"https://127.0.0.1:{port}"
+    settings = merged(ADVISED, {"server": {"public_url": base}}) | ADMINS
+    with host_with_sign_in(tmp_path, provider, settings, base=base) as server, nginx_before(server, port):
+        cookies = use_both_ways_in(browser, base, new_link(server), provider)
+    assert [each["secure"] for each in cookies if each["name"].startswith("__Host-mcphost-console")] == [True]
+
+
+@contextlib.contextmanager
+def embedded(config_file, sockets, logged):
+    async def serve():
+        async with Host(load_config(config_file), Log(lambda lines: None)) as host:
+            application = Application(xsrf_cookies=True, autoescape=None, log_function=logged.append)
+            mount(application, host, "/agents")
+            (server := HTTPServer(application)).add_sockets(sockets)
+            await asyncio.to_thread(is_done.wait)
+            server.stop()
+            await server.close_all_connections()
+
+    is_done = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        serving = thread.submit(asyncio.run, serve())
+        try:
+            yield
+        finally:
+            is_done.set()
+            serving.result(WAIT_SECONDS)
+
+
+def test_embedded_under_a_prefix(browser, provider, tmp_path, monkeypatch):
+    monkeypatch.setenv("MCP_TOKEN", "unused")
+    sockets, logged = bind_sockets(0, "127.0.0.1"), []
+    base = f"http://127.0.0.1:{sockets[0].getsockname()[1]}/agents"
+    settings = host_with_sign_in(tmp_path, provider, ADMINS, base=base)
+    link = settings.cli("console", "--url", base).stdout.strip()
+    with embedded(settings.config_file, sockets, logged):
+        use_both_ways_in(browser, base, link, provider)
+    assert logged and not any("/console" in handler.request.path for handler in logged)  # A link holds a secret.
+
+
+def test_across_hosts_on_redis(browser, tmp_path):
+    plugins = {"demo": "import os; print('my pid is', os.getpid())"}
+    with cluster(tmp_path, plugins) as (_, *hosts), balancer(tmp_path, hosts) as url:
+        base = url.removesuffix("/_mcp")
+        for host in hosts:
+            host.configure(plugins, {"store": {"url": {"env": "REDIS_URL"}}, "server": {"public_url": base}})
+            host.reload()
+        with Tab(browser, base).enter(new_link(hosts[0])) as tab:
+            for host in hosts:
+                marks = [len(each.log) for each in hosts]
+                name = tab.open("/plugins").page.locator(".tabs a", has_text=re.compile(f":{host.process.pid}$"))
+                tab.press(name.inner_text()).press("demo")
+                assert host.wait_for_log("plugin_output")["line"] in tab.text
+                assert "Reloaded demo on 2 hosts" in tab.press("Reload").text
+                for each, since in zip(hosts, marks, strict=True):
+                    each.wait_for_log("reloaded", since=since, restarted=["demo"])
+            tab.open("/plugins").check("plugins-hosts")
+
+        with HttpViewer(base).enter(new_link(hosts[1])) as viewer:
+            hosts[1].process.send_signal(signal.SIGSTOP)
+            try:
+                assert "it did not answer" in viewer.get(f"http://127.0.0.1:{hosts[0].port}/console/plugins").text
+            finally:
+                hosts[1].process.send_signal(signal.SIGCONT)
