@@ -98,7 +98,7 @@ class DescribeItem(Operation[ItemDetail], tag="describe_item"):
             if name not in ("description", item.kind.identified_by)
         }
         description = shorten(_description_of(item), MOST_SHOWN_CHARACTERS)
-        return ItemDetail(_summary_of(fleet, item), description, item.scopes, item.timeout, parts)
+        return ItemDetail(_summary_of(fleet, item), description, item.scopes, item.timeout.seconds, parts)
 
 
 def _items_of(fleet: "Fleet", plugin: str) -> dict[str, "Item"]:

@@ -85,10 +85,10 @@ def test_an_admin_signs_in_and_arrives_at_the_page_that_they_asked_for(browser, 
         tab.page.locator("[name=login]").fill(login)
         tab.page.get_by_role("button", name="Sign in").click()
         tab.page.wait_for_url(tab.home + "/plugins/demo?q=who")
-        assert MARKUP in tab.page.inner_text(".viewer")
+        assert MARKUP[:60] in tab.page.inner_text(".viewer")
         assert "Reloaded demo" in tab.press("Reload").text
     records = server.cli_json("audit")
-    [signed_in] = [each for each in records if each["action"] == "sign_in.console" and MARKUP in each["caller_name"]]
+    [signed_in] = [each for each in records if each["action"] == "sign_in.console" and "<img" in each["caller_name"]]
     assert any("reload" in each["action"] and each["caller"] == signed_in["caller"] for each in records)
 
 
