@@ -17,7 +17,6 @@ from mcphost.protocol.principal import Principal
 from mcphost.protocol.revisions import CAPABILITIES_KEY, LOG_LEVEL_KEY, VERSION_KEY
 from mcphost.protocol.upstream import Upstream
 
-PRIVATE_PREFIX = "mcphost/"
 ENTRY_POINT_GROUP = "mcphost.plugins"
 
 # The host's requests, in the order of a process's life. After STOP, START may come again.

@@ -9,6 +9,7 @@ SESSION_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 REVISIONS = (STATELESS_REVISION, *SESSION_REVISIONS)
 DEFAULT_REVISION = SESSION_REVISIONS[0]
 
+PRIVATE_PREFIX = "mcphost/"  # of what passes only between the host and a plugin process
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 CLIENT_KEY = "io.modelcontextprotocol/clientInfo"

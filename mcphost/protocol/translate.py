@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import UNSET, Raw
 
-from mcphost.protocol.channel import PRIVATE_PREFIX
 from mcphost.protocol.results import (
     AudioBlock,
     Content,
@@ -19,7 +18,7 @@ from mcphost.protocol.results import (
     ToolResult,
     WithMeta,
 )
-from mcphost.protocol.revisions import SERVER_META, STATELESS_REVISION
+from mcphost.protocol.revisions import PRIVATE_PREFIX, SERVER_META, STATELESS_REVISION
 from mcphost.protocol.subschemas import Schema, map_subschemas, subschemas
 from mcphost.protocol.tasks import TASKS_EXTENSION
 

@@ -12,12 +12,14 @@ from mcphost.config.model import ServerConfig
 from mcphost.hosting.catalog.check_cost import MAX_LOOP_BYTES
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.errors import PluginFailure
+from mcphost.loop_turns import loop_turns
 from mcphost.protocol.errors import Fault, Refusal, unknown_item, unknown_resource
 from mcphost.protocol.results import Result
 from mcphost.serving.arguments import ArgumentRules, check_arguments, with_sorted_keys
 from mcphost.serving.item_call import ItemCall
 from mcphost.serving.results import NeedsTurns, ResultRules, read_in_turns, read_in_worker, read_on_loop
-from mcphost.workers.pool import NeedsWorker, TooCostly, Workers, WorkersBusy
+from mcphost.workers.jobs import NeedsWorker
+from mcphost.workers.pool import TooCostly, Workers, WorkersBusy
 
 T = TypeVar("T")
 
@@ -48,6 +50,8 @@ class CallChecks:
         return None
 
     async def _check_in_worker(self, call: ItemCall, rules: ArgumentRules) -> None:
+        if not rules.param_headers:
+            rules.headers = None  # They would make the worker import Tornado.
         try:
             call.body["arguments"] = await self._run(call, call.size, check_arguments, call.body["arguments"], rules)
         except TooCostly as error:
@@ -75,7 +79,7 @@ class CallChecks:
 
     async def _read_in_turns(self, call: ItemCall, reply: msgspec.Raw, rules: ResultRules) -> Result | msgspec.Raw:
         with contextlib.suppress(NeedsWorker):
-            return await read_in_turns(reply, rules, call.origin.principal.id)
+            return await read_in_turns(reply, rules, call.origin.principal.id, loop_turns())
         return await self._read_in_worker(call, reply, rules)
 
     async def _read_in_worker(self, call: ItemCall, reply: msgspec.Raw, rules: ResultRules) -> Result | msgspec.Raw:

@@ -7,10 +7,10 @@ from typing import Any
 from mcphost.access.oauth.accounts.services import AccountService, ServiceFailure
 from mcphost.access.oauth.accounts.vault import AccountVault
 from mcphost.hosting.errors import AccountRejected, PluginFailure
-from mcphost.protocol.channel import PRIVATE_PREFIX
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.protocol.questions import missing_capabilities
 from mcphost.protocol.results import InputRequest, Result, ToolResult
+from mcphost.protocol.revisions import PRIVATE_PREFIX
 from mcphost.serving.error_results import without_secrets
 from mcphost.serving.item_call import ItemCall
 

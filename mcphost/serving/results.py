@@ -3,13 +3,14 @@
 These functions need nothing of the host, so reading can also run in a worker process.
 """
 
+from typing import TYPE_CHECKING
+
 import msgspec
 from msgspec import UNSET, Struct
 
 from mcphost.hosting.catalog.check_cost import MAX_LOOP_BYTES
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.hosting.errors import PluginFailure, ToolRefused
-from mcphost.loop_turns import loop_turns
 from mcphost.protocol import uris
 from mcphost.protocol.broken_text import with_valid_utf8
 from mcphost.protocol.json_size import count_marks, count_values, has_few_brackets, may_hold_long_numbers
@@ -25,7 +26,10 @@ from mcphost.protocol.results import (
     ToolResult,
 )
 from mcphost.protocol.translate import translate_result
-from mcphost.workers.pool import NeedsWorker
+from mcphost.workers.jobs import NeedsWorker
+
+if TYPE_CHECKING:  # A worker would get asyncio and OpenSSL with it.
+    from mcphost.loop_turns import LoopTurns
 
 _LOOP_VALUES = 50_000
 _MOST_LINKS, _MOST_LINKED_CHARACTERS = 1000, 256_000
@@ -80,9 +84,8 @@ def read_on_loop(reply: msgspec.Raw, rules: ResultRules) -> Result:
     return _read(reply, rules, size, _DECODERS[rules.method])
 
 
-async def read_in_turns(reply: msgspec.Raw, rules: ResultRules, caller: str) -> Result:
+async def read_in_turns(reply: msgspec.Raw, rules: ResultRules, caller: str, turns: "LoopTurns") -> Result:
     """The same after NeedsTurns, with room for other callers between the steps."""
-    turns = loop_turns()
     if not await turns.run(caller, _is_mostly_strings, reply):
         raise NeedsWorker
     result = await turns.run(caller, _read, reply, rules, len(reply), _DECODERS[rules.method])

@@ -10,7 +10,7 @@ import socket
 import sys
 
 from mcphost.tuning import release_free_memory
-from mcphost.workers.pool import LENGTH_BYTES
+from mcphost.workers.jobs import LENGTH_BYTES
 
 
 def _run(job: bytearray) -> bytes:

@@ -22,6 +22,7 @@ from msgspec import Raw
 
 from mcphost.loop_turns import loop_turns
 from mcphost.tuning import release_free_memory
+from mcphost.workers.jobs import LENGTH_BYTES
 
 T = TypeVar("T")
 
@@ -33,11 +34,6 @@ CPU_SECONDS = 5
 MEMORY_BYTES = 160 * 2**20
 IDLE_SECONDS = 10
 _NICENESS = 10  # so that on a busy core the event loop comes first
-LENGTH_BYTES = 4
-
-
-class NeedsWorker(Exception):
-    """Raised on the event loop by work that might hold it up. The caller runs the same work in a worker."""
 
 
 class TooCostly(Exception):

@@ -29,7 +29,7 @@ from mcphost.protocol.mounts import moved_scope
 from mcphost.protocol.revisions import REVISIONS, STATELESS_REVISION
 from mcphost.protocol.tasks import ASKS_FIRST_KEY, TASK_KEY
 from mcphost.protocol.translate import public_meta, translate_item
-from mcphost.workers.pool import NeedsWorker
+from mcphost.workers.jobs import NeedsWorker
 
 MAX_ITEMS = 10_000
 MAX_INSTRUCTIONS = 16_000  # characters

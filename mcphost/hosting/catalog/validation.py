@@ -14,7 +14,7 @@ from mcphost.hosting.catalog.check_cost import loop_bytes
 from mcphost.hosting.catalog.diagnostic_schema import diagnostic_schema
 from mcphost.protocol.errors import shorten
 from mcphost.protocol.json_size import has_more_members_than, is_too_deep
-from mcphost.workers.pool import NeedsWorker
+from mcphost.workers.jobs import NeedsWorker
 
 MAX_PROBLEMS = 20
 _BACKTRACK_LIMIT = 100_000

@@ -17,8 +17,8 @@ from mcphost.budget import Budget
 from mcphost.headroom import has_headroom
 from mcphost.hosting.links.line_rescue import UNKNOWN_METHOD
 from mcphost.hosting.links.link import Observer, PluginLink
-from mcphost.protocol.channel import PRIVATE_PREFIX
 from mcphost.protocol.errors import Fault, Refusal
+from mcphost.protocol.revisions import PRIVATE_PREFIX
 from mcphost.protocol.translate import without_private_meta
 
 QUESTION_METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")

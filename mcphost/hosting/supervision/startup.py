@@ -32,7 +32,8 @@ from mcphost.hosting.supervision.source_files import SourceFiles
 from mcphost.hosting.supervision.stored_manifest import SelfDescription
 from mcphost.protocol.channel import Launch
 from mcphost.redaction import HostSecrets
-from mcphost.workers.pool import NeedsWorker, TooCostly, Workers
+from mcphost.workers.jobs import NeedsWorker
+from mcphost.workers.pool import TooCostly, Workers
 
 T = TypeVar("T")
 

@@ -11,8 +11,9 @@ from typing import Any
 import msgspec
 import uvloop
 
-from mcphost.protocol.channel import FAULT_KEY, PRIVATE_PREFIX, REQUEST_KEY, LineChannel
+from mcphost.protocol.channel import FAULT_KEY, REQUEST_KEY, LineChannel
 from mcphost.protocol.errors import Fault
+from mcphost.protocol.revisions import PRIVATE_PREFIX
 from mcphost.sdk.errors import printable
 
 JsonObject = dict[str, Any]

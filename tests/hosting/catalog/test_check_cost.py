@@ -4,7 +4,7 @@ import pytest
 
 from mcphost.hosting.catalog.check_cost import MAX_LOOP_BYTES
 from mcphost.hosting.catalog.validation import Checker
-from mcphost.workers.pool import NeedsWorker
+from mcphost.workers.jobs import NeedsWorker
 
 ROW = {"type": "object", "properties": {name: {"type": "integer"} for name in "abcd"}, "required": list("abcd")}
 

@@ -9,7 +9,7 @@ from mcphost.config import PluginConfig
 from mcphost.hosting.catalog.manifest import check_manifest
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import PluginFailure
-from mcphost.workers.pool import NeedsWorker
+from mcphost.workers.jobs import NeedsWorker
 
 EMPTY = {"tools": [], "resources": [], "resourceTemplates": [], "prompts": []}
 

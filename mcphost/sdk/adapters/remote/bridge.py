@@ -12,9 +12,10 @@ from yarl import URL
 from mcphost.background import TaskSet
 from mcphost.protocol.accounts import UNSTARTED_KEY, Account
 from mcphost.protocol.bridging import CALL_KEY
-from mcphost.protocol.channel import PRIVATE_PREFIX, Launch
+from mcphost.protocol.channel import Launch
 from mcphost.protocol.errors import Fault
 from mcphost.protocol.question_owner import QuestionOwner
+from mcphost.protocol.revisions import PRIVATE_PREFIX
 from mcphost.protocol.upstream import SERVER_CHANGED
 from mcphost.sdk.adapters.remote.endpoint import Answerable, BadStatus, RemoteEndpoint, ServerChanged, run_errand
 from mcphost.sdk.adapters.remote.listing_account import ListingCredential
