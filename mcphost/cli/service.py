@@ -101,9 +101,4 @@ async def reload(names: tuple[str, ...], changed: bool, config_file: Path | None
         for name, note in notes:
             _print_note(name, note)
     if failed:
-        raise click.ClickException(printable("; ".join(map(_describe, failed))))
-
-
-def _describe(failure: FailedPlugin) -> str:
-    outcome = "the old version goes on serving" if failure.old_version_serves else "it is not served"
-    return f"{failure.plugin} failed to load, and {outcome}: {' '.join(failure.cause.splitlines())}"
+        raise click.ClickException(printable("; ".join(map(FailedPlugin.describe, failed))))
