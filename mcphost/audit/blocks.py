@@ -1,6 +1,7 @@
 """Records as they are stored: in blocks of one lane, each a header, some compressed chunks and an index."""
 
 import json
+import math
 import secrets
 import zlib
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from mcphost.store.audit_table import AuditTable, Block
 CHUNK_RECORDS = 256  # A page of a rare caller's records costs a chunk for each record.
 MAX_RECORDS = MAX_CHUNKS * CHUNK_RECORDS
 MAX_BYTES = 2**19
+_BEST_COMPRESSION = 8  # A block counts as no smaller than this makes it, which bounds what reading one takes.
 
 
 class BlockHeader(Struct, array_like=True, gc=False):
@@ -47,17 +49,24 @@ _decode_chunk = msgpack.Decoder(list[AuditRecord]).decode
 def pack(lane: Lane, records: list[AuditRecord]) -> list[Block]:
     """Oldest first. This takes a while, so it belongs in a thread."""
     records.sort(key=attrgetter("time"))
-    if len(records) <= MAX_RECORDS:
-        chunks = [records[start : start + CHUNK_RECORDS] for start in range(0, len(records), CHUNK_RECORDS)]
-        encoded = [_encode(chunk) for chunk in chunks]
+    if len(records) > MAX_RECORDS:
+        return _pack_in_pieces(lane, records, math.ceil(len(records) / MAX_RECORDS))
+    chunks = [records[start : start + CHUNK_RECORDS] for start in range(0, len(records), CHUNK_RECORDS)]
+    encoded = [_encode(chunk) for chunk in chunks]
+    size = sum(map(len, encoded)) // _BEST_COMPRESSION
+    if size <= MAX_BYTES or len(records) == 1:
         parts = {number: zlib.compress(data, 1) for number, data in enumerate(encoded)} | index_parts(chunks)
-        size = sum(len(data) * 8 // 7 + 80 for data in parts.values()) + 256
+        size = max(size, sum(len(data) * 8 // 7 + 80 for data in parts.values()) + 256)
         if size <= MAX_BYTES or len(records) == 1:
             edges = [*(chunk[0].time for chunk in chunks), records[-1].time]
             header = BlockHeader(secrets.randbits(63), lane, len(records), size, edges)
             return [Block(header.id, msgpack.encode(header), parts)]
-    half = len(records) // 2
-    return pack(lane, records[:half]) + pack(lane, records[half:])
+    return _pack_in_pieces(lane, records, math.ceil(1.2 * size / MAX_BYTES))
+
+
+def _pack_in_pieces(lane: Lane, records: list[AuditRecord], pieces: int) -> list[Block]:
+    step = math.ceil(len(records) / pieces)
+    return [block for start in range(0, len(records), step) for block in pack(lane, records[start : start + step])]
 
 
 def _encode(chunk: list[AuditRecord]) -> bytes:

@@ -24,6 +24,11 @@ def time_text(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
+def one_line(text: str) -> str:
+    """After a line feed, the rest could pass for another record."""
+    return visible(text).replace("\n", "\\n")
+
+
 def as_object(record: AuditRecord) -> dict[str, Any]:
     """Arguments that were cut short stay text."""
     fields = structs.asdict(record) | {"time": time_text(record.time)}
@@ -63,4 +68,4 @@ def _csv(rows: Iterable[Iterable[object]]) -> str:
 def _cells(record: AuditRecord) -> list[object]:
     details = record.details and json.dumps(record.details, ensure_ascii=False)
     fields = structs.asdict(record) | {"time": time_text(record.time), "details": details}
-    return [_FORMULA_START.sub("'", visible(each)) if isinstance(each, str) else each for each in fields.values()]
+    return [_FORMULA_START.sub("'", one_line(each)) if isinstance(each, str) else each for each in fields.values()]

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from mcphost.audit import AuditFilter, AuditRecord
-from mcphost.audit.export import Pages, csv_pieces, json_pieces
+from mcphost.audit.export import Pages, csv_pieces, json_pieces, one_line
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_table, timestamp
 from mcphost.operations.audit import reading_trail
@@ -114,4 +114,4 @@ def _row(record: AuditRecord) -> list[str]:
         None if record.duration_ms is None else f"{record.duration_ms:.1f}",
         shorten(details, 120),
     )
-    return [(cell or "").replace("\n", "\\n") for cell in cells]  # A line feed could pass for another record.
+    return [one_line(cell or "") for cell in cells]

@@ -8,6 +8,7 @@ from typing import Any
 import click
 import msgspec
 
+from mcphost.audit import actor_at_shell
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config, require_defined, tool_set_option
 from mcphost.cli.dev_hosts import DevCopy, dev_copies
 from mcphost.cli.output import print_json, printable
@@ -90,4 +91,4 @@ async def _call(config: Config, operation: RunTool) -> dict[str, Any]:
 
     with contextlib.closing(Log(lambda lines: None)) as log:
         async with Host(config, log, is_private=True) as host:
-            return await operation.run_on(host)
+            return await operation.run_on(host, actor_at_shell())
