@@ -1,4 +1,4 @@
-"""The tables `[approvals.NAME]`. docs/approvals.md describes each setting."""
+"""The tables `[approvals.NAME]`."""
 
 from typing import Annotated, Any
 from urllib.parse import urlsplit

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 from msgspec import Struct
 
+from mcphost.access.identity import LOCAL_PRINCIPAL
 from mcphost.operations.base import Operation, OperationContext
 from mcphost.operations.control import ControlError
 
@@ -41,7 +42,9 @@ class Approver(Struct, frozen=True):
         return self.is_admin or any(role in present and role in rule.approvers for role in self.roles)
 
     def has_made(self, request: "ApprovalRequest") -> bool:
-        """The same person has another id when an outside issuer's token speaks for them."""
+        if self.id == LOCAL_PRINCIPAL.id:  # Whoever came by a link shares this id with every local program.
+            return self.id == request.owner and request.is_from_console
+        # The same person has another id when an outside issuer's token speaks for them.
         theirs = request.caller_email
         return self.id == request.owner or bool(self.email and theirs and self.email.lower() == theirs.lower())
 

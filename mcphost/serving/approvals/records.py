@@ -22,6 +22,7 @@ class ApprovalRequest(Record, frozen=True, kw_only=True):
     caller_name: str
     caller_email: str | None
     address: str
+    is_from_console: bool
     plugin: str
     tool: str
     description: str

@@ -67,6 +67,7 @@ def request_for(call: ItemCall, rules: list[ApprovalRule]) -> ApprovalRequest:
         caller_name=caller.name,
         caller_email=identity.email if identity else None,
         address=call.origin.address,
+        is_from_console=call.exchange.client == "console",
         plugin=call.item.plugin,
         tool=call.item.key,
         description=shorten(call.item.listing.get("description", ""), _LONGEST_DESCRIPTION),
