@@ -15,10 +15,11 @@ _PR_SET_CHILD_SUBREAPER = 36
 _LANDLOCK_ADD_RULE, _LANDLOCK_RULE_NET_PORT = 445, 2
 _CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_OVERRIDE, _CAP_NET_BIND_SERVICE = 1, 10
+_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def _call(function: str, *arguments: object) -> None:
-    if sys.platform == "linux" and getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+    if sys.platform == "linux" and getattr(_LIBC, function)(*arguments):
         raise OSError(ctypes.get_errno(), f"{function} failed")
 
 

@@ -5,6 +5,7 @@ Landlock only grants. To hide a path, everything beside it and beside each of it
 
 import contextlib
 import os
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -83,9 +84,12 @@ def _unlistable(hidden: Iterable[Path]) -> set[Path]:
 
 def _disks() -> Iterator[Path]:
     """The block devices, from which root could read the hidden files directly."""
-    for path in (*Path("/dev").glob("*"), *Path("/dev/mapper").glob("*")):
-        if not path.is_symlink() and path.is_block_device():
-            yield path
+    for folder in ("/dev", "/dev/mapper"):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    if stat.S_ISBLK(entry.stat(follow_symlinks=False).st_mode):
+                        yield Path(entry.path)
 
 
 def _all_but(folder: Path, hidden: set[Path], ancestors: set[Path]) -> Iterator[Path]:

@@ -3,10 +3,13 @@
 import contextlib
 from pathlib import Path
 
+import msgspec
 from pydantic import BaseModel
 
+from mcphost.protocol.channel import Launch
 from mcphost.sdk import api
 from mcphost.sdk.adapters.native import NativeAdapter
+from mcphost.sdk.runtime.adapter import HostRequest
 
 _ROUNDS = 10  # Python rewrites a function's code, for speed, over its first few runs.
 
@@ -17,6 +20,9 @@ def rehearse() -> None:
         import landlockpy
 
         landlockpy.abi_version()  # Its first use runs ldconfig.
+
+    for kind in (Launch, HostRequest):
+        msgspec.json.Decoder(kind)  # msgspec keeps what it learns of a type.
 
     class Row(BaseModel):
         name: str
