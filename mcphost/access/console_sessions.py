@@ -113,8 +113,10 @@ class ConsoleSessions:
             return None
         if session.owner == LOCAL_PRINCIPAL.id:
             return Viewer(session, Identity(LOCAL_PRINCIPAL, rights=ALL_RIGHTS), None, True, True)
-        person = await self._store.records(Person).get(session.owner) if config.oauth.sign_in else None
-        if not (person and (identity := person.identity_under(roles))):
+        person, sign_in = await self._store.records(Person).get(session.owner), config.oauth.sign_in
+        if not (person and sign_in and person.issuer == sign_in.issuer.rstrip("/")):
+            return None
+        if not (identity := person.identity_under(roles)):
             return None
         held = set(identity.principal.roles)
         is_operator = any(role.admin for name, role in config.roles.items() if name in held)

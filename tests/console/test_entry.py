@@ -31,7 +31,7 @@ def opens(viewer, path="/plugins"):
 
 def take_up(server, settings):
     server.configure({"demo": PLUGIN}, merged(server.settings, settings))
-    server.cli("reload", "--changed")
+    server.reload()
 
 
 def test_the_printed_link_survives_previews_works_once_and_is_audited(browser, server):
@@ -119,11 +119,13 @@ def test_somebody_with_no_role_is_turned_away(server, provider):
 def test_a_change_of_roles_or_groups_and_people_revoke_count_at_once(server, provider):
     login = provider.hire(groups=["platform"])
     with HttpViewer(server.origin).sign_in_as(login) as viewer:
-        take_up(server, {"roles": {"operators": {"admin": False}}})
-        try:
-            assert not opens(viewer)
-        finally:
-            take_up(server, {})
+        elsewhere = {"sign_in": {"issuer": provider.issuer + "/another"}}
+        for change in ({"roles": {"operators": {"admin": False}}}, {"oauth": elsewhere}):
+            take_up(server, change)
+            try:
+                assert not opens(viewer)
+            finally:
+                take_up(server, {})
         assert opens(viewer)
         server.cli("people", "revoke", f"{login}@example.test")
         assert not opens(viewer, "")
