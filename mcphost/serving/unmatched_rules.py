@@ -10,6 +10,7 @@ from mcphost.hosting.catalog.catalog import Catalog
 from mcphost.hosting.report import RuleWarning
 from mcphost.protocol.item_facts import ItemFacts
 from mcphost.protocol.principal import covers
+from mcphost.serving.approvals.rules import paths_of
 
 
 def rule_warnings(config: Config, catalog: Catalog, plugins: Collection[str]) -> list[RuleWarning]:
@@ -23,6 +24,9 @@ def rule_warnings(config: Config, catalog: Catalog, plugins: Collection[str]) ->
             if section == "roles":
                 faults += [f"scopes: {fault}" for fault in scope_faults(config.roles[name].scopes, scopes)]
             warnings += [RuleWarning(f"{section}.{name}", fault) for fault in dict.fromkeys(faults)]
+    tools = {path: tool.facts for tool in catalog.tools.values() for path in paths_of(tool)} if config.approvals else {}
+    for name, rule in config.approvals.items():
+        warnings += [RuleWarning(f"approvals.{name}", it) for it in _pattern_faults(rule.tools, False, tools, plugins)]
     named = _pattern_faults(config.audit.arguments, False, items, plugins, "arguments")
     return warnings + [RuleWarning("audit", fault) for fault in named]
 
