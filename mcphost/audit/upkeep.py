@@ -49,7 +49,8 @@ async def merge_some(table: AuditTable) -> bool:
     today = time.time() // DAY_SECONDS
     due = [blocks for (_, day), blocks in small.items() if len(blocks) >= (WORTH_MERGING if day >= today else 2)]
     if due:
-        await _merge(table, sorted(max(due, key=len), key=lambda each: each.edges[0]))
+        longest = max(due, key=len)
+        await _merge(table, sorted(longest, key=lambda each: each.edges[0]))
     return bool(due)
 
 
