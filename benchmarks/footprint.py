@@ -37,7 +37,7 @@ def _first_calls(title, running, tools):
     return [title, f"{statistics.median(seconds) * 1e3:.0f} ms", "", ""]
 
 
-def fifty_plugins(options):
+def footprint(options):
     with Deployment(large_plugins(PLUGINS)) as deployment, deployment.serve() as running:
         yield _at_rest("Always running", running)
     small = {f"small{n}": {"source": plugin_for("small"), "prefix": f"s{n}_"} for n in range(5)}
