@@ -22,6 +22,8 @@ from mcphost.hosting.discovery import name_for_file
 from mcphost.hosting.environments.installations import Environments
 from mcphost.logs import Log, write_to_stderr
 from mcphost.manage.dev_project import DevProject
+from mcphost.operations.base import OperationContext, actor_at_shell
+from mcphost.operations.console import MakeConsoleLink
 from mcphost.service.autoreload import reloading_on_changes
 from mcphost.service.lifecycle import run_service
 from mcphost.service.service import Service
@@ -65,7 +67,7 @@ async def dev(path: Path | None, config_file: Path | None, host: str | None, por
         @contextlib.asynccontextmanager
         async def developing() -> AsyncIterator[None]:
             async with reloading_on_changes(service, project.folder if project else None, prepare):
-                click.echo(_introduction(service, token))
+                click.echo(await _introduction(service, token))
                 yield
 
         await run_service(service, developing)
@@ -86,7 +88,7 @@ def _write_log(data: bytes) -> None:
     write_to_stderr(data)
 
 
-def _introduction(service: Service, token: str) -> str:
+async def _introduction(service: Service, token: str) -> str:
     request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
     curl = ["curl", service.url, "-H", f"Authorization: Bearer {token}", "-H", "Content-Type: application/json"]
     client = {"type": "http", "url": service.url, "headers": {"Authorization": f"Bearer {token}"}}
@@ -94,11 +96,16 @@ def _introduction(service: Service, token: str) -> str:
         printable(f"  {report.name}: {report.error or ', '.join(report.tools) or report.status}")
         for report in service.host.fleet.reports()
     ]
+    console = []
+    if service.host.config.console.enabled:
+        link = await MakeConsoleLink().run(OperationContext(service, actor_at_shell()))
+        console = [f"Console: {link}\nThis link works once. `mcphost console` prints another.\n"]
     return "\n".join(
         [
             "Plugins:" if plugins else "No plugins are installed. Try: mcphost plugins new hello",
             *plugins,
             f"\nURL:   {service.url}\nToken: {token}\n",
+            *console,
             shlex.join([*curl, "-d", request]),
             "\nClient configuration:",
             json.dumps({"mcpServers": {"mcphost": client}}, indent=2),
