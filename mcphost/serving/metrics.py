@@ -75,8 +75,10 @@ class Metrics:
             dropped.add_metric([reason], count)
         restarts = CounterMetricFamily("mcphost_plugin_restarts", "Processes replaced after a fault", labels=["plugin"])
         processes = GaugeMetricFamily("mcphost_plugin_processes", "Processes taking calls", labels=["plugin"])
+        asleep = GaugeMetricFamily("mcphost_plugin_asleep", "1 while it is stopped as unused", labels=["plugin"])
         for name, supervisor in self._fleet.supervisors.items():
+            asleep.add_metric([name], supervisor.is_asleep)
             restarts.add_metric([name], supervisor.restarts)
             processes.add_metric([name], len(supervisor.pids))
-        yield from (calls, latency, refusals, dropped, restarts, processes)
+        yield from (calls, latency, refusals, dropped, restarts, processes, asleep)
         yield from ProcessCollector(registry=None).collect()

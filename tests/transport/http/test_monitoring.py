@@ -65,6 +65,7 @@ def test_metrics_count_calls_latency_errors_refusals_and_restarts_under_bounded_
     assert metrics["mcphost_call_duration_seconds_sum", "hello", "tool", "a"] > 0
     assert metrics["mcphost_refusals_total", "unauthorized"] == metrics["mcphost_refusals_total", "unknown_item"] == 1
     assert metrics["mcphost_plugin_restarts_total", "a"] == metrics["mcphost_plugin_processes", "a"] == 1
+    assert metrics["mcphost_plugin_asleep", "a"] == 0
     assert "invented" not in str(metrics)
 
 
