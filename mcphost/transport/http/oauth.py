@@ -211,7 +211,7 @@ class _ClientHandler(_OAuthHandler):
         except OAuthError as error:
             outcome = error.code
             self.refuse(error)
-        caller = self._caller and self._caller.principal.id
+        caller = self._caller.principal.id if self._caller else None
         host.log.info("oauth", path=self.request.path, caller=caller, address=self.address, outcome=outcome)
         if outcome == "ok" and self._caller:
             host.audit.record(self.action, Actor.of(self._caller.principal, self.address, self._caller.client))
