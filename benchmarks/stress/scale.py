@@ -7,8 +7,9 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from benchmarks.footprint import large_plugins
 from benchmarks.load import Request, run_wrk, small_call
-from benchmarks.servers import Deployment, plugin_for
+from benchmarks.servers import Deployment
 from benchmarks.stress.harness import MEMORY_CAP, verdict
 from mcphost.access.secrets import digest_of
 from mcphost.config import load_config
@@ -16,13 +17,6 @@ from mcphost.store import Credential, Secret, open_store
 from mcphost.store.records import Contents
 
 SECONDS, TURN_SECONDS = 8, 0.05
-# No two schemas are alike, so no check can be shared.
-PLUGIN = f"""{plugin_for("small")}
-for index in range(98):
-    async def variant(a: int, b: str = f"{{__name__}} {{index}}") -> int:
-        return a
-    plugin.tool(name=f"tool_{{index}}")(variant)
-"""
 
 
 async def _add_tokens(deployment, count):
@@ -37,8 +31,7 @@ async def _add_tokens(deployment, count):
 
 def _start_and_reload(stack, count):
     """Returns the host, and the seconds that each took."""
-    plugins = {f"plugin{n}": {"source": PLUGIN, "prefix": f"p{n}_"} for n in range(count)}
-    deployment = stack.enter_context(Deployment(plugins))
+    deployment = stack.enter_context(Deployment(large_plugins(count)))
     asyncio.run(_add_tokens(deployment, 100_000 if count == 50 else 1))
     host = stack.enter_context(deployment.serve(MEMORY_CAP))
     Request("tools/list", {}, '"p0_tool_97"').send(host)
