@@ -10,16 +10,17 @@ from benchmarks.stress.abuses import ABUSES, SHARED
 from benchmarks.stress.endurance import endurance
 from benchmarks.stress.fuzz import fuzz
 from benchmarks.stress.idle_plugins import idle_plugins
+from benchmarks.stress.kills import kills
 from benchmarks.stress.scale import scale
 from benchmarks.stress.trial import trials
 
 OF_ANY_VERSION = {run.__name__: run for run in (idle_plugins, endurance)}
-OF_THIS_VERSION = {run.__name__: run for run in (scale, fuzz)}  # They import the package that they test.
+OF_THIS_VERSION = {run.__name__: run for run in (scale, fuzz, kills)}  # They import the package that they test.
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(["abuse", *ABUSES, *OF_ANY_VERSION, *OF_THIS_VERSION]))
-@click.option("--released", is_flag=True, help="Test the last release, which has no scale or fuzz run.")
+@click.option("--released", is_flag=True, help="Test the last release, which has no scale, fuzz or kills run.")
 @click.option("--only", type=click.Choice(["plain", "tls"]), help="Make each abuse in this way only, not in both.")
 def main(names, released, only):
     """Make the runs in NAMES, or all. `abuse` stands for every abuse."""
