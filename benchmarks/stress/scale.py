@@ -19,7 +19,7 @@ from mcphost.store.records import Contents
 SECONDS, TURN_SECONDS = 8, 0.05
 
 
-async def _add_tokens(deployment, count):
+async def add_tokens(deployment, count):
     credentials = [
         Credential(id=f"{n:016x}", kind="token", name=f"t{n}", scopes=("*",), created=1) for n in range(count)
     ]
@@ -32,7 +32,7 @@ async def _add_tokens(deployment, count):
 def _start_and_reload(stack, count):
     """Returns the host, and the seconds that each took."""
     deployment = stack.enter_context(Deployment(large_plugins(count)))
-    asyncio.run(_add_tokens(deployment, 100_000 if count == 50 else 1))
+    asyncio.run(add_tokens(deployment, 100_000 if count == 50 else 1))
     host = stack.enter_context(deployment.serve(MEMORY_CAP))
     Request("tools/list", {}, '"p0_tool_97"').send(host)
     began = time.perf_counter()
