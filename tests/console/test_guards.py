@@ -76,6 +76,14 @@ def test_a_page_on_another_loopback_port_cannot_act_even_with_the_cookie(browser
         assert "Reloaded demo" in tab.open("/plugins/demo").press("Reload").text
 
 
+def test_a_browser_that_has_lost_its_key_is_told_how_to_get_in_again(browser, server):
+    with operator_tab(browser, server) as tab:
+        tab.expect_status(403)
+        tab.open("/plugins/demo").page.evaluate("localStorage.clear()")
+        assert "Nothing was changed" in tab.press("Reload").text and "mcphost console" in tab.text
+        assert "Reloaded demo" in tab.enter(new_link(server)).open("/plugins/demo").press("Reload").text
+
+
 def test_a_change_needs_this_sessions_key_and_this_origin(server, viewer):
     with HttpViewer(server.origin).enter(new_link(server)) as other:
         for key in ("", "é", other.form_key):

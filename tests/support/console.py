@@ -123,6 +123,7 @@ class Tab(contextlib.AbstractContextManager):
             for label, size in (("narrow", NARROW), ("wide", WIDE)):
                 for scheme in ("dark", "light"):
                     self._look(size, scheme)
+                    self.page.evaluate("scrollTo(0, 0)")
                     self.page.screenshot(path=Path(folder, f"{name}-{label}-{scheme}.png"), full_page=True)
 
     def _look(self, size, scheme):

@@ -95,7 +95,7 @@ class SignedOutPage(OpenPage):
         if self.found_viewer:
             self.redirect(self.home, status=303)
         else:
-            self.show("entry/signed_out.html", way_back=None, was_change=False)
+            self.show("entry/signed_out.html", way_back=None, cause=None)
 
 
 ENTRY_ROUTES: dict[str, type[RequestHandler]] = {

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 from urllib.parse import quote, urlencode
 
 from tornado.web import Finish, HTTPError
@@ -176,21 +176,24 @@ class ConsolePage(OpenPage):
         await super().prepare()
         is_change = self.request.method not in ("GET", "HEAD")
         if self.found_viewer is None:
-            self.set_status(403)
-            way_back = None if is_change else (self.request.uri or "").removeprefix(self.home)
-            self.show("entry/signed_out.html", way_back=way_back, was_change=is_change)
-            raise Finish
+            self._ask_to_sign_in("Your sign-in has ended, so nothing was changed." if is_change else None)
         self.viewer = self.found_viewer
         if self.section and not self.section.audience.includes(self.viewer):
             raise Problem(f"This page is for {self.section.audience.value}, and none of your roles makes you one.", 403)
         if is_change and not self.viewer.has_form_key(self.get_body_argument("_xsrf", "")):
-            message = "Nothing was changed: this form lacks your sign-in's key. Allow JavaScript, and sign in again."
-            raise Problem(message, 403)
+            self._ask_to_sign_in("Nothing was changed: this browser lacks your sign-in's key, or blocks JavaScript.")
         self.site.extend_deadline(self.request.connection, _ANSWER_SECONDS)
         if not is_change and (sealed := self._notice_cookie.read()):
             self._notice_cookie.clear()
             with suppress(Refusal):
                 self._notice, _ = unseal(await self.host.store.sealing_key(), sealed, self.viewer.session.key)
+
+    def _ask_to_sign_in(self, cause: str | None) -> NoReturn:
+        self.found_viewer = None
+        self.set_status(403)
+        way_back = None if cause else (self.request.uri or "").removeprefix(self.home)
+        self.show("entry/signed_out.html", way_back=way_back, cause=cause)
+        raise Finish
 
     @property
     def actor(self) -> Actor:

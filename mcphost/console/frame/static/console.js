@@ -37,7 +37,4 @@
   for (const element of document.querySelectorAll("time[data-local]")) {
     element.textContent = localTime.format(new Date(element.dateTime));
   }
-
-  const current = document.querySelector(".sidebar [aria-current]");
-  current?.parentElement.scrollTo(current.offsetLeft - innerWidth / 3, 0); // On a phone, the navigation scrolls.
 }
