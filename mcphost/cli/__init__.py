@@ -15,6 +15,7 @@ _COMMANDS = {
     "status": ("service", "Show the running service and its plugins."),
     "reload": ("service", "Make the running service take up changes."),
     "call": ("call", "Call a tool."),
+    "console": ("console", "Print a one-time link into the console."),
     "config": ("config", "Check the configuration."),
     "plugins": ("plugins", "List, write, check, install and pin plugins."),
     "tokens": ("credentials", "Manage tokens."),
