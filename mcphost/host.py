@@ -12,7 +12,8 @@ from mcphost.access.authenticator import Authenticator
 from mcphost.access.gate import Gate
 from mcphost.access.oauth.accounts.listing import ListingAccounts, look_up_beside_service
 from mcphost.access.oauth.accounts.vault import AccountVault
-from mcphost.audit import AuditTrail
+from mcphost.audit import HOST, Actor, AuditTrail
+from mcphost.audit.changes import ChangeWatch
 from mcphost.config import Config, ConfigError
 from mcphost.config.secrets import SecretReference
 from mcphost.history.history import History
@@ -29,6 +30,7 @@ from mcphost.serving.tracing.switch import open_tracer
 from mcphost.serving.unmatched_rules import rule_warnings
 from mcphost.store import Store, open_store
 from mcphost.store.temporary import temporary_store
+from mcphost.version import VERSION
 
 _FIXED_AT_START = ("host", "port", "share_port", "endpoint", "max_header_bytes")
 
@@ -90,11 +92,12 @@ class Host:
             self.log.hide(config.store.url.read())
         audit = AuditTrail(config, lambda text: self.log.warning("audit_failing", message=text))
         self.audit = await self._cleanup.enter_async_context(audit.kept())
+        self._changes = ChangeWatch(audit)
         self.history = await self._cleanup.enter_async_context(History(self.store).kept(self.log))
 
         self.accounts = AccountVault(self.store, self.log)
         self._cleanup.push_async_callback(self.accounts.aclose)
-        authenticator = Authenticator(self.store, self.log)
+        authenticator = Authenticator(self.store, self.log, self.audit)
         self.gate = Gate(config, self.store, authenticator)
         if not self._is_private:
             self.accounts.use_key(self.accounts.key_under(config))
@@ -118,9 +121,14 @@ class Host:
         for protection in missing_protections():
             self.log.warning("sandbox_incomplete", missing=protection)
         self.load_failures = await self.fleet.load(config, only=self._only)
+        await self._record_change("host.started", HOST, version=VERSION)
+        if not self._is_private:
+            self._cleanup.callback(self.audit.record, "host.stopped", HOST)
         await self._log_rule_warnings()
 
-    async def reload(self, config: Config | None = None, scope: ReloadScope = EVERY_PLUGIN) -> dict[str, PluginFailure]:
+    async def reload(
+        self, config: Config | None = None, scope: ReloadScope = EVERY_PLUGIN, actor: Actor = HOST
+    ) -> dict[str, PluginFailure]:
         """Take up `config` and what is installed now, failing no call. Returns the plugins that failed to load.
 
         Only the plugins in `scope` are restarted, but the host's own settings are always taken up.
@@ -135,12 +143,19 @@ class Host:
         )
         earlier = {name: each for name, each in self.load_failures.items() if name not in self.fleet.restarted}
         self.load_failures = earlier | failures
+        await self._record_change("host.reloaded", actor, restarted=self.fleet.restarted)
         await self._log_rule_warnings()
         return failures
 
+    async def _record_change(self, action: str, actor: Actor, **details: object) -> None:
+        if not self._is_private:
+            self.audit.record(action, actor, details=details | {"failed": sorted(self.load_failures)})
+            versions = {name: each.spec.version for name, each in self.fleet.supervisors.items()}
+            await self._changes.note(self.config, versions, actor)
+
     async def rule_warnings(self) -> list[RuleWarning]:
         """What in roles and tool sets matches nothing now. A host that runs only some plugins cannot tell."""
-        if self._only is not None or not (self.config.roles or self.config.toolsets):
+        if self._only is not None or not (self.config.audit.arguments or self.config.roles or self.config.toolsets):
             return []
         plugins = [report.name for report in self.fleet.reports()]
         return await asyncio.to_thread(rule_warnings, self.config, self.fleet.catalog, plugins)

@@ -24,6 +24,7 @@ _COMMANDS = {
     "access": ("access", "Explain who may use what."),
     "tasks": ("tasks", "List and cancel tasks."),
     "approvals": ("approvals", "List the calls that wait for approval, and decide them."),
+    "audit": ("audit", "Show who did what, and when."),
     "store": ("store", "Export and import stored state."),
 }
 
