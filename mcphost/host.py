@@ -24,6 +24,7 @@ from mcphost.hosting.process.sandbox_plan import missing_protections
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.hosting.report import RuleWarning
 from mcphost.logs import Log
+from mcphost.serving.approvals.webhooks import check_webhooks
 from mcphost.serving.dispatcher import Dispatcher
 from mcphost.serving.outcomes import Outcomes
 from mcphost.serving.tracing.switch import open_tracer
@@ -100,6 +101,7 @@ class Host:
         authenticator = Authenticator(self.store, self.log, self.audit)
         self.gate = Gate(config, self.store, authenticator)
         if not self._is_private:
+            check_webhooks(config)
             self.accounts.use_key(self.accounts.key_under(config))
             await authenticator.configure(config)
             self._cleanup.callback(asyncio.create_task(authenticator.follow_store()).cancel)
@@ -114,6 +116,8 @@ class Host:
         self.outcomes = Outcomes(self.fleet, self.log, self.audit)
         self.history.usage.follow(self.outcomes.metrics.calls)
         self.dispatcher = Dispatcher(config, self.gate, self.store, self.fleet, self.outcomes, self.accounts)
+        shared_store = None if self._is_private else self.store
+        await self._cleanup.enter_async_context(self.dispatcher.holds.kept(shared_store, self.audit, self.log))
         await self._cleanup.enter_async_context(self.dispatcher.tasks.kept(self.begin_drain))
         if tracer:
             tracer.watch(self.dispatcher)
@@ -167,6 +171,7 @@ class Host:
     async def _take_up_settings(self, config: Config) -> None:
         gate = Gate(config, self.store, self.gate.authenticator)
         if not self._is_private:
+            check_webhooks(config)
             key = self.accounts.key_under(config)
             await gate.authenticator.configure(config)  # Nothing has changed before this, and nothing fails after it.
             self.accounts.use_key(key)
@@ -187,6 +192,7 @@ class Host:
         if self.is_ready:
             self.is_ready = False
             self.dispatcher.subscriptions.listeners.end_all()
+            self.dispatcher.holds.end_waits()
         return max(0, self._stop_by - time.monotonic())
 
     async def stop(self) -> None:
