@@ -10,14 +10,17 @@ import pytest
 from mcphost.access.oauth.sign_in.people import find_people, revoke_person
 from mcphost.config import config_from_mapping
 from mcphost.host import Host
+from mcphost.protocol.tasks import TASK_METHODS
 from tests.support.credentials import eventually, in_store, new_key, status_with
 from tests.support.issuer import Issuer
 from tests.support.redis import free_port
 from tests.support.server import DIALECTS, Client, Server, events, merged, reply_of
 from tests.support.sign_in import Application, Provider
+from tests.support.tasks import WITH_TASKS, start, text_of, until_ended, until_task
 
 VAULT = """
 from typing import Annotated
+from mcphost import InputRequired
 
 def data(ctx):
     return f"data of {ctx.principal.id}."
@@ -32,6 +35,12 @@ def vault_tool(ctx: Context):
 @plugin.tool
 def vault_ask(word: Annotated[str, Elicit("Which word?")], ctx: Context):
     return f"{word}, {data(ctx)}"
+
+@plugin.tool(task=True)
+def vault_task(ctx: Context):
+    if not ctx.answers:
+        return InputRequired({"word": Elicit("Which word?")})
+    return f"{ctx.answers['word']['content']['value']}, {data(ctx)}"
 
 @plugin.tool
 def vault_touch(name: str, ctx: Context):
@@ -51,7 +60,8 @@ def vault_prompt(ctx: Context, name: str = ""):
 """
 ARGUMENT = {"argument": {"name": "name", "value": ""}}
 WATCHED = ["vault://items/a", "vault://items/b"]
-# Method, parameters, and what it does: gives the caller's data, lists items, needs the scope, or none of those.
+# Method, parameters, and what it does: gives the caller's data, lists items, needs the scope, is about a task
+# that does not exist, or none of those.
 REQUESTS = [
     ("tools/call", {"name": "vault_tool"}, "data"),
     ("resources/read", {"uri": "vault://own"}, "data"),
@@ -65,10 +75,11 @@ REQUESTS = [
     ("resources/unsubscribe", {"uri": WATCHED[0]}, "open"),
     ("logging/setLevel", {"level": "info"}, "open"),
     *((method, {}, "open") for method in ("initialize", "ping", "server/discover")),
+    *((method, {"taskId": "0" * 32, "inputResponses": {}}, "task") for method in TASK_METHODS),
     ("notifications/initialized", {}, "notice"),
     ("notifications/cancelled", {"requestId": 1}, "notice"),
 ]
-STATELESS_ONLY = {"subscriptions/listen", "server/discover"}
+STATELESS_ONLY = {"subscriptions/listen", "server/discover", *TASK_METHODS}
 OLDER_ONLY = {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
 PUBLIC = ["initialize", "ping", "tools/list", "resources/list", "resources/templates/list", "prompts/list"]
 SOURCES = ["token", "client", "jwt", "token by role", "client by role", "jwt by role", "person"]
@@ -236,13 +247,15 @@ def test_a_bad_token_reaches_nothing_not_even_what_is_public(world, source, kind
 def test_a_good_token_reaches_its_own_data_within_its_scopes(world, source, kind, dialect, path):
     server, callers = world
     (token, principal), has_scope = callers[source][kind], kind != "under-scoped"
-    client = Client(server.http, server.url + path, dialect, token)
+    client = Client(server.http, server.url + path, dialect, token, WITH_TASKS)
     forged = {"id": callers[source]["right"][1], "name": "alice", "scopes": ["*"], "roles": ["keepers"]}
     meta = {"mcphost/principal": forged, "mcphost/call": {"principal": forged}}
     for method, params, effect in requests_in(dialect):
         status, text = send(client, method, params | {"_meta": meta})
         if effect in ("data", "scoped") and not has_scope:
             assert (status, "insufficient_scope" in text, "data of" in text) == (403, True, False), method
+        elif effect == "task":
+            assert "Unknown task" in text, (method, text)
         elif dialect == "plain" and method.endswith("subscribe"):
             assert (status, "missing session" in text) == (400, True)
         else:
@@ -365,3 +378,30 @@ def test_another_tenant_can_neither_answer_nor_cancel_a_sessions_question(world,
         assert other.post("notifications/cancelled", {"requestId": "asking"}).status_code == 202
         assert reply(owner.headers, "yes") == 202
         assert next(messages)["result"]["content"][0]["text"].startswith("yes,")
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_another_callers_task_is_as_unknown_as_none(world, source):
+    server, callers = world
+    token, principal = callers[source]["right"]
+    owner = server.client("stateless", token, capabilities=WITH_TASKS)
+    task_id = start(owner, "vault_task")
+    (key,) = until_task(owner, task_id, status="input_required")["inputRequests"]
+
+    def attempt(client, method, identifier, word="no"):
+        response = client.post(method, {"taskId": identifier, "inputResponses": {key: answer(word)}}, id=1)
+        return response.status_code, response.text.replace(identifier, "ID")
+
+    tokens = [None, callers[source]["under-scoped"][0], *(each["another tenant"][0] for each in callers.values())]
+    others = [server.client("stateless", each, capabilities=WITH_TASKS) for each in tokens]
+    others.append(Client(server.http, server.url + "/none", "stateless", token, WITH_TASKS))
+
+    def try_as_others():
+        for other, method in itertools.product(others, TASK_METHODS):
+            assert (found := attempt(other, method, task_id)) == attempt(other, method, "0" * 32), method
+            assert "Unknown task" in found[1] or found[0] == 401
+
+    try_as_others()
+    attempt(owner, "tasks/update", task_id, "yes")
+    assert text_of(until_ended(owner, task_id)) == f"yes, data of {principal}."
+    try_as_others()
