@@ -6,7 +6,7 @@ import shutil
 import click
 
 from benchmarks import against_peers as peers
-from benchmarks import remote_servers, rest_apis, server_objects, tool_search, variations
+from benchmarks import footprint, remote_servers, rest_apis, server_objects, tool_search, variations
 from benchmarks.profile import profile
 from benchmarks.servers import LOAD_CORE, PEERS, RELEASE, RELEASED_MCPHOST
 
@@ -14,6 +14,7 @@ TABLES = [
     (peers.headers(peers.WITH_RELEASE), [peers.small]),
     (peers.headers(peers.WITH_PEERS), [peers.single, peers.large, peers.sessions]),
     (["Footprint", "mcphost", *PEERS], [peers.footprint]),
+    (footprint.HEADERS, [footprint.footprint]),
     (["CPU time for each call", "Host", "Plugin"], [profile]),
     (
         ["Variation", "Calls", "Each", "Against the first of its group"],
@@ -25,10 +26,11 @@ TABLES = [
     (rest_apis.LOAD_HEADERS, [rest_apis.rest_loads]),
     (["Tool search", "Searches", "Each", ""], [tool_search.search_speed]),
 ]
+GROUP_NAMES = list(dict.fromkeys(group.__name__ for _, groups in TABLES for group in groups))
 
 
 @click.command()
-@click.argument("groups", nargs=-1, type=click.Choice([group.__name__ for _, groups in TABLES for group in groups]))
+@click.argument("groups", nargs=-1, type=click.Choice(GROUP_NAMES))
 @click.option("--seconds", default=2, show_default=True, help="The length of each run.")
 @click.option("--rounds", default=3, show_default=True, help="How many runs each median is taken over.")
 def main(groups, **options):
