@@ -30,6 +30,7 @@ from mcphost.serving.outcomes import Outcomes
 from mcphost.serving.tracing.switch import open_tracer
 from mcphost.serving.unmatched_rules import rule_warnings
 from mcphost.store import Store, open_store
+from mcphost.store.folder import refuse_unfinished_restore
 from mcphost.store.temporary import temporary_store
 from mcphost.version import VERSION
 
@@ -84,6 +85,7 @@ class Host:
 
     async def _start(self) -> None:
         config = self.config
+        refuse_unfinished_restore(config.state_dir)
         tracer = await self._cleanup.enter_async_context(open_tracer(self.log))  # It closes after the last call.
         store = temporary_store(config) if self._is_private else await open_store(config, serving=True)
         self.store = await self._cleanup.enter_async_context(store)

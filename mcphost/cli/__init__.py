@@ -25,6 +25,8 @@ _COMMANDS = {
     "tasks": ("tasks", "List and cancel tasks."),
     "approvals": ("approvals", "List the calls that wait for approval, and decide them."),
     "audit": ("audit", "Show who did what, and when."),
+    "backup": ("backup", "Write what cannot be rebuilt to one file."),
+    "restore": ("backup", "Bring back the state from a backup."),
     "store": ("store", "Export and import stored state."),
 }
 
