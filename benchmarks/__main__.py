@@ -6,7 +6,7 @@ import shutil
 import click
 
 from benchmarks import against_peers as peers
-from benchmarks import footprint, remote_servers, rest_apis, server_objects, tool_search, variations
+from benchmarks import audit_trail, footprint, remote_servers, rest_apis, server_objects, tool_search, variations
 from benchmarks.profile import profile
 from benchmarks.servers import LOAD_CORE, PEERS, RELEASE, RELEASED_MCPHOST
 
@@ -25,6 +25,7 @@ TABLES = [
     (rest_apis.CALL_HEADERS, [rest_apis.rest_calls]),
     (rest_apis.LOAD_HEADERS, [rest_apis.rest_loads]),
     (["Tool search", "Searches", "Each", ""], [tool_search.search_speed]),
+    (audit_trail.HEADERS, [audit_trail.audit]),
 ]
 GROUP_NAMES = list(dict.fromkeys(group.__name__ for _, groups in TABLES for group in groups))
 

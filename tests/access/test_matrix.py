@@ -5,11 +5,15 @@ import itertools
 import json
 import time
 
+import msgspec
 import pytest
 
 from mcphost.access.oauth.sign_in.people import find_people, revoke_person
+from mcphost.audit import Actor, AuditPage
 from mcphost.config import config_from_mapping
 from mcphost.host import Host
+from mcphost.operations.audit import ListOwnCalls
+from mcphost.operations.control import ask_service
 from mcphost.protocol.tasks import TASK_METHODS
 from tests.support.credentials import eventually, in_store, new_key, status_with
 from tests.support.issuer import Issuer
@@ -336,6 +340,17 @@ def test_a_person_is_explained_and_is_not_sent_to_sign_in_again_for_a_scope(worl
     assert refused.status_code == 403 and "www-authenticate" not in refused.headers
     found = server.cli_json("access", "explain", person, "vault_tool")
     assert (found["roles"], found["items"][0]["allowed"]) == ({"outsiders": "group:outsiders"}, False)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_another_tenants_audit_records_are_invisible(world, source):
+    server, callers = world
+    tenants = [callers[source][kind] for kind in ADMITTED]  # Stored ones all have the same name.
+    for token, _ in tenants:
+        server.client(token=token).call("vault_tool")
+    for _, principal in tenants:
+        [page] = asyncio.run(ask_service(server.state, **ListOwnCalls(limit=1000).as_request(Actor(principal))))
+        assert {each.caller for each in msgspec.convert(page, AuditPage).records} == {principal}
 
 
 def answer(word):
