@@ -1,7 +1,7 @@
 """Checking a manifest against its shape, and its schemas against their metaschema.
 
 A host may check thousands of items as it starts, so jsonschema-rs passes the usual ones. Whatever it does not pass goes
-to jsonschema, which takes fifty times as long, but knows more dialects and says best what is wrong.
+to jsonschema, which is far slower, but knows more dialects and says best what is wrong.
 """
 
 from typing import TYPE_CHECKING, Any
