@@ -10,8 +10,9 @@ import tomli_w
 from benchmarks import servers
 from benchmarks.audit_records import MONTH_SECONDS, RARE_CALLER, RARE_TOOL, fill_trail
 from benchmarks.load import run_wrk, small_call
-from benchmarks.variations import SMALL
+from benchmarks.variations import SMALL, redis_server
 from mcphost.audit import AuditFilter, open_trail
+from mcphost.audit.copying import dump_blocks, load_blocks
 from mcphost.config import load_config
 from mcphost.hosting.reload_scope import ReloadScope
 from mcphost.operations.audit import FlushAudit
@@ -39,8 +40,12 @@ SEARCHES = {
 
 def audit(options):
     yield from cost_rows(options)
-    with servers.Deployment({}) as deployment:
-        yield from asyncio.run(page_rows(load_config(deployment.config)))
+    yield from page_rows()
+
+
+def page_rows():
+    with redis_server() as (url, _), servers.Deployment({}) as one, servers.Deployment({}, store={"url": url}) as other:
+        yield from asyncio.run(_page_rows(load_config(one.config), load_config(other.config)))
 
 
 def cost_rows(options):
@@ -49,7 +54,7 @@ def cost_rows(options):
         _turn(host, is_on=True)  # a warm-up
         pairs = [
             {is_on: _turn(host, is_on) for is_on in ((True, False) if number % 2 else (False, True))}
-            for number in range(4 * options["rounds"])
+            for number in range(3 * options["rounds"] + 1)
         ]
     for column, (title, form) in enumerate((("Small calls", "{:,.0f}/s"), ("CPU time for each", "{:.0f} µs"))):
         off, on = (form.format(statistics.median(pair[is_on][column] for pair in pairs)) for is_on in (False, True))
@@ -73,17 +78,24 @@ def _cpu_seconds(processes):
     return sum(sum(each.cpu_times()[:2]) for each in processes)
 
 
-async def page_rows(config):
-    await fill_trail(config, RECORDS)
+async def _page_rows(on_sqlite, on_redis):
+    await fill_trail(on_sqlite, RECORDS)
+    await load_blocks(on_redis, [data async for data in dump_blocks(on_sqlite)])
     rows = []
-    async with open_trail(config) as trail:
+    async with open_trail(on_sqlite) as sqlite, open_trail(on_redis) as redis:
         for title, wanted in SEARCHES.items():
-            seconds = []
-            for _ in range(3):
-                began = time.perf_counter()
-                page = await trail.page(wanted, PAGE)
-                seconds.append(time.perf_counter() - began)
-            figure = f"{statistics.median(seconds) * 1000:.0f} ms"
-            rows.append([f"A page of {RECORDS:,}: {title}", figure, f"{len(page.records)} found"])
-        size = await trail.table.file_bytes()
+            (first, found), (second, _) = await _time_page(sqlite, wanted), await _time_page(redis, wanted)
+            figure = f"{first:.0f} ms on SQLite, {second:.0f} ms on Redis"
+            rows.append([f"A page of {RECORDS:,}: {title}", figure, f"{found} found"])
+        size = await sqlite.table.file_bytes()
     return [*rows, ["Room on SQLite", f"{size / 2**20:,.0f} MiB", f"{size / RECORDS:.0f} bytes for each"]]
+
+
+async def _time_page(trail, wanted):
+    """The milliseconds of the slowest of three searches, and how many records they find."""
+    seconds = []
+    for _ in range(3):
+        began = time.perf_counter()
+        page = await trail.page(wanted, PAGE)
+        seconds.append(time.perf_counter() - began)
+    return max(seconds) * 1000, len(page.records)

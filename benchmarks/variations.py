@@ -145,7 +145,7 @@ def credentials(options):
 
 
 @contextlib.contextmanager
-def _redis():
+def redis_server():
     """On wrk's core: in production it has a machine of its own."""
     port, password = servers.free_port(), secrets.token_hex(16)
     with tempfile.TemporaryDirectory() as folder:
@@ -162,7 +162,11 @@ def _redis():
 
 
 def redis(options):
-    with _redis() as (url, pid), servers.mcphost(SMALL) as alone, servers.mcphost(SMALL, store={"url": url}) as shared:
+    with (
+        redis_server() as (url, pid),
+        servers.mcphost(SMALL) as alone,
+        servers.mcphost(SMALL, store={"url": url}) as shared,
+    ):
         for dialect in ("stateless", "session"):
             call = small_call(dialect=dialect)
             yield from _rows({f"SQLite, {dialect}": (alone, call), f"Redis, {dialect}": (shared, call)}, options)
