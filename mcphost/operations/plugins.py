@@ -33,7 +33,7 @@ class Reload(Operation[Reloaded], tag="reload"):
     scope: ReloadScope = EVERY_PLUGIN
 
     async def run(self, context: OperationContext) -> Reloaded:
-        outcome = await asyncio.shield(context.runner.reload_now(self.scope))
+        outcome = await asyncio.shield(context.runner.reload_now(self.scope, context.actor))
         serving = {name for name, supervisor in context.host.fleet.supervisors.items() if supervisor.is_listed}
         failed = [FailedPlugin(name, each.cause, name in serving) for name, each in sorted(outcome.failures.items())]
         return Reloaded(failed, outcome.restarted, outcome.outdated)

@@ -3,6 +3,7 @@
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcphost.audit import Actor
 from mcphost.hosting.reload_scope import ReloadScope
 from mcphost.operations.peers import Peers
 
@@ -42,7 +43,7 @@ class HostRunner:
     async def wait_until_started(self) -> None:
         """Raises ControlError if it stops instead."""
 
-    async def reload_now(self, scope: ReloadScope) -> ReloadResult:
+    async def reload_now(self, scope: ReloadScope, actor: Actor) -> ReloadResult:
         """Raises ConfigError or StoreError. An application's host keeps the configuration that it was given."""
-        failures = await self.host.reload(scope=scope)
+        failures = await self.host.reload(scope=scope, actor=actor)
         return ReloadResult(failures, self.host.fleet.restarted, self.host.fleet.outdated)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from mcphost.audit import HOST, Actor
 from mcphost.background import TaskSet
 from mcphost.config import Config, ConfigError
 from mcphost.config.fields import is_loopback
@@ -88,19 +89,19 @@ class Service(HostRunner):
         if config.auth.allow_unauthenticated and not all(map(is_loopback, addresses)):
             raise ConfigError("auth.allow_unauthenticated cannot be combined with a socket unit that is not loopback")
 
-    def reload(self, scope: ReloadScope = EVERY_PLUGIN) -> asyncio.Task[ReloadOutcome]:
+    def reload(self, scope: ReloadScope = EVERY_PLUGIN, actor: Actor = HOST) -> asyncio.Task[ReloadOutcome]:
         """Begin a reload. It runs after start-up and after any earlier reload."""
-        task = self._reloads.start(self._reload(scope))
+        task = self._reloads.start(self._reload(scope, actor))
         if self.stopping.is_set():
             task.cancel()
         return task
 
-    async def reload_now(self, scope: ReloadScope) -> ReloadResult:
-        if isinstance(outcome := await self.reload(scope), Exception):
+    async def reload_now(self, scope: ReloadScope, actor: Actor) -> ReloadResult:
+        if isinstance(outcome := await self.reload(scope, actor), Exception):
             raise outcome
         return outcome
 
-    async def _reload(self, scope: ReloadScope) -> ReloadOutcome:
+    async def _reload(self, scope: ReloadScope, actor: Actor) -> ReloadOutcome:
         await self.started.wait()
         async with self._one_reload:
             systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
@@ -108,7 +109,7 @@ class Service(HostRunner):
                 config = self._read_config()
                 self._check_exposure(config)
                 tls = tls_context(config.server)
-                failures = await self.host.reload(config, scope)
+                failures = await self.host.reload(config, scope, actor)
             except (ConfigError, StoreError) as error:
                 self.host.log.error("reload_refused", cause=str(error))
                 return error
