@@ -24,6 +24,16 @@ class FindCredentials(StoreOperation[CredentialPage], tag="find_credentials"):
         return await context.store.find_credentials(self.query, self.limit, self.before)
 
 
+class ShowCredential(StoreOperation[Credential | None], tag="show_credential"):
+    answer_type = Credential | None
+    kind: CredentialKind
+    id: str
+
+    async def run_on(self, context: StoreContext) -> Credential | None:
+        found = await context.store.credential(self.id)
+        return found if found and found.kind == self.kind else None
+
+
 class CreateCredential(StoreOperation[Issued], tag="create_credential"):
     """With no scopes and no roles, it has all scopes."""
 

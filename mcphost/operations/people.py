@@ -71,7 +71,7 @@ class ShowPerson(StoreOperation[PersonReport | None], tag="show_person"):
 
     async def run_on(self, context: StoreContext) -> PersonReport | None:
         person = await context.store.records(Person).get(self.id)
-        return person and await _report(context, Roles(context.config), person)
+        return await _report(context, Roles(context.config), person) if person else None
 
 
 async def _report(context: StoreContext, roles: Roles, person: Person) -> PersonReport:

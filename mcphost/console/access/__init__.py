@@ -1,0 +1,1 @@
+"""Access: tokens, clients and people, and what each may use."""

@@ -1,0 +1,1 @@
+"""The pages for anyone who signs in."""
