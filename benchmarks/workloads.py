@@ -1,9 +1,17 @@
 """The handlers that every Python server is given. peers/typescript.mjs has the same ones."""
 
 from pydantic import BaseModel
+from typing_extensions import TypedDict
 
 
 class Row(BaseModel):
+    id: int
+    name: str
+    price: float
+    active: bool
+
+
+class RowDict(TypedDict):
     id: int
     name: str
     price: float
@@ -30,6 +38,11 @@ async def make_rows(count: int) -> list[Row]:
     return [Row(id=index, name=f"row {index}", price=index / 4, active=index % 2 == 0) for index in range(count)]
 
 
+async def make_dicts(count: int) -> list[RowDict]:
+    """Make rows, as the plain objects that the TypeScript server makes."""
+    return [{"id": n, "name": f"row {n}", "price": n / 4, "active": n % 2 == 0} for n in range(count)]
+
+
 async def document() -> str:
     """A megabyte of text."""
     return 'A line of "text", forty bytes in length\n' * 25_000 + "THE END"
@@ -43,6 +56,7 @@ def register(server, workload):
     elif workload == "large":
         server.tool()(total)
         server.tool()(make_rows)
+        server.tool()(make_dicts)
         server.resource("bench://document")(document)
     elif workload == "many":
         for index in range(500):

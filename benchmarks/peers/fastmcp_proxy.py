@@ -1,7 +1,8 @@
-"""FastMCP's proxy of a remote server, served as python_server.py is. It is faster if all calls share one client."""
+"""FastMCP's proxy of a URL or a Python file, served as python_server.py is. It is faster if calls share one client."""
 
 import logging
 import sys
+from pathlib import Path
 
 import uvicorn
 import uvloop
@@ -15,13 +16,14 @@ async def serve(target, mode, port):
     await uvicorn.Server(config).serve()
 
 
-async def main(url, sharing, mode, port):
+async def main(address, sharing, mode, port):
     logging.disable(logging.WARNING)
+    target = Path(address) if address.endswith(".py") else address
     if sharing == "shared":
-        async with Client(url) as client:
+        async with Client(target) as client:
             await serve(client, mode, port)
     else:
-        await serve(url, mode, port)
+        await serve(target, mode, port)
 
 
 uvloop.run(main(*sys.argv[1:]))

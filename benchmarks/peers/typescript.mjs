@@ -19,10 +19,12 @@ function build() {
     server.registerTool("add_sync", add, ({ a, b }) => text(a + b));
   } else if (workload === "large") {
     server.registerTool("total", total, async ({ rows }) => text(rows.reduce((sum, each) => sum + each.id, 0)));
-    server.registerTool("make_rows", makeRows, async ({ count }) => {
-      const result = Array.from({ length: count }, (_, id) => ({ id, name: `row ${id}`, price: id / 4, active: id % 2 === 0 }));
-      return { ...text(JSON.stringify(result)), structuredContent: { result } };
-    });
+    for (const name of ["make_rows", "make_dicts"]) {
+      server.registerTool(name, makeRows, async ({ count }) => {
+        const result = Array.from({ length: count }, (_, id) => ({ id, name: `row ${id}`, price: id / 4, active: id % 2 === 0 }));
+        return { ...text(JSON.stringify(result)), structuredContent: { result } };
+      });
+    }
     server.registerResource("document", "bench://document", {}, async (uri) => ({
       contents: [{ uri: uri.href, text: 'A line of "text", forty bytes in length\n'.repeat(25000) + "THE END" }],
     }));
