@@ -51,7 +51,7 @@ class IncidentIndex(Record, frozen=True):
 
 class RecentIncidents(msgspec.Struct):
     incidents: list[Incident]  # the newest first
-    has_older: bool
+    next_before: float | None  # If there are older ones, the `before` that gives them.
     by_plugin: dict[str, int]  # of all that are kept; the host's own are under ""
 
 
@@ -131,13 +131,18 @@ class Incidents:
         """One that the store has not taken yet is found only on its own host."""
         return self._unsaved.get(incident_id) or await self._records.get(incident_id)
 
-    async def recent(self, most: int, plugin: str | None = None, before: float | None = None) -> RecentIncidents:
+    async def entries(self) -> list[IncidentEntry]:
+        """The newest first."""
         unsaved = [each.entry for each in self._unsaved.values()]
-        entries = sorted({*unsaved, *_unexpired(await self._index.get("all"))}, key=attrgetter("time"), reverse=True)
+        return sorted({*unsaved, *_unexpired(await self._index.get("all"))}, key=attrgetter("time"), reverse=True)
+
+    async def recent(self, most: int, plugin: str | None = None, before: float | None = None) -> RecentIncidents:
+        entries = await self.entries()
         wanted = [each for each in entries if plugin in (None, each.plugin) and (before is None or each.time < before)]
         found = await asyncio.gather(*(self.find(each.id) for each in wanted[:most]))
         by_plugin = dict(Counter(each.plugin for each in entries).most_common())
-        return RecentIncidents([each for each in found if each], len(wanted) > most, by_plugin)
+        next_before = wanted[most - 1].time if len(wanted) > most else None
+        return RecentIncidents([each for each in found if each], next_before, by_plugin)
 
 
 def _unexpired(index: IncidentIndex | None) -> list[IncidentEntry]:

@@ -1,0 +1,1 @@
+"""The cause behind an id that a caller was given."""

@@ -1,0 +1,1 @@
+"""The first page: health, what needs attention, and usage over time."""
