@@ -160,11 +160,13 @@ class Host:
             await self._changes.note(self.config, versions, actor)
 
     async def rule_warnings(self) -> list[RuleWarning]:
-        """What in roles and tool sets matches nothing now. A host that runs only some plugins cannot tell."""
-        if self._only is not None or not (self.config.audit.arguments or self.config.roles or self.config.toolsets):
+        """What in the rules matches nothing now. A host that runs only some plugins cannot tell."""
+        config = self.config
+        has_rules = config.approvals or config.audit.arguments or config.roles or config.toolsets
+        if self._only is not None or not has_rules:
             return []
         plugins = [report.name for report in self.fleet.reports()]
-        return await asyncio.to_thread(rule_warnings, self.config, self.fleet.catalog, plugins)
+        return await asyncio.to_thread(rule_warnings, config, self.fleet.catalog, plugins)
 
     async def _log_rule_warnings(self) -> None:
         for warning in await self.rule_warnings():
