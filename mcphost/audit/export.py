@@ -1,27 +1,24 @@
 """Records as people and other programs read them: plain objects, JSON and CSV."""
 
+import asyncio
 import csv
 import io
 import json
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import structs
 
 from mcphost.audit.records import AuditRecord
+from mcphost.audit.records import time_text as time_text
 from mcphost.visible_text import visible
 
 Pages = AsyncIterator[Sequence[AuditRecord]]
 
 # A spreadsheet runs a cell that starts with one of these. Set to another language, it also starts a cell after a ";".
 _FORMULA_START = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
-
-
-def time_text(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def one_line(text: str) -> str:
@@ -47,7 +44,7 @@ async def json_pieces(pages: Pages) -> AsyncIterator[str]:
     before = "[\n"
     async for records in pages:
         if records:
-            yield before + ",\n".join(json.dumps(as_object(each)) for each in records)
+            yield before + await asyncio.to_thread(",\n".join, map(json.dumps, map(as_object, records)))
             before = ",\n"
     yield "[]\n" if before == "[\n" else "\n]\n"
 
@@ -56,7 +53,7 @@ async def csv_pieces(pages: Pages) -> AsyncIterator[str]:
     """The heading comes with the first page, so a search that fails at once gives nothing."""
     heading = _csv([AuditRecord.__struct_fields__])
     async for records in pages:
-        yield heading + _csv(map(_cells, records))
+        yield heading + await asyncio.to_thread(_csv, map(_cells, records))
         heading = ""
 
 

@@ -3,6 +3,7 @@
 import os
 import pwd
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, Self
 
 from msgspec import Struct
@@ -39,6 +40,10 @@ def actor_at_shell() -> Actor:
     with suppress(KeyError):
         name = pwd.getpwuid(_STARTING_UID).pw_name
     return Actor(name=os.environ.get("SUDO_USER") or name, client="command line")
+
+
+def time_text(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 class AuditRecord(Struct, array_like=True, omit_defaults=True, gc=False):

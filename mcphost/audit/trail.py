@@ -44,7 +44,7 @@ class AuditTrail:
         self._one_write = asyncio.Lock()
         self._closing = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
-        self._upkeep_due = 0.0
+        self._upkeep_due = self._roll_call_due = -math.inf
         self._bytes_between_trims = 0
         self._is_failing = False
 
@@ -179,12 +179,13 @@ class AuditTrail:
     async def _do_upkeep(self) -> None:
         """A little at a time, since new records wait meanwhile."""
         writer = self._writer
+        if not self.config.enabled:
+            await writer.sign_off()
+        elif time.monotonic() >= self._roll_call_due:  # A reload must not hasten it, or a quiet host would look dead.
+            await writer.write_some()  # This shows other hosts that it is alive.
+            await writer.find_dead()
+            self._roll_call_due = time.monotonic() + UPKEEP_SECONDS
         if time.monotonic() >= self._upkeep_due:
-            if self.config.enabled:
-                await writer.write_some()  # This shows other hosts that it is alive.
-                await writer.find_dead()
-            else:
-                await writer.sign_off()
             await self._trim()
             self._upkeep_due, writer.blocks_written = time.monotonic() + UPKEEP_SECONDS, upkeep.WORTH_MERGING
         if writer.blocks_written >= upkeep.WORTH_MERGING and not await upkeep.merge_some(self.table):

@@ -7,13 +7,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec import Struct, msgpack
 
 from mcphost.audit.blocks import MAX_BYTES, header_of
 from mcphost.audit.lanes import Lane
+from mcphost.audit.records import time_text
 from mcphost.store.audit_table import AuditTable, Block
 
 MAX_BACKLOG_BYTES = 16 * 2**20
@@ -30,8 +30,7 @@ class Gap(Struct):
     lost: int | None = None  # how many, if that is known
 
     def details(self) -> dict[str, object]:
-        since = datetime.fromtimestamp(self.since, UTC).isoformat(timespec="seconds")
-        return {"since": since} | ({} if self.lost is None else {"lost": self.lost})
+        return {"since": time_text(self.since)} | ({} if self.lost is None else {"lost": self.lost})
 
 
 class _Mark(Struct):

@@ -223,6 +223,21 @@ async def test_a_write_that_is_repeated_after_a_timeout_is_stored_once(tmp_path,
         assert [each.action for each in await everything_in(trail)] == ["token.created", "gap"]
 
 
+async def test_a_host_on_another_machine_is_taken_for_dead_only_after_rounds_of_silence(tmp_path, url, monkeypatch):
+    config = trail_config(tmp_path, url)
+    async with open_trail(config) as watcher:
+        monkeypatch.setattr("mcphost.audit.writer._pid_space", lambda: "elsewhere")
+        async with open_trail(config) as other:
+            for _ in range(3):
+                other.record("call", HOST)
+                await other.flush()
+                for _ in range(3):
+                    await watcher.look_for_gaps()
+            assert await everything_in(watcher, action="gap") == []
+            await watcher.look_for_gaps()
+            assert [each.outcome for each in await everything_in(watcher, action="gap")] == ["unclean_stop"]
+
+
 async def test_a_long_outage_gives_up_calls_before_changes_and_says_how_many(tmp_path, empty_redis):
     draw = random.Random(7)
     async with open_trail(trail_config(tmp_path, empty_redis.url)) as trail:
