@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mcphost.operations.runner import HostRunner
 
 A = TypeVar("A")
+_ONE_HOST_SECONDS = 10  # Without its answer there is nothing to show, so it is given longer.
 
 
 class OperationContext(NamedTuple):
@@ -65,13 +66,16 @@ class Operation(Struct, Generic[A], tag_field="command", omit_defaults=True):
         """Raises as `run` does."""
         if name == context.runner.peers.own_name:
             return await self.run(context)
-        found = (await self._ask_peers(context, [name]))[0]
+        found = (await self._ask_peers(context, [name], _ONE_HOST_SECONDS))[0]
         if found.error:
             raise ControlError(f"the host {name} failed: {found.error}")
         return cast(A, found.answer)
 
-    async def _ask_peers(self, context: OperationContext, names: Sequence[str] = ()) -> list[HostAnswer[A]]:
-        answers = await context.runner.peers.ask(self.as_request(context.actor), self.answer_seconds, names)
+    async def _ask_peers(
+        self, context: OperationContext, names: Sequence[str] = (), least_seconds: float = 0
+    ) -> list[HostAnswer[A]]:
+        seconds = max(self.answer_seconds, least_seconds)
+        answers = await context.runner.peers.ask(self.as_request(context.actor), seconds, names)
         return [
             HostAnswer(each.host, None if each.error else msgspec.convert(each.answer, self.answer_type), each.error)
             for each in answers

@@ -15,6 +15,7 @@ from mcphost.embedding import Host, Log, load_config, mount
 from tests.support.cluster import balancer, cluster
 from tests.support.console import HttpViewer, Tab, new_link
 from tests.support.nginx import ADVISED, nginx_before
+from tests.support.operating import until
 from tests.support.redis import free_port
 from tests.support.server import WAIT_SECONDS, merged
 from tests.support.sign_in import host_with_sign_in
@@ -22,14 +23,23 @@ from tests.support.sign_in import host_with_sign_in
 ADMINS = {"roles": {"operators": {"members": ["group:platform"], "admin": True}}}
 
 
+def visit_every_section(tab):
+    for title in tab.page.locator(".sidebar nav a").all_inner_texts():
+        assert tab.press(title).page.inner_text("h1") == title
+        targets = tab.page.locator("a, form").evaluate_all(
+            "all => all.map(each => each.href ?? new URL(each.getAttribute('action') ?? '', location).href)"
+        )
+        assert [each for each in targets if not each.startswith(tab.home)] == []
+
+
 def use_both_ways_in(browser, base, link, provider):
     """Returns the person's cookies."""
     assert link.startswith(base + "/console/")
-    for enter in (lambda tab: tab.enter(link), lambda tab: tab.sign_in(provider.hire(groups=["platform"]))):
-        with enter(Tab(browser, base)) as tab:
-            assert "Reloaded demo" in tab.press("Plugins").press("demo").press("Reload").text
-            cookies = tab.context.cookies(tab.home)
-    return cookies
+    with Tab(browser, base).enter(link) as tab:
+        visit_every_section(tab)
+    with Tab(browser, base).sign_in(provider.hire(groups=["platform"])) as tab:
+        assert "Reloaded demo" in tab.press("Plugins").press("demo").press("Reload").text
+        return tab.context.cookies(tab.home)
 
 
 def test_behind_the_shipped_nginx(browser, provider, tmp_path):
@@ -81,6 +91,7 @@ def test_across_hosts_on_redis(browser, tmp_path):
             host.configure(plugins, {"store": {"url": {"env": "REDIS_URL"}}, "server": {"public_url": base}})
             host.reload()
         with Tab(browser, base).enter(new_link(hosts[0])) as tab:
+            until(lambda: tab.open("/plugins").page.locator(".tabs a").count() == 2)
             for host in hosts:
                 marks = [len(each.log) for each in hosts]
                 name = tab.open("/plugins").page.locator(".tabs a", has_text=re.compile(f":{host.process.pid}$"))

@@ -10,6 +10,7 @@ from tests.support.operating import until
 from tests.support.server import MCPHOST, TOKEN, Server, merged
 from tests.support.sign_in import PLUGIN, Application, host_with_sign_in
 
+SECTIONS = {"/overview", "/plugins", "/try", "/approvals", "/incidents", "/activity", "/access", "/me"}
 SETTINGS = {
     "roles": {
         "operators": {"members": ["group:platform"], "admin": True, "scopes": ["*"]},
@@ -101,11 +102,11 @@ def test_the_way_back_stays_in_the_console(server, provider, asked):
 
 @pytest.mark.parametrize(
     ("group", "allowed"),
-    [("platform", {"/plugins", "/approvals", "/me"}), ("leads", {"/approvals", "/me"}), ("staff", {"/me"})],
+    [("platform", SECTIONS), ("leads", {"/approvals", "/me"}), ("staff", {"/me"})],
 )
 def test_a_role_decides_which_pages_open(server, provider, group, allowed):
     with HttpViewer(server.origin).sign_in_as(provider.hire(groups=[group])) as viewer:
-        assert {path for path in ("/plugins", "/approvals", "/me") if opens(viewer, path)} == allowed
+        assert {path for path in SECTIONS if opens(viewer, path)} == allowed
         assert opens(viewer, "")
         assert viewer.submit("/plugins/demo").status_code == (303 if "/plugins" in allowed else 403)
 

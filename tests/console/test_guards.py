@@ -140,8 +140,11 @@ def test_strangers_at_a_viewers_address_do_not_use_up_their_limit(serve):
 
 
 def test_a_slow_answer_outlasts_the_deadline_for_reading_a_request(serve):
-    server = serve({"slow": "import time; time.sleep(2.5)"}, {"server": {"read_seconds": 2}})
+    server = serve({"slow": ""})
     with HttpViewer(server.origin).enter(new_link(server)) as viewer:
+        server.configure({"slow": ""}, {"server": {"read_seconds": 2}})
+        server.reload()
+        server.write_plugin("slow", "import time; time.sleep(2.5)")
         assert viewer.submit("/plugins/slow").status_code == 303
 
 
