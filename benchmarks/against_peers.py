@@ -17,7 +17,8 @@ WITH_PEERS = ("mcphost", *PEERS)
 WITH_RELEASE = ("mcphost", RELEASE, *PEERS)
 LARGE_REQUESTS = {
     "1,000 rows in": tool_call("total", {"rows": ROWS}, '"text":"499500"'),
-    "1,000 rows out": tool_call("make_rows", {"count": 1000}, '"name":"row 999"'),
+    "1,000 rows out, as models": tool_call("make_rows", {"count": 1000}, '"name":"row 999"'),
+    "1,000 rows out, as TypedDicts": tool_call("make_dicts", {"count": 1000}, '"name":"row 999"'),
     "1 MB resource": Request("resources/read", {"uri": "bench://document"}, "THE END"),
 }
 

@@ -12,6 +12,7 @@ from jsonschema_rs import ValidationError
 
 from mcphost.hosting.catalog.check_cost import loop_bytes
 from mcphost.hosting.catalog.diagnostic_schema import diagnostic_schema
+from mcphost.hosting.catalog.typed_reading import typed_decoder
 from mcphost.protocol.errors import shorten
 from mcphost.protocol.json_size import has_more_members_than, is_too_deep
 from mcphost.workers.jobs import NeedsWorker
@@ -53,6 +54,19 @@ class Checker:
     @cached_property
     def is_valid(self) -> Callable[[Any], bool]:
         return _compile(msgspec.json.decode(self._text)).is_valid
+
+    @cached_property
+    def typed_decoder(self) -> msgspec.json.Decoder[Any] | None:
+        return typed_decoder(msgspec.json.decode(self._text))
+
+    def rewritten_if_plain(self, text: msgspec.Raw) -> msgspec.Raw | None:
+        """The JSON of a valid value, written anew. None only says that the value must be checked in the usual way."""
+        if self.typed_decoder is None:
+            return None
+        try:
+            return msgspec.Raw(msgspec.json.encode(self.typed_decoder.decode(text)))
+        except (ValueError, RecursionError):
+            return None
 
     def require_usable(self) -> None:
         """Raises ValueError for a schema that cannot be compiled, such as one with a remote `$ref`."""

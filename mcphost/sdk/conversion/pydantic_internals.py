@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from pydantic_core import SchemaSerializer, core_schema
 
 _SCALARS = (str, int, float, bool, str | None, int | None, float | None, bool | None)
+_SCALAR_NODES = {"str": str, "int": int, "float": float, "bool": bool}
 
 
 def json_validator(adapter: TypeAdapter[Any]) -> Callable[[bytes], Any]:
@@ -27,6 +28,30 @@ def is_written_as_stored(model: type[BaseModel]) -> bool:
         and not (hooks.computed_fields or hooks.field_serializers or hooks.model_serializers)
         and model.model_config.get("extra") != "allow"
     )
+
+
+def flat_row_type(adapter: TypeAdapter[Any]) -> tuple[type, dict[str, set[type]]] | None:
+    """For a list of models or TypedDicts that are written as they are stored: the class, and each field's types."""
+    schema: Any = adapter.core_schema
+    row = schema.get("items_schema", {})
+    holder = row["schema"] if row.get("type") == "model" else row
+    if schema["type"] != "list" or holder.get("type") not in ("model-fields", "typed-dict"):
+        return None
+    nodes, columns = [schema, row, holder], {}
+    for name, node in holder["fields"].items():
+        kinds: set[type] = set()
+        while node["type"] in ("model-field", "typed-dict-field", "default", "nullable"):
+            kinds |= {type(None)} if node["type"] == "nullable" else set()
+            nodes.append(node)
+            node = node["schema"]
+        if node["type"] not in _SCALAR_NODES:
+            return None
+        nodes.append(node)
+        columns[name] = kinds | {_SCALAR_NODES[node["type"]]}
+    is_rewritten = any(key.startswith(("serialization", "computed")) and node[key] for node in nodes for key in node)
+    if is_rewritten or row.get("config", {}).get("extra_fields_behavior") == "allow":
+        return None
+    return (dict if holder is row else row["cls"]), columns
 
 
 def resolved_adapter(hint: Any, local_names: Mapping[str, Any], config: ConfigDict | None = None) -> TypeAdapter[Any]:

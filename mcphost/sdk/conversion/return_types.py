@@ -18,8 +18,14 @@ from mcphost.sdk.content import MEDIA
 from mcphost.sdk.conversion.data_libraries import as_labelled, is_labelled_sequence, is_pandas_table
 from mcphost.sdk.conversion.exact_json import UNTYPED, as_data, dump, find_odd_kinds, to_json_with_nulls
 from mcphost.sdk.conversion.fitting import Fitter, Misfit
+from mcphost.sdk.conversion.flat_rows import FlatRows
 from mcphost.sdk.conversion.hints import alternatives, mentioned_types
-from mcphost.sdk.conversion.pydantic_internals import ignores_member_types, resolved_adapter, serializer_of
+from mcphost.sdk.conversion.pydantic_internals import (
+    flat_row_type,
+    ignores_member_types,
+    resolved_adapter,
+    serializer_of,
+)
 from mcphost.sdk.conversion.schemas import fitting_schema, has_structure, schema_of
 from mcphost.sdk.errors import naming
 
@@ -60,6 +66,8 @@ class ReturnType:
             return to_json_with_nulls(value)
         if self._is_list and type(value) is tuple:
             value = list(value)
+        if self._flat_rows and (text := self._flat_rows.to_json(value)):
+            return text
         try:
             odd_kinds = find_odd_kinds(value)
         except (TypeError, ValueError) as error:
@@ -78,6 +86,11 @@ class ReturnType:
                 with contextlib.suppress(TypeError, ValueError):
                     return msgspec.json.encode(self._fitter.fit(dump(value, odd_kinds, serializer, convert)))
             raise
+
+    @cached_property
+    def _flat_rows(self) -> FlatRows | None:
+        row_type = flat_row_type(self._adapter) if self._is_list else None
+        return FlatRows(*row_type) if row_type else None
 
     def _is_rows_as_dicts(self, value: Any) -> bool:
         """Dicts that stand in for flat models, with no field to drop. Fitting each would take ten times as long."""
