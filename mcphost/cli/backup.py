@@ -50,7 +50,7 @@ async def backup(file: str, config_file: Path | None) -> None:
         if child.returncode not in (0, HAS_OMISSIONS):
             raise click.exceptions.Exit(child.returncode)
         size = output.tell()
-    say(f"Backed up to {file} ({size / 1e6:.1f} MB){', but see the warnings' if child.returncode else ''}.")
+    say(f"Backed up to {file} ({size:,} bytes){', but see the warnings' if child.returncode else ''}.")
     raise click.exceptions.Exit(child.returncode)
 
 

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.support.collector import Collector
+from tests.support.operating import until
 from tests.support.rest_api import RecordingApi, description
 from tests.support.server import DIALECTS, TOKEN, WAIT_SECONDS, Server, reply_of
 
@@ -182,6 +183,11 @@ def test_a_call_is_one_server_span_in_its_callers_trace(server, collector, diale
     assert span.resource["service.name"] == "mcphost"
 
 
+def test_the_audit_record_names_the_trace(server):
+    trace, _ = call(server.client(), "on_loop")
+    until(lambda: trace in server.cli("audit", "--json").stdout)
+
+
 def test_the_header_is_the_parent_unless_meta_names_one(server, collector):
     in_header, in_meta = secrets.token_hex(16), secrets.token_hex(16)
     headers = {"traceparent": traceparent(in_header)}
@@ -274,7 +280,7 @@ def test_a_malformed_context_starts_a_new_trace(server, collector, bad):
         server.client().result("tools/call", {"name": "command_meta", "_meta": meta})["content"][0]["text"]
     )
     _, trace, span, _ = passed.pop("traceparent").split("-")
-    assert passed == {} and collector.wait_for(trace=trace, id=span).parent == ""
+    assert passed.keys() <= {"progressToken"} and collector.wait_for(trace=trace, id=span).parent == ""
 
 
 def test_strangers_and_unsampled_calls_make_no_span(server, collector):

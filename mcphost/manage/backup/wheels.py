@@ -35,6 +35,8 @@ def repack(package: Distribution, environment: Path, folder: Path) -> Path:
             file = (site / name).resolve()
             if not file.is_relative_to(environment):  # The package has written this list itself.
                 raise ValueError(f"{package.name} lists a file outside its environment")
+            if file.parent == site and _is_editable(file):
+                raise ValueError(f"{package.name} is installed as editable, so its code is not in the environment")
             if (file.parent.name == info and file.name in _INSTALLERS_OWN) or file.parent.name == "__pycache__":
                 continue
             data_folder = f"{info.removesuffix('.dist-info')}.data"
@@ -50,6 +52,11 @@ def repack(package: Distribution, environment: Path, folder: Path) -> Path:
         csv.writer(rows := io.StringIO()).writerows([name, "", ""] for name in [*wheel.namelist(), record])
         wheel.writestr(record, rows.getvalue())
     return path
+
+
+def _is_editable(file: Path) -> bool:
+    is_path_file = file.suffix == ".pth"
+    return is_path_file and (file.name.startswith("__editable__") or b"\n/" in b"\n" + file.read_bytes())
 
 
 def _files_of(package: Distribution) -> list[str]:
