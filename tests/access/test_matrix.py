@@ -15,6 +15,7 @@ from mcphost.host import Host
 from mcphost.operations.audit import ListOwnCalls
 from mcphost.operations.control import ask_service
 from mcphost.protocol.tasks import TASK_METHODS
+from tests.support.console import HttpViewer, new_link
 from tests.support.credentials import eventually, in_store, new_key, status_with
 from tests.support.issuer import Issuer
 from tests.support.redis import free_port
@@ -190,6 +191,7 @@ def world(tmp_path_factory):
             callers["person"] = people(server, provider, config)
             ending = [each[kind][0] for each in callers.values() for kind in ("expired", "revoked")]
             eventually(lambda: all(status_with(server, token) == 401 for token in ending))
+            server.provider = provider
             yield server, callers
 
 
@@ -351,6 +353,24 @@ def test_another_tenants_audit_records_are_invisible(world, source):
     for _, principal in tenants:
         [page] = asyncio.run(ask_service(server.state, **ListOwnCalls(limit=1000).as_request(Actor(principal))))
         assert {each.caller for each in msgspec.convert(page, AuditPage).records} == {principal}
+
+
+def test_no_token_reads_the_audit_trail_and_a_person_reads_only_their_own_calls(world):
+    server, callers = world
+    tokens = [each["right"][0] for each in callers.values()]
+    for token in tokens:
+        server.client(token=token).call("vault_tool")
+    with HttpViewer(server.origin).enter(new_link(server)) as operator:
+        assert "vault_tool" in operator.open("/activity").text
+    for token, path in itertools.product(tokens, ("/activity", "/me/calls")):
+        page = server.http.get(f"{server.origin}/console{path}", headers={"Authorization": f"Bearer {token}"})
+        assert page.status_code != 200 and "vault_tool" not in page.text
+    login, application = server.provider.hire(groups=["keepers"]), Application(server.http, server.origin)
+    application.calling(application.tokens_for(login)).result("prompts/get", {"name": "vault_prompt"})
+    with HttpViewer(server.origin).sign_in_as(login) as person:
+        own = person.open("/me/calls").text
+        assert "vault_prompt" in own and "vault_tool" not in own
+        assert person.open("/activity").status_code == 403
 
 
 def answer(word):
