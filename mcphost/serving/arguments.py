@@ -27,6 +27,8 @@ def check_arguments(given: Arguments, rules: ArgumentRules, size_on_loop: int | 
     checker, headers = rules.checker, rules.headers if rules.param_headers else None
     if size_on_loop is not None:
         checker.require_quick(size_on_loop)
+    if not isinstance(given, dict) and headers is None and (rewritten := checker.rewritten_if_plain(given)):
+        return rewritten
     arguments = given if isinstance(given, dict) else decode_json(given)
     if headers is not None:
         check_param_headers(headers, rules.param_headers, arguments)

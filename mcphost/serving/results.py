@@ -14,6 +14,7 @@ from mcphost.hosting.errors import PluginFailure, ToolRefused
 from mcphost.protocol import uris
 from mcphost.protocol.broken_text import with_valid_utf8
 from mcphost.protocol.json_size import count_marks, count_values, has_few_brackets, may_hold_long_numbers
+from mcphost.protocol.messages import SHORT_BYTES
 from mcphost.protocol.results import (
     CompletionResult,
     Content,
@@ -119,15 +120,16 @@ def read_in_worker(reply: msgspec.Raw, rules: ResultRules) -> tuple[Result | msg
 def _read(
     reply: msgspec.Raw, rules: ResultRules, size_on_loop: int | None, decoder: msgspec.json.Decoder[Result]
 ) -> Result:
+    checked = _read_plain_data(reply, rules.output) if rules.output and len(reply) > SHORT_BYTES else None
     try:
-        result = decoder.decode(reply)
+        result = checked or decoder.decode(reply)
     except (ValueError, RecursionError):
         result = _decode_mended(reply, decoder, size_on_loop)
     if isinstance(result, CompletionResult):
         result = CompletionResult(result.completion)
     elif result.result_type == "input_required":
         return result
-    elif isinstance(result, ToolResult):
+    elif isinstance(result, ToolResult) and not checked:
         _check_tool_result(result, rules, size_on_loop)
     elif isinstance(result, ResourceResult):
         asked = rules.plain_uri and uris.canonical(rules.plain_uri)
@@ -137,6 +139,20 @@ def _read(
     if rules.links is not None:
         _add_links(result, rules.links)
     return translate_result(result, rules.revision, rules.output.describes_object if rules.output else None)
+
+
+def _read_plain_data(reply: msgspec.Raw, output: Checker) -> ToolResult | None:
+    """A tool's complete result, if its data can be checked without making dicts of it."""
+    try:
+        result = _UNREAD_DATA.decode(reply) if output.typed_decoder else None
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(result, _UnreadToolResult) or result.is_error or result.result_type == "input_required":
+        return None
+    if not result.structured_content or (data := output.rewritten_if_plain(result.structured_content)) is None:
+        return None
+    result.structured_content = data
+    return result
 
 
 def _decode_mended(reply: msgspec.Raw, decoder: msgspec.json.Decoder[Result], size_on_loop: int | None) -> Result:
