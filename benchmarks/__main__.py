@@ -6,7 +6,16 @@ import shutil
 import click
 
 from benchmarks import against_peers as peers
-from benchmarks import audit_trail, footprint, remote_servers, rest_apis, server_objects, tool_search, variations
+from benchmarks import (
+    audit_trail,
+    footprint,
+    remote_servers,
+    rest_apis,
+    server_objects,
+    stdio_servers,
+    tool_search,
+    variations,
+)
 from benchmarks.profile import profile
 from benchmarks.servers import LOAD_CORE, PEERS, RELEASE, RELEASED_MCPHOST
 
@@ -21,6 +30,7 @@ TABLES = [
         [variations.credentials, variations.kinds, variations.redis, variations.stdio],
     ),
     (server_objects.HEADERS, [server_objects.objects]),
+    (stdio_servers.HEADERS, [stdio_servers.gateways]),
     (remote_servers.HEADERS, [remote_servers.remote]),
     (rest_apis.CALL_HEADERS, [rest_apis.rest_calls]),
     (rest_apis.LOAD_HEADERS, [rest_apis.rest_loads]),
