@@ -1,5 +1,6 @@
 """What somebody may use, and by which rule. The verdicts are those of `may_use`; only the wording is made here."""
 
+import asyncio
 import fnmatch
 import time
 from collections.abc import Iterator, Sequence
@@ -50,7 +51,14 @@ async def explain_access(
     config: Config, store: Store, items: Sequence[tuple[str, ItemFacts]], who: str, wanted: str | None
 ) -> Explanation:
     """`items` has each item's kind. With no `wanted` item, all that may be used are given. Raises CredentialError."""
-    subject, roles, tool_sets = await _find(config, store, who), Roles(config), tool_set_rules(config)
+    return await asyncio.to_thread(_explain, config, await _find(config, store, who), items, wanted)
+
+
+def _explain(
+    config: Config, subject: _Subject, items: Sequence[tuple[str, ItemFacts]], wanted: str | None
+) -> Explanation:
+    """Thousands of items take too long for the event loop."""
+    roles, tool_sets = Roles(config), tool_set_rules(config)
     bare, identity = subject.identity, roles.apply(subject.identity)
     rights = identity.rights
     chosen = [each for each in items if wanted in (None, each[1].path, each[1].path.partition("/")[2])]

@@ -91,7 +91,7 @@ def test_a_client_is_created_and_gets_tokens(tab, server):
     assert "No clients yet" in tab.open("/access/clients").text
     tab.check("access-empty")
     page = tab.press("Create a client").page
-    page.keyboard.insert_text(MARKUP)
+    page.get_by_label("Name").fill(MARKUP)
     page.get_by_label("Scopes").fill("demo")
     with page.expect_navigation():
         page.keyboard.press("Enter")
@@ -134,6 +134,7 @@ def test_a_form_sent_many_times_at_once_makes_one_token_and_lists_are_paged(serv
         assert (newest.count(">ci<"), older.count(">ci<"), older.count(">first<")) == (50, 0, 1)
         assert viewer.open("/access/tokens?q=IRS").text.count('scope="row"') == 1
         assert "can mean several" in viewer.open("/access/explain?who=ci").text
+        assert "No tools yet" in viewer.open("/try").text
         assert "may use nothing" in viewer.open("/access/explain?who=first").text
         for path in ("tokens?before=-1&q=%00%25", "token/%00", "people?from=9", "person/%C3%A9", "explain?who=%00"):
             assert viewer.open(f"/access/{path}").status_code in (200, 404), path

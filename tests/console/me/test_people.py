@@ -9,7 +9,7 @@ from tests.support.accounts import Employee
 from tests.support.console import HOSTILE, HOSTILE_SHOWN, MARKUP, HttpViewer, Tab, operator_tab
 from tests.support.credentials import eventually, status_with
 from tests.support.server import Client, merged
-from tests.support.sign_in import Application, Provider, host_with_sign_in
+from tests.support.sign_in import Application, host_with_sign_in
 
 SETTINGS = {
     "roles": {
@@ -24,12 +24,6 @@ CRM = f"""
 def find_lead(ctx: Context) -> str:
     return ctx.account.id
 """
-
-
-@pytest.fixture(scope="module")
-def provider():
-    with Provider() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

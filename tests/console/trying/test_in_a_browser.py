@@ -42,7 +42,7 @@ def hostile(
     svg += b'<rect width="240" height="80" fill="teal"/></svg>'
     return [ascii([text, pick]), HOSTILE, Image(svg, "image/svg+xml")]
 
-@plugin.tool
+@plugin.tool(timeout=600)
 async def wait(ctx: Context) -> str:
     ctx.progress(1, 4, HOSTILE)
     ctx.notify(HOSTILE)
@@ -190,6 +190,7 @@ def test_progress_shows_while_the_tool_runs_and_the_call_can_be_cancelled(tab, s
     expect(outcome(tab)).to_contain_text("finished")
     expect(page.locator("#cancel")).to_be_hidden()
     page.locator("#run").click()
+    expect(page.locator("#cancel")).to_be_visible()
     expect(page.locator("progress")).to_have_js_property("value", 0.25)
     page.locator("#cancel").click()
     expect(outcome(tab)).to_contain_text("Cancelled")
