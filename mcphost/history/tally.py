@@ -13,7 +13,14 @@ _MOST_NAME_BYTES = 300
 # Stored tallies name these by position. Each is 19% above the last, from 0.1 ms to about three hours.
 _LATENCY_BOUNDS = [0.0001 * 2 ** (step / 4) for step in range(108)]
 # Every other outcome is a refusal, which no plugin worked on.
-_ENDINGS = {"ok": "ok", "cancelled": "ok", "tool_error": "tool_error", "declined": "tool_error", "failed": "failed"}
+_ENDINGS = {
+    "ok": "ok",
+    "cancelled": "ok",
+    "awaiting_approval": "held",
+    "tool_error": "tool_error",
+    "declined": "tool_error",
+    "failed": "failed",
+}
 
 
 class Share(Struct, array_like=True):
@@ -50,7 +57,7 @@ class Ranking(Struct):
 
 
 class Tally(Struct):
-    endings: dict[str, int] = {}  # ok, tool_error, failed and refused
+    endings: dict[str, int] = {}  # ok, held, tool_error, failed and refused
     latencies: dict[int, int] = {}  # by position in _LATENCY_BOUNDS; refused calls have none
     items: Ranking = field(default_factory=Ranking)  # by PLUGIN/NAME
     callers: Ranking = field(default_factory=Ranking)  # by id
@@ -59,12 +66,12 @@ class Tally(Struct):
         served = []
         for (item, principal, outcome), seconds in batch.items():
             ending, calls = _ENDINGS.get(outcome, "refused"), len(seconds)
-            errors = 0 if ending == "ok" else calls
+            errors = 0 if ending in ("ok", "held") else calls
             self.endings[ending] = self.endings.get(ending, 0) + calls
             self.items.add(f"{item.plugin}/{item.key}", item.kind.noun, calls, errors)
             if principal:
                 self.callers.add(principal.id, principal.name, calls, errors)
-            if ending != "refused":
+            if ending not in ("refused", "held"):
                 served.append(seconds)
         self._count_latencies(sorted(chain.from_iterable(served)))
 

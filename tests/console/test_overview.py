@@ -101,6 +101,7 @@ def test_what_needs_attention_is_listed_worst_first_and_goes_when_it_is_mended(b
             ("Incidents in the last hour", "in broken"),
         ]:
             assert any(summary in each and detail in each for each in concerns), (summary, concerns)
+        assert rows(tab, "Busiest tools") == ["pay shop 1 0"]  # Waiting for approval is no error.
         tab.check("overview-attention")
         assert "unclean_stop" in tab.press("See the gaps").text
 
