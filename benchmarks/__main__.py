@@ -8,6 +8,7 @@ import click
 from benchmarks import against_peers as peers
 from benchmarks import (
     audit_trail,
+    console,
     footprint,
     remote_servers,
     rest_apis,
@@ -36,6 +37,7 @@ TABLES = [
     (rest_apis.LOAD_HEADERS, [rest_apis.rest_loads]),
     (["Tool search", "Searches", "Each", ""], [tool_search.search_speed]),
     (audit_trail.HEADERS, [audit_trail.audit]),
+    (console.HEADERS, [console.console]),
 ]
 GROUP_NAMES = list(dict.fromkeys(group.__name__ for _, groups in TABLES for group in groups))
 
