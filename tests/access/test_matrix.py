@@ -15,7 +15,11 @@ from mcphost.host import Host
 from mcphost.operations.audit import ListOwnCalls
 from mcphost.operations.control import ask_service
 from mcphost.protocol.tasks import TASK_METHODS
+<<<<<<< Updated upstream
 from tests.support.console import HttpViewer, new_link
+=======
+from tests.support.approvals import decide, is_held, request_for
+>>>>>>> Stashed changes
 from tests.support.credentials import eventually, in_store, new_key, status_with
 from tests.support.issuer import Issuer
 from tests.support.redis import free_port
@@ -46,6 +50,10 @@ def vault_task(ctx: Context):
     if not ctx.answers:
         return InputRequired({"word": Elicit("Which word?")})
     return f"{ctx.answers['word']['content']['value']}, {data(ctx)}"
+
+@plugin.tool
+def vault_held(table: str, ctx: Context):
+    return data(ctx)
 
 @plugin.tool
 def vault_touch(name: str, ctx: Context):
@@ -181,6 +189,7 @@ def world(tmp_path_factory):
         config = {
             "oauth": {"enabled": True, "issuers": [issuer.entry(groups_claim="groups")]},
             "auth": {"public_methods": PUBLIC},
+            "approvals": {"held": {"tools": ["vault/vault_held"], "approvers": ["keepers"], "wait_seconds": 0}},
         }
         config = merged(provider.settings_for(f"http://127.0.0.1:{port}", folder), config)
         config |= {"roles": ROLES, "toolsets": TOOL_SETS, "server": {"port": port}}
@@ -355,6 +364,7 @@ def test_another_tenants_audit_records_are_invisible(world, source):
         assert {each.caller for each in msgspec.convert(page, AuditPage).records} == {principal}
 
 
+<<<<<<< Updated upstream
 def test_no_token_reads_the_audit_trail_and_a_person_reads_only_their_own_calls(world):
     server, callers = world
     tokens = [each["right"][0] for each in callers.values()]
@@ -371,6 +381,26 @@ def test_no_token_reads_the_audit_trail_and_a_person_reads_only_their_own_calls(
         own = person.open("/me/calls").text
         assert "vault_prompt" in own and "vault_tool" not in own
         assert person.open("/activity").status_code == 403
+=======
+@pytest.mark.parametrize("source", SOURCES)
+def test_another_caller_can_neither_see_nor_decide_nor_use_an_approval(world, source):
+    server, callers = world
+    token, principal = callers[source]["right"]
+    owner = server.client(token=token)
+    assert is_held(owner, "vault_held", table=source)
+    page = f"{server.origin}/console/approvals/{(request_id := request_for(server, source))}"
+    others = [callers[source]["under-scoped"][0], *(each["another tenant"][0] for each in callers.values())]
+    for headers in (server.client(token=each).headers for each in (token, *others)):
+        assert server.http.get(page, headers=headers).status_code == 403
+        assert server.http.post(page, headers=headers, data={"verdict": "approve"}).status_code == 403
+
+    decide(server, request_id)
+    for other, dialect in itertools.product(others, DIALECTS):
+        text = server.client(dialect, other).call("vault_held", table=source).text
+        assert "has not run" in text or "insufficient_scope" in text
+        assert request_id not in text
+    assert owner.text("vault_held", table=source) == f"data of {principal}."
+>>>>>>> Stashed changes
 
 
 def answer(word):
