@@ -148,7 +148,7 @@ async def _waiting_approvals(context: OperationContext) -> Concern | None:
     if not waiting.calls:
         return None
     oldest, calls = waiting.calls[0], "A call waits" if waiting.total == 1 else f"{waiting.total:,} calls wait"
-    detail = f"The oldest is of {oldest.tool}, by {oldest.caller_name}."
+    detail = f"The oldest: {oldest.tool}, called by {oldest.caller_name}."
     return Concern("notice", "approvals", f"{calls} for approval", detail)
 
 

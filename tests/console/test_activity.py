@@ -139,3 +139,11 @@ def test_an_export_that_fails_midway_does_not_pass_for_a_whole_one(tmp_path):
         with pytest.raises(httpx.RemoteProtocolError, match="incomplete"):
             viewer.submit("/activity/export.csv")
         assert viewer.open("/activity").status_code == 200
+
+
+def test_a_trail_that_is_turned_off_says_so(tmp_path):
+    server = Server(tmp_path, config={"audit": {"enabled": False}})
+    with server, HttpViewer(server.origin).enter(new_link(server)) as viewer:
+        page = viewer.open("/activity").text
+        assert "Nothing is recorded yet" in page and "nothing new is recorded" in page
+        assert viewer.submit("/activity/export.json").json() == []

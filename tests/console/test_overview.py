@@ -97,7 +97,7 @@ def test_what_needs_attention_is_listed_worst_first_and_goes_when_it_is_mended(b
             ("stale failed to reload", "a slip"),
             ("[toolsets.few] has no effect", "did you mean shop/refund"),
             ("has a gap", "A host ended without writing"),
-            ("A call waits for approval", "of pay"),
+            ("A call waits for approval", "pay, called by"),
             ("Incidents in the last hour", "in broken"),
         ]:
             assert any(summary in each and detail in each for each in concerns), (summary, concerns)
