@@ -15,11 +15,8 @@ from mcphost.host import Host
 from mcphost.operations.audit import ListOwnCalls
 from mcphost.operations.control import ask_service
 from mcphost.protocol.tasks import TASK_METHODS
-<<<<<<< Updated upstream
-from tests.support.console import HttpViewer, new_link
-=======
 from tests.support.approvals import decide, is_held, request_for
->>>>>>> Stashed changes
+from tests.support.console import HttpViewer, new_link
 from tests.support.credentials import eventually, in_store, new_key, status_with
 from tests.support.issuer import Issuer
 from tests.support.redis import free_port
@@ -364,7 +361,6 @@ def test_another_tenants_audit_records_are_invisible(world, source):
         assert {each.caller for each in msgspec.convert(page, AuditPage).records} == {principal}
 
 
-<<<<<<< Updated upstream
 def test_no_token_reads_the_audit_trail_and_a_person_reads_only_their_own_calls(world):
     server, callers = world
     tokens = [each["right"][0] for each in callers.values()]
@@ -381,7 +377,8 @@ def test_no_token_reads_the_audit_trail_and_a_person_reads_only_their_own_calls(
         own = person.open("/me/calls").text
         assert "vault_prompt" in own and "vault_tool" not in own
         assert person.open("/activity").status_code == 403
-=======
+
+
 @pytest.mark.parametrize("source", SOURCES)
 def test_another_caller_can_neither_see_nor_decide_nor_use_an_approval(world, source):
     server, callers = world
@@ -400,7 +397,6 @@ def test_another_caller_can_neither_see_nor_decide_nor_use_an_approval(world, so
         assert "has not run" in text or "insufficient_scope" in text
         assert request_id not in text
     assert owner.text("vault_held", table=source) == f"data of {principal}."
->>>>>>> Stashed changes
 
 
 def answer(word):
