@@ -10,10 +10,11 @@ from benchmarks.servers import PEER_PYTHON, ROOT, Running, free_port
 
 SERVER = str(ROOT / "benchmarks/peers/idle_stdio_server.py")
 PROGRAMS = ROOT / "benchmarks/node_modules/.bin"
+LOOPBACK_ONLY = str(ROOT / "tests/sdk/adapters/remote/loopback_only.cjs")  # supergateway has no option for its address.
 # Each in its fastest set-up: one lasting server process, and no log.
 GATEWAYS = {
     "supergateway": [
-        *("node", "--import", "./benchmarks/peers/loopback_only.mjs", str(PROGRAMS / "supergateway"), "--port", "PORT"),
+        *("node", "--require", LOOPBACK_ONLY, str(PROGRAMS / "supergateway"), "--port", "PORT"),
         *("--stdio", shlex.join([PEER_PYTHON, SERVER]), "--outputTransport", "streamableHttp"),
         *("--stateful", "--logLevel", "none"),
     ],
