@@ -3,14 +3,18 @@
 import importlib.metadata
 import secrets
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 OWN_PACKAGE = Path(__file__).resolve().parents[2]
 
 
-def sdk_requirements() -> list[Requirement]:
+def sdk_requirements() -> "list[Requirement]":
     """The `sdk` extra: what a plugin process imports, in ranges that may be wider than the host's own."""
+    from packaging.requirements import Requirement  # A host with no installed plugin is spared its parser.
+
     declared = map(Requirement, importlib.metadata.requires("mcphost") or [])
     return [
         Requirement(f"{each.name}{each.specifier}")
