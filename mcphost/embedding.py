@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from tornado.ioloop import IOLoop
 from tornado.web import Application
 
 from mcphost.config import Config, ConfigError, config_from_mapping, load_config
@@ -20,4 +21,4 @@ def mount(application: Application, host: Host, prefix: str = "") -> None:
     """Serve the paths of `host`, which has been started, under `prefix`, ahead of the application's own routes."""
     runner = HostRunner(host)
     mount_site(application, host, prefix, lambda site: add_console(site, runner))
-    runner.peers.join(partial(run_operation, runner))
+    IOLoop.current().add_callback(runner.peers.join, partial(run_operation, runner))  # The loop may not be running now.

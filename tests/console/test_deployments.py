@@ -53,18 +53,20 @@ def test_behind_the_shipped_nginx(browser, provider, tmp_path):
 
 @contextlib.contextmanager
 def embedded(config_file, sockets, logged):
-    async def serve():
-        async with Host(load_config(config_file), Log(lambda lines: None)) as host:
+    def serve():
+        with asyncio.Runner() as loop:
+            loop.run((host := Host(load_config(config_file), Log(lambda lines: None))).start())
             application = Application(xsrf_cookies=True, autoescape=None, log_function=logged.append)
-            mount(application, host, "/agents")
+            mount(application, host, "/agents")  # An application may do this before its loop runs.
             (server := HTTPServer(application)).add_sockets(sockets)
-            await asyncio.to_thread(is_done.wait)
+            loop.run(asyncio.to_thread(is_done.wait))
             server.stop()
-            await server.close_all_connections()
+            loop.run(server.close_all_connections())
+            loop.run(host.stop())
 
     is_done = threading.Event()
     with ThreadPoolExecutor(1) as thread:
-        serving = thread.submit(asyncio.run, serve())
+        serving = thread.submit(serve)
         try:
             yield
         finally:
