@@ -20,7 +20,7 @@ from tests.support.redis import free_port
 from tests.support.server import WAIT_SECONDS, merged
 from tests.support.sign_in import host_with_sign_in
 
-ADMINS = {"roles": {"operators": {"members": ["group:platform"], "admin": True}}}
+ADMINS = {"roles": {"operators": {"members": ["group:platform"], "admin": True, "tools": ["demo/*"]}}}
 
 
 def visit_every_section(tab):
@@ -39,6 +39,10 @@ def use_both_ways_in(browser, base, link, provider):
         visit_every_section(tab)
     with Tab(browser, base).sign_in(provider.hire(groups=["platform"])) as tab:
         assert "Reloaded demo" in tab.press("Plugins").press("demo").press("Reload").text
+        tab.press("Try a tool").press("wait").page.locator("#run").click()
+        tab.page.locator("#cancel").click()  # It appears only if the answer is streamed.
+        tab.page.locator("#outcome", has_text="Cancelled").wait_for()
+        assert tab.press("My access").page.inner_text("#url-0") == base + "/_mcp"
         return tab.context.cookies(tab.home)
 
 
