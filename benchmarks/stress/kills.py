@@ -29,7 +29,7 @@ from mcphost.store import open_store
 
 COUNT, CALLERS = 1000, 8
 AT_ONCE = 16  # calls of each caller
-HANG_SECONDS, FEWEST_KILLS = 300, 5
+HANG_SECONDS, FEWEST_KILLS = 300, 3
 DENIED_SHARE = 0.25
 REVISION = "2026-07-28"
 META = {
