@@ -73,11 +73,11 @@ def troubled(tmp_path):
         "approvals": {"pay": {"tools": ["shop/pay"], "wait_seconds": 0}},
         "toolsets": {"few": {"tools": ["shop/rfund"]}},
     }
-    server = Server(tmp_path, {"shop": SHOP, "stale": ""}, config).start()
-    server.cli("plugins", "pin", "shop")
-    with HttpViewer(server.origin).enter(new_link(server)) as viewer:
+    server = Server(tmp_path, {"shop": SHOP, "stale": ""}, config)
+    with server, HttpViewer(server.origin).enter(new_link(server)) as viewer:
+        server.cli("plugins", "pin", "shop")
         viewer.open("/activity")  # Now the host has written to the trail, so it leaves a mark when it is killed.
-    server.stop(signal.SIGKILL)
+        server.stop(signal.SIGKILL)
     server.configure({"shop": SHOP.replace("int = 1", "int = 2"), "stale": "", "broken": BROKEN}, config)
     with server:
         server.write_plugin("stale", "raise ValueError('a slip')")
