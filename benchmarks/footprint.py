@@ -38,8 +38,10 @@ def _first_calls(title, running, tools):
 
 
 def footprint(options):
-    with Deployment(large_plugins(PLUGINS)) as deployment, deployment.serve() as running:
-        yield _at_rest("Always running", running)
+    with Deployment(large_plugins(PLUGINS)) as deployment:
+        for title in ("Always running: the first start", "The same after a restart"):
+            with deployment.serve() as running:
+                yield _at_rest(title, running)
     small = {f"small{n}": {"source": plugin_for("small"), "prefix": f"s{n}_"} for n in range(5)}
     with Deployment(large_plugins(PLUGINS) | small, plugin_defaults={"idle_seconds": 1}) as deployment:
         with deployment.serve() as running:

@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
+import jsonschema_rs
 import msgspec
 import pydantic
 
 from mcphost.hosting.catalog.items import Instructions, Item, Manifest
 from mcphost.hosting.catalog.js_patterns import with_strict_patterns
-from mcphost.hosting.catalog.manifest_schema import ITEM_SHAPES, MANIFEST_SHAPE, TOOL_ANNOTATIONS
+from mcphost.hosting.catalog.manifest_schema import ITEM_SHAPES, TOOL_ANNOTATIONS
 from mcphost.hosting.catalog.pins import fingerprint
 from mcphost.hosting.catalog.selection import Selection, served_key
 from mcphost.hosting.catalog.server_items import as_meant, read_server_manifest, resources_named_by, runs_only_as_task
-from mcphost.hosting.catalog.shapes import Shape, require_valid_schema
+from mcphost.hosting.catalog.shapes import ShapeChecks
 from mcphost.hosting.catalog.validation import Checker, SchemaMismatch
 from mcphost.hosting.discovery import PluginSpec
 from mcphost.hosting.errors import NeedsSettings, PluginFailure
@@ -37,25 +39,24 @@ _MAX_WARNINGS = 500
 _MOST_BYTES_IN_HOST = 64 * 2**10
 # Resources come last, since they are what a server may list without end.
 _KINDS_BY_NEED = (ItemKind.TOOL, ItemKind.PROMPT, ItemKind.TEMPLATE, ItemKind.RESOURCE)
-_MANIFEST = Shape(MANIFEST_SHAPE)
-_ITEMS = {member: Shape(shape) for member, shape in ITEM_SHAPES.items()}
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PORTABLE_ARGUMENT = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
-def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Manifest:
+def check_manifest(data: bytes, spec: PluginSpec, passed: Path | None = None, *, in_host: bool = False) -> Manifest:
     """Raises PluginFailure, naming the item and the cause, or `in_host` NeedsWorker.
 
     An author can correct a bad item, so it fails the load. One of an existing server is held back, with a warning.
+    The file `passed` remembers what jsonschema has passed.
     """
     if in_host and len(data) > _MOST_BYTES_IN_HOST:
         raise NeedsWorker
     if spec.config.auth and spec.kind.is_foreign and not spec.config.is_upstream:
         raise PluginFailure('auth = "per-user" has no way to reach it, since it was not written for mcphost')
     where = "manifest"
-    checkers = _Checkers(in_host, spec.kind.is_foreign)
+    checkers = _Checkers(shapes := ShapeChecks(passed), in_host, spec.kind.is_foreign)
     try:
-        document, warnings = read_server_manifest(data) if spec.kind.is_foreign else (_read_manifest(data), [])
+        document, warnings = read_server_manifest(data) if spec.kind.is_foreign else (_read_manifest(data, shapes), [])
         items: dict[str, Item] = {}
         named = (*document[ItemKind.TOOL.member], *document[ItemKind.PROMPT.member])
         selection = Selection(spec.config, {str(each.get("name")) for each in named})
@@ -96,6 +97,7 @@ def check_manifest(data: bytes, spec: PluginSpec, in_host: bool = False) -> Mani
         settings = None if document.get("settings") is None else checkers.for_schema(document["settings"])
     except (ValueError, RecursionError) as error:
         raise PluginFailure(f"{where}: {_cause(error)}") from None
+    shapes.remember()
     exclusive = document.get("exclusive", False)
     if exclusive and spec.config.processes > 1:
         raise PluginFailure("it is exclusive, so processes must be 1")
@@ -121,11 +123,11 @@ def _settle(first: Item, second: Item, renamed: Collection[str]) -> tuple[Item, 
     return (first, second) if first.own_key in renamed else (second, first)
 
 
-def _read_manifest(data: bytes) -> Any:
+def _read_manifest(data: bytes, shapes: ShapeChecks) -> Any:
     document = msgspec.json.decode(data)
     if is_too_deep(document):
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
-    _MANIFEST.require(document)
+    shapes.require_manifest(document)
     return document
 
 
@@ -165,7 +167,8 @@ def check_settings(checker: Checker, settings: dict[str, Any], plugin: str, in_h
 class _Checkers:
     """Items with equal schemas share one checker."""
 
-    def __init__(self, in_host: bool, is_foreign: bool) -> None:
+    def __init__(self, shapes: ShapeChecks, in_host: bool, is_foreign: bool) -> None:
+        self.shapes = shapes
         self._is_foreign = is_foreign
         self._in_host = in_host
         self._known: dict[bytes, Checker] = {}
@@ -173,7 +176,9 @@ class _Checkers:
     def for_schema(self, schema: dict[str, Any]) -> Checker:
         key = msgspec.json.encode(schema)
         if key not in self._known:
-            require_valid_schema(schema)
+            # A server may list thousands of schemas, so the slow library only words what the fast one has refused.
+            if not self._is_foreign or "$schema" in schema or not jsonschema_rs.meta.is_valid(schema):
+                self.shapes.require_schema(schema)
             checker = Checker(with_strict_patterns(schema) if self._is_foreign else schema)
             if self._in_host:
                 checker.require_quick(0)
@@ -200,7 +205,7 @@ def _check_server_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpe
 
 def _check_item(kind: ItemKind, declared: dict[str, Any], spec: PluginSpec, checkers: _Checkers) -> Item:
     listing = {member: value for member, value in declared.items() if value is not None}
-    _ITEMS[kind.member].require(listing)
+    checkers.shapes.require_item(kind.member, listing)
     meta = listing.pop("_meta", {})
     own_key = listing[kind.identified_by]
     listing[kind.identified_by] = key = served_key(kind, own_key, spec.config)

@@ -22,7 +22,7 @@ def _list(member: dict[str, Any]) -> dict[str, Any]:
 
 def _item(*required: str, **properties: Any) -> dict[str, Any]:
     meta = {
-        SCOPES_KEY: _list({"type": "string", "pattern": rf"^{SCOPE_PATTERN}$(?!\n)"}) | {"maxItems": 100},
+        SCOPES_KEY: _list({"type": "string", "pattern": rf"^{SCOPE_PATTERN}\Z"}) | {"maxItems": 100},
         TIMEOUT_KEY: {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9},
         LIMIT_KEY: {"type": "integer", "minimum": 1},
         TASK_KEY: {"enum": ["optional", "required"]},

@@ -29,7 +29,7 @@ from mcphost.hosting.process.plugin_secrets import (
 from mcphost.hosting.process.sandbox_plan import Surroundings, plan_launch
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
 from mcphost.hosting.supervision.source_files import SourceFiles
-from mcphost.hosting.supervision.stored_manifest import SelfDescription
+from mcphost.hosting.supervision.stored_manifest import FOLDER, SelfDescription
 from mcphost.protocol.channel import Launch
 from mcphost.redaction import HostSecrets
 from mcphost.workers.jobs import NeedsWorker
@@ -148,7 +148,8 @@ class Startup:
             spec = self.spec
             if is_server_object:
                 spec = _ObjectSpec(**{each.name: getattr(spec, each.name) for each in fields(spec)})
-            checked = _Checked(data, is_server_object, await self._check(len(data), check_manifest, data, spec))
+            passed = self.config.state_dir / FOLDER / f"{spec.name}.passed"
+            checked = _Checked(data, is_server_object, await self._check(len(data), check_manifest, data, spec, passed))
         if is_declared:
             self._declared = checked
         else:

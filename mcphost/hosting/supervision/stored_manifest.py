@@ -15,6 +15,8 @@ from mcphost.atomic_file import replace_file
 from mcphost.hosting.supervision.source_files import SourceFiles, stamp_of
 from mcphost.version import VERSION
 
+FOLDER = "manifests"  # in the state folder
+
 
 class SelfDescription(msgspec.Struct, frozen=True):
     is_server_object: bool
@@ -34,7 +36,7 @@ class StoredManifest:
 
     def __init__(self, state_dir: Path, plugin: str, circumstances: bytes) -> None:
         """A description is valid only under the `circumstances`, and the version of the host, that it was stored in."""
-        self._file = state_dir / "manifests" / f"{plugin}.msgpack"
+        self._file = state_dir / FOLDER / f"{plugin}.msgpack"
         self._circumstances = circumstances
 
     def read(self) -> SelfDescription | None:

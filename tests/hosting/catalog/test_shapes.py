@@ -1,46 +1,61 @@
-"""The fast library passes nothing at load that jsonschema would refuse."""
+"""What jsonschema has passed is remembered, and nothing else is."""
 
-import jsonschema
+import contextlib
+
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from mcphost.hosting.catalog.manifest_schema import ITEM_SHAPES
-from mcphost.hosting.catalog.shapes import Shape, require_valid_schema
-from mcphost.protocol.channel import LIMIT_KEY, SCOPES_KEY, TIMEOUT_KEY
+from mcphost.hosting.catalog import shapes
+from mcphost.hosting.catalog.shapes import ShapeChecks
+from mcphost.protocol.channel import SCOPES_KEY
 
-TOOL = Shape(ITEM_SHAPES["tools"])
-SCALARS = st.sampled_from([None, True, 0, -1, 1.0, 1.5, 10**30, "", "a", "a\n", "a b", "é", "object", "string"])
-KEYWORDS = ["type", "properties", "items", "required", "enum", "anyOf", "minLength", "multipleOf", "$defs", "a"]
+GOOD, BAD = {"minLength": 1}, {"minLength": True}
 
 
-def values(keys):
-    return st.recursive(
-        SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(keys), inner), max_leaves=4
-    )
+@pytest.fixture
+def asked(monkeypatch):
+    """The schemas that have gone to jsonschema."""
+    schemas, check = [], shapes._require_valid_schema
+    monkeypatch.setattr(shapes, "_require_valid_schema", lambda schema: (schemas.append(schema), check(schema)))
+    return schemas
 
 
-def passes(check, value):
-    try:
-        check(value)
-    except (ValueError, jsonschema.SchemaError):
-        return False
-    return True
+def load(file, *schemas):
+    checks = ShapeChecks(file)
+    for schema in schemas:
+        with contextlib.suppress(ValueError):
+            checks.require_schema(schema)
+    checks.remember()
 
 
-@given(st.dictionaries(st.sampled_from(KEYWORDS), values(KEYWORDS), max_size=2))
-def test_a_schema_passes_exactly_if_jsonschema_passes_it(schema):
-    expected = passes(lambda each: jsonschema.Draft202012Validator.check_schema(each, format_checker=None), schema)
-    assert passes(require_valid_schema, schema) == expected
+def test_a_schema_that_has_passed_is_not_checked_again_but_one_that_has_failed_is(tmp_path, asked):
+    load(tmp_path / "passed", GOOD, GOOD, BAD)
+    load(tmp_path / "passed", GOOD, BAD)
+    assert asked == [GOOD, BAD, BAD]
 
 
-@given(name=SCALARS, meta=st.dictionaries(st.sampled_from([SCOPES_KEY, TIMEOUT_KEY, LIMIT_KEY]), values(["a"])))
-def test_a_tool_passes_exactly_if_jsonschema_passes_it(name, meta):
-    tool = {"name": name, "inputSchema": {"type": "object"}, "_meta": meta}
-    assert passes(TOOL.require, tool) == jsonschema.Draft202012Validator(ITEM_SHAPES["tools"]).is_valid(tool)
+def test_other_rules_or_a_damaged_file_have_it_checked_again(tmp_path, asked, monkeypatch):
+    load(file := tmp_path / "passed", GOOD)
+    file.write_bytes(file.read_bytes()[1:])
+    load(file, GOOD)
+    monkeypatch.setattr(shapes, "_rules", lambda: b"another version")
+    load(file, GOOD)
+    assert asked == [GOOD] * 3
+
+
+def test_passing_as_a_schema_is_not_passing_as_an_item(tmp_path):
+    load(tmp_path / "passed", GOOD)
+    with pytest.raises(ValueError, match="is a required property"):
+        ShapeChecks(tmp_path / "passed").require_item("tools", GOOD)
+
+
+def test_the_file_does_not_grow_as_a_plugin_keeps_changing(tmp_path):
+    for length in range(10):
+        load(tmp_path / "passed", {"minLength": length})
+    assert (tmp_path / "passed").stat().st_size == 3 * 32
 
 
 @pytest.mark.parametrize("scope", ["read\n", "read\nwrite", "\nread", "two words", ""])
 def test_a_scope_is_one_token(scope):
+    tool = {"name": "one", "inputSchema": {"type": "object"}, "_meta": {SCOPES_KEY: [scope]}}
     with pytest.raises(ValueError, match="does not match"):
-        TOOL.require({"name": "one", "inputSchema": {"type": "object"}, "_meta": {SCOPES_KEY: [scope]}})
+        ShapeChecks().require_item("tools", tool)

@@ -117,6 +117,10 @@ def test_every_kind_of_plugin_wakes_at_its_first_call(restarted, tool):
     assert restarted[0].client().text(tool)
 
 
+def test_what_has_passed_the_checks_is_remembered_for_each_plugin(restarted):
+    assert (restarted[0].state / "manifests/empty.passed").stat().st_mode & 0o777 == 0o600
+
+
 @needs_protection("hiding")
 def test_no_plugin_can_write_a_stored_manifest(restarted):
     server = restarted[0]

@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mcphost.operations.trying import BrowserCaller, call_from_browser
 
 from mcphost.access.identity import LOCAL_PRINCIPAL, Identity
 from mcphost.access.policy import ALL_RIGHTS
@@ -17,6 +16,7 @@ from mcphost.config import ConfigError, config_from_mapping, load_config
 from mcphost.host import Host
 from mcphost.logs import Log
 from mcphost.operations.approvals import MAX_REASON, ApprovalError, Approver, UnknownApproval, WaitingCall
+from mcphost.operations.trying import BrowserCaller, call_from_browser
 from mcphost.transport.local import ask
 from tests.support.approvals import GUARDED, decide, is_held, new_table, request_for, runs, said, trail_of, waiting
 from tests.support.credentials import new_key
