@@ -101,15 +101,7 @@ def unpack(source: IO[bytes], folder: Path) -> list[str]:
         while stream.read(PIECE_BYTES):  # The checksum is at the very end.
             pass
         return msgspec.json.decode(read_member(folder, _END), type=list[str])
-    except (
-        tarfile.TarError,
-        gzip.BadGzipFile,
-        zlib.error,
-        EOFError,
-        ValueError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except _DAMAGE as error:
         raise BackupError(f"it is damaged or cut short, or {_NOT_A_BACKUP}: {error}") from None
 
 

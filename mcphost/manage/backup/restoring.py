@@ -15,6 +15,7 @@ import msgspec
 
 from mcphost.access.oauth.accounts.master_key import KEY_FILE
 from mcphost.access.oauth.accounts.records import StoredAccount
+from mcphost.atomic_file import replace_file
 from mcphost.audit import actor_at_shell, open_trail
 from mcphost.config import Config, ConfigError
 from mcphost.config.plugin import PLUGIN_NAME
@@ -43,6 +44,7 @@ class Backup:
     stored: StoredState
     plugins: list[SavedPlugin]
     pins: dict[str, Pin] | None
+    accounts_key: bytes | None
     data_folders: list[Path]
     omissions: list[str]
 
@@ -52,10 +54,11 @@ class Backup:
         try:
             plugins = msgspec.json.decode(read_member(folder, LIST), type=list[SavedPlugin])
             pins = read_pins(folder / PINS) if (folder / PINS).exists() else None
+            accounts_key = read_member(folder, KEY_FILE) if (folder / KEY_FILE).exists() else None
             data_folders = sorted(folder.glob("data/*"))
             if not all(each.is_dir() and re.fullmatch(PLUGIN_NAME, each.name) for each in data_folders):
                 raise ValueError("data/ holds something that is no plugin's folder")
-            return cls(folder, StoredState.read(folder), plugins, pins, data_folders, omissions)
+            return cls(folder, StoredState.read(folder), plugins, pins, accounts_key, data_folders, omissions)
         except (ValueError, RecursionError, ConfigError) as error:
             raise BackupError(f"it is damaged: {error}") from None
 
@@ -100,6 +103,8 @@ class Restorer:
             if not was_marked:  # Nothing has changed.
                 self._mark.unlink()
             raise
+        if backup.accounts_key and backup.stored.lasting[StoredAccount]:
+            self._replace_accounts_key(backup.accounts_key)
         await backup.stored.add_to(store, self._config)
         self._replace_installations(built)
         self._replace_data(backup.data_folders)
@@ -117,6 +122,7 @@ class Restorer:
         async with await open_store(self._config, serving=False) as store:
             found = {
                 "tokens or clients": bool(await store.credentials()),
+                "people's accounts": bool(await store.records(StoredAccount).list()),
                 "installed plugins": bool(self._environments.installed()),
                 "plugins' data": any(self._state.glob("data/*/*")),
                 "other pins": backup.pins is not None and read_pins(self._config.pin_file) not in ({}, backup.pins),
@@ -146,6 +152,11 @@ class Restorer:
             shutil.copyfile(file, self._place_for_replaced(PINS))
         self._write_pins(pins)
 
+    def _replace_accounts_key(self, key: bytes) -> None:
+        if (file := self._state / KEY_FILE).exists() and file.read_bytes() != key:
+            shutil.move(file, self._place_for_replaced(KEY_FILE))
+        replace_file(file, key, private=True)
+
     def _replace_installations(self, built: list[Installation]) -> None:
         installed = self._environments.installed()
         restored = installed | {each.distribution: each for each in built}
@@ -166,8 +177,9 @@ class Restorer:
     def _tell_what_is_left(self, backup: Backup) -> None:
         for omission in backup.omissions:
             self._progress(f"Warning: when the backup was made, {omission}")
-        if backup.stored.lasting[StoredAccount] and not self._config.server.accounts_key:
-            self._progress(f"People's accounts need the old machine's {KEY_FILE} in {self._state}; it is in no backup.")
+        if backup.stored.lasting[StoredAccount] and bool(backup.accounts_key) == bool(self._config.server.accounts_key):
+            key = f"the key in {self._state / KEY_FILE}" if backup.accounts_key else "what it was on the old machine"
+            self._progress(f"People's accounts open only if server.accounts_key is {key}.")
         if self._replaced:
             self._progress(f"What was replaced is in {self._replaced}.")
 

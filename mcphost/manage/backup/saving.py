@@ -2,6 +2,7 @@
 
 from typing import IO
 
+from mcphost.access.oauth.accounts.master_key import KEY_FILE
 from mcphost.audit import actor_at_shell, open_trail
 from mcphost.config import Config
 from mcphost.hosting.catalog.pins import encode_pins, read_pins
@@ -24,6 +25,9 @@ async def save(config: Config, output: IO[bytes]) -> list[str]:
     await add_stored_state(archive, config)
     if config.pin_file.exists():
         archive.add_bytes(PINS, encode_pins(read_pins(config.pin_file)))
+    # A key that the operator has chosen is kept with the configuration. One that the host made is nowhere else.
+    if not config.server.accounts_key and (key := config.state_dir / KEY_FILE).exists():
+        archive.add_bytes(KEY_FILE, key.read_bytes())
     with scratch_folder(config.state_dir, "backup") as scratch:
         add_installed_plugins(archive, config.state_dir, scratch)
         add_data_folders(archive, config.state_dir / "data", scratch)

@@ -1,14 +1,16 @@
 """What a backup takes from the store, in a form that is the same for SQLite and Redis."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from types import GenericAlias
 from typing import Any, Self
 
 import msgspec
 
-from mcphost.access.oauth.accounts.records import StoredAccount
+from mcphost.access.oauth.accounts.records import Disconnection, StoredAccount
 from mcphost.access.oauth.sign_in.records import Person
 from mcphost.audit.copying import decode_block, dump_blocks, load_blocks
 from mcphost.config import Config
@@ -17,11 +19,11 @@ from mcphost.history.usage import UsageStep
 from mcphost.manage.backup.archive import ArchiveWriter, read_member
 from mcphost.store import Record, Store, open_store
 from mcphost.store.backup import encode_backup, read_backup
-from mcphost.store.expiring import Holder, Records
+from mcphost.store.expiring import Holder, R, Records
 from mcphost.store.records import Contents
 
 # Beside what an export holds. No kind here lets a caller in or a call run, as an old sign-in or approval would.
-LASTING_KINDS: tuple[type[Record], ...] = (Incident, IncidentIndex, UsageStep, Person, StoredAccount)
+LASTING_KINDS: tuple[type[Record], ...] = (Incident, IncidentIndex, UsageStep, Person, StoredAccount, Disconnection)
 
 _EXPORT = "store.json"
 _RECORDS_PER_WRITE = 100
@@ -61,14 +63,15 @@ class StoredState:
 
     async def add_to(self, store: Store, config: Config) -> None:
         """What the store has stays, and so do its revocations. Repeating this is harmless."""
-        has_survived = await self._came_from(store)
-        for kind, saved in self.lasting.items():
-            if not (has_survived and kind is StoredAccount):  # Those that it lacks have been disconnected since.
-                await _add_lacking(store.records(kind), saved)
-        if not has_survived:  # A host that has run here without the plugins may have given their names to others.
+        # A host that has run here without the plugins may have given their names to others.
+        if not await self._came_from(store):
             holders = [each for each in self.contents.records if each.kind == Holder.kind]
             await store.record_holders({each.key: each.owner for each in holders})
-        await store.merge(self.contents)  # It brings the sealing key, so it comes after what depends on that.
+        await store.merge(self.contents)
+        for kind in (Incident, UsageStep, Person):
+            await _add_lacking(store.records(kind), self.lasting[kind])
+        await _merge_incident_index(store.records(IncidentIndex), self.lasting[IncidentIndex])
+        await _merge_accounts(store, self.lasting[StoredAccount], self.lasting[Disconnection])
         await load_blocks(config, (block.read_bytes() for block in self.audit_blocks))
 
     async def _came_from(self, store: Store) -> bool:
@@ -80,6 +83,31 @@ class StoredState:
 
 async def _add_lacking(records: Records[Record], saved: list[Record]) -> None:
     present = {each.key for each in await records.list()}
-    lacking = [each for each in saved if each.key not in present]
-    for start in range(0, len(lacking), _RECORDS_PER_WRITE):
-        await records.write({each.key: each for each in lacking[start : start + _RECORDS_PER_WRITE]})
+    await _write(records, {each.key: each for each in saved if each.key not in present})
+
+
+async def _merge_incident_index(records: Records[IncidentIndex], saved: list[IncidentIndex]) -> None:
+    """An incident that is not in the index is not listed. The next host to add one drops any excess."""
+    for index in saved:
+        present = await records.get(index.key) or index
+        entries = sorted({*present.entries, *index.entries}, key=attrgetter("time"))
+        await records.put(msgspec.structs.replace(present, entries=entries))
+
+
+async def _merge_accounts(store: Store, saved: list[StoredAccount], disconnections: list[Disconnection]) -> None:
+    """Of two copies of an account, the one in use more lately wins. A disconnection on either side ends it."""
+    accounts, ends = store.records(StoredAccount), store.records(Disconnection)
+    ended = {each.key: each for each in sorted([*disconnections, *await ends.list()], key=attrgetter("at"))}
+    await _write(ends, ended)
+    present = {each.key: each for each in await accounts.list()}
+    latest: dict[str, StoredAccount | None] = dict.fromkeys(present)
+    for each in sorted([*saved, *present.values()], key=lambda account: account.expires or 0):
+        if each.key not in ended or ended[each.key].at < each.connected:
+            latest[each.key] = each
+    await _write(accounts, {key: each for key, each in latest.items() if each != present.get(key)})
+
+
+async def _write(records: Records[R], changes: Mapping[str, R | None]) -> None:
+    pairs = list(changes.items())
+    for start in range(0, len(pairs), _RECORDS_PER_WRITE):
+        await records.write(dict(pairs[start : start + _RECORDS_PER_WRITE]))

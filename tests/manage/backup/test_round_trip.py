@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import json
 import os
 import shutil
@@ -14,11 +15,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from mcphost.access.oauth.accounts.records import StoredAccount, disconnect
 from mcphost.audit import HOST, AuditFilter, open_trail
 from mcphost.config import load_config
-from mcphost.history.incidents import Incident
+from mcphost.history.incidents import Incidents
 from mcphost.hosting.catalog.pins import encode_pins
 from mcphost.store import open_store
 from tests.support.operating import until
@@ -27,6 +29,7 @@ from tests.support.redis import RedisServer
 from tests.support.server import MCPHOST, WAIT_SECONDS, Server
 
 NOBODY = 65534
+KEY = "k" * 64
 ACCOUNT = StoredAccount(key="ada wiki", owner="ada", plugin="wiki", id="1", connected=1, sealed="sealed")
 
 BANK = """
@@ -66,6 +69,15 @@ def in_store(server, work):
     return asyncio.run(run())
 
 
+def incidents_of(server):
+    return in_store(server, lambda store: Incidents(store).recent(10)).incidents
+
+
+async def have_incident(store):
+    (incidents := Incidents(store)).keep(b'{"incident": "0123456789abcdef"}')
+    await incidents.save()
+
+
 def audited(server, action, *, add=False):
     async def run():
         async with open_trail(load_config(server.config_file)) as trail:
@@ -93,7 +105,8 @@ def test_a_new_machine_serves_as_the_old_one_did_whichever_store_each_has(tmp_pa
             token = old.cli_json("tokens", "create", "agent")["token"]
             old.cli("plugins", "pin")
             old.client().call("broken")
-            incidents = until(lambda: in_store(old, lambda store: store.records(Incident).list()))
+            incidents = until(lambda: incidents_of(old))
+            write(old.state / "accounts.key", KEY)
             in_store(old, lambda store: store.records(StoredAccount).put(ACCOUNT))
             events = audited(old, "test.happened", add=True)
             with steady_calls(old, "transfer"):
@@ -101,9 +114,11 @@ def test_a_new_machine_serves_as_the_old_one_did_whichever_store_each_has(tmp_pa
             refused = old.cli("restore", file, "--force", check=False)
             assert refused.returncode == 1 and "a service is running" in refused.stderr
         assert stat.S_IMODE(file.stat().st_mode) == 0o600
-        assert "accounts.key" in new.cli("restore", file).stderr
+        in_store(new, have_incident)
+        new.cli("restore", file)
+        assert (new.state / "accounts.key").read_text() == KEY
         assert (new.folder / "mcphost.pins.json").read_text() == (old.folder / "mcphost.pins.json").read_text()
-        assert in_store(new, lambda store: store.records(Incident).list()) == incidents
+        assert incidents_of(new)[1:] == incidents
         assert in_store(new, lambda store: store.records(StoredAccount).list()) == [ACCOUNT]
         assert audited(new, "test.happened") == events and len(audited(new, "backup.restored")) == 1
         with new:
@@ -163,6 +178,38 @@ def test_existing_state_is_replaced_only_by_force_and_then_kept_aside(idle, tmp_
     assert [each.is_symlink() for each in idle.state.glob("replaced/*/data/a/notes")] == [True]
     assert in_store(idle, lambda store: store.credentials())[0].revoked
     assert not in_store(idle, lambda store: store.records(StoredAccount).list())
+
+
+def test_a_later_backup_brings_the_accounts_up_to_date_on_a_machine_where_an_earlier_one_was_tried(idle, tmp_path):
+    def connect(*accounts):
+        in_store(idle, lambda store: store.records(StoredAccount).write({each.key: each for each in accounts}))
+
+    ada, bob, eve = (replace(ACCOUNT, key=f"{name} wiki", owner=name, expires=2**32) for name in ("ada", "bob", "eve"))
+    new, file = Server(tmp_path / "new"), tmp_path / "backup"
+    idle.cli("tokens", "create", "agent")
+    in_store(idle, lambda store: store.sealing_key())
+    write(idle.state / "accounts.key", KEY)
+    write(new.state / "accounts.key", "made by a host that ran here")
+    connect(ada, eve)
+    idle.cli("backup", file)
+    new.cli("restore", file)
+    connect(refreshed := replace(ada, sealed="refreshed", expires=2**33), bob)
+    in_store(idle, lambda store: disconnect(store, "eve"))
+    idle.cli("backup", file)
+    new.cli("restore", file, "--force")
+    assert in_store(new, lambda store: store.records(StoredAccount).list()) == [refreshed, bob]
+    assert (new.state / "accounts.key").read_text() == KEY
+    assert [each.read_text() for each in new.state.glob("replaced/*/accounts.key")] == ["made by a host that ran here"]
+
+
+def test_a_key_that_the_operator_has_given_stays_out_of_the_backup(tmp_path):
+    old = Server(tmp_path / "old", {}, {"server": {"accounts_key": {"file": "key"}}})
+    for file in (old.folder / "key", old.state / "accounts.key"):
+        write(file, KEY)
+    in_store(old, lambda store: store.records(StoredAccount).put(ACCOUNT))
+    old.cli("backup", file := tmp_path / "backup")
+    assert KEY.encode() not in gzip.decompress(file.read_bytes())
+    assert "only if server.accounts_key is what it was" in Server(tmp_path / "new").cli("restore", file).stderr
 
 
 KILLED_AT = """

@@ -1,8 +1,11 @@
 """What the store keeps of people's accounts. None of it is exported, and no credential is in the clear."""
 
+import time
+from contextlib import suppress
+
 from msgspec import Struct
 
-from mcphost.store import Record, Store
+from mcphost.store import Record, Store, StoreError
 
 
 class TokenSource(Struct, frozen=True, kw_only=True):
@@ -36,6 +39,13 @@ class StoredAccount(Record, frozen=True, kw_only=True):
     refreshing_until: float = 0  # while one host asks for new tokens, the others wait
 
 
+class Disconnection(Record, frozen=True, kw_only=True):
+    """It keeps a restore from bringing an account back. It has that account's key and expiry."""
+
+    kind = "disconnection"
+    at: float
+
+
 class Visit(Record, frozen=True, kw_only=True):
     """The provider has lately said that this person, the owner, is at a browser. The key is a digest of its cookie."""
 
@@ -58,4 +68,7 @@ async def disconnect(store: Store, person_id: str, plugin: str | None = None) ->
     accounts = store.records(StoredAccount)
     found = [each for each in await accounts.list(person_id) if plugin in (None, each.plugin)]
     await accounts.write({each.key: None for each in found})
+    ended = {each.key: Disconnection(key=each.key, expires=each.expires, at=time.time()) for each in found}
+    with suppress(StoreError):  # A full store must not fail a disconnection that is done.
+        await store.records(Disconnection).write(ended)
     return [each.plugin for each in found]
