@@ -15,7 +15,8 @@ CORE_TESTS := tests/serving/test_error_table.py tests/transport/http/test_endpoi
 	tests/sdk/handlers tests/hosting/supervision/test_faults.py tests/hosting/catalog/test_validation.py \
 	tests/cli/test_credentials.py tests/config tests/test_logs.py plugins/files plugins/sql/tests/test_sqlite.py \
 	tests/sdk/upstream tests/sdk/adapters/openapi/test_reading.py tests/sdk/adapters/openapi/test_calls.py \
-	tests/access/oauth/sign_in/test_tokens.py tests/manage/importing/test_tables.py
+	tests/access/oauth/sign_in/test_tokens.py tests/manage/importing/test_tables.py \
+	tests/serving/test_tracing.py tests/serving/tasks/test_one_host.py tests/audit/test_calls.py tests/console/test_plots.py
 NODE_PACKAGES := tests/node/node_modules tests/published/node_modules .cache/descriptions/ready
 HAS_NODE := node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null
 
