@@ -21,7 +21,7 @@ async def life(setup):
     if (setup.data_dir / "broken").exists():
         raise RuntimeError("the database is at secret.internal")
     yield
-    print("cleaning up")
+    print("cleaning up", os.getpid())
     while (setup.data_dir / "slow").exists():
         await asyncio.sleep(0.01)
 
@@ -135,7 +135,7 @@ def test_a_call_that_arrives_while_it_stops_gets_a_new_process(server):
     slow.touch()
     since = len(server.log)
     first = client.text("gated_pid")
-    server.wait_for_log("plugin_output", since=since, plugin="gated", line="cleaning up")
+    server.wait_for_log("plugin_output", since=since, plugin="gated", line=f"cleaning up {first}")
     assert client.text("gated_pid") != first
     slow.unlink()
 
