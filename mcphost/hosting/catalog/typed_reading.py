@@ -1,7 +1,8 @@
 """Checking long JSON while it is decoded, against msgspec types that are made from a plain schema.
 
 For 1,000 rows that takes under half the time of decoding, validating and encoding dicts. The types accept only what the
-schema does, but not all of that, so their refusal means nothing: the validator then decides.
+schema does, but not all of that, so their refusal means nothing: the validator then decides. What they accept is
+written with its members in the schema's order.
 """
 
 import operator
@@ -16,6 +17,7 @@ _SCALARS: dict[str, Any] = {"string": str, "integer": int, "number": int | float
 _NOT_CHECKED = {"$schema", "$defs", "title", "description", "default", "examples", "format", "deprecated"}
 _OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties"}
 _MOST_SCHEMAS, _MOST_DEPTH = 300, 16  # The types are made on the event loop.
+_MOST_OPTIONAL = 20  # A struct has room for each absent member, so sparse rows would take far more memory than dicts.
 
 
 class _NotPlain(Exception):
@@ -61,7 +63,7 @@ class _TypeMaker:
 
     def _struct_of(self, properties: dict[str, Any], required: set[str], depth: int) -> Any:
         """It refuses any other member, so that none is dropped or goes unchecked."""
-        if not required <= properties.keys():
+        if not required <= properties.keys() or len(properties) - len(required) > _MOST_OPTIONAL:
             raise _NotPlain
         fields = []
         for number, (name, schema) in enumerate(properties.items()):

@@ -60,16 +60,6 @@ def resolved_adapter(hint: Any, local_names: Mapping[str, Any], config: ConfigDi
     return adapter
 
 
-class SchemaMethods(dict[Any, Any]):
-    """A JSON Schema generator's method for each type of core schema. Finding all takes a tenth of listing a tool."""
-
-    def __init__(self, generator: object) -> None:
-        self._generator = generator
-
-    def __missing__(self, core_type: str) -> Any:
-        return getattr(self._generator, f"{core_type.replace('-', '_')}_schema")
-
-
 def serializer_of(adapter: TypeAdapter[Any], is_no_model: Callable[[type], bool] | None = None) -> SchemaSerializer:
     """The adapter's serializer, except that a bare `BaseModel` stands for any model, and not for one with no fields.
 

@@ -11,7 +11,7 @@ from pydantic_core import PydanticSerializationError
 from mcphost.protocol.subschemas import Schema, map_subschemas
 from mcphost.sdk.conversion.data_libraries import library_of
 from mcphost.sdk.conversion.exact_json import to_json
-from mcphost.sdk.conversion.pydantic_internals import SchemaMethods, is_authors_serializer
+from mcphost.sdk.conversion.pydantic_internals import is_authors_serializer
 
 MAX_PROBLEMS = 20
 # Clients enforce `format` on results, and only these hold for every Python value. A datetime may have no zone, a
@@ -26,9 +26,6 @@ _UNPORTABLE_KEYWORDS = ("pattern", "multipleOf", "uniqueItems")
 
 class _ForClients(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def build_schema_type_to_method(self) -> SchemaMethods:
-        return SchemaMethods(self)
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

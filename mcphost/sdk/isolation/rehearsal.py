@@ -11,8 +11,6 @@ from mcphost.sdk import api
 from mcphost.sdk.adapters.native import NativeAdapter
 from mcphost.sdk.runtime.adapter import HostRequest
 
-_ROUNDS = 10  # Python rewrites a function's code, for speed, over its first few runs.
-
 
 def rehearse() -> None:
     """Describe a plugin, since pydantic loads most of itself on first use."""
@@ -32,6 +30,5 @@ def rehearse() -> None:
         return Row(name=text)
 
     plugin = api.Plugin()
-    for number in range(_ROUNDS):
-        plugin.tool(name=str(number))(tool)
+    plugin.tool(tool)
     NativeAdapter(plugin, Path(), lambda method, params: None).describe()

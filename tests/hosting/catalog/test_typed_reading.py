@@ -21,6 +21,7 @@ SCALARS = {
     "null": st.none(),
 }
 NAMES = st.sampled_from(["a", "b", "m0", "two words"])
+MANY_NAMES = [f"p{number}" for number in range(200)]
 ODD = [{"minimum": 1}, {"maxLength": 0}, {"enum": ["a"]}, {"maxItems": 0}, {"not": {}}, {"required": ["z"]}]
 ROW = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
 ROWS = {
@@ -75,7 +76,8 @@ def test_what_it_accepts_is_valid_and_unchanged():
         {"$ref": "#/$defs/Node", "$defs": {"Node": {"type": "array", "items": {"$ref": "#/$defs/Node"}}}},
         {"$ref": "Row", "$defs": {"Row": ROW}},
         {"type": "object", "properties": {'a"b': {"type": "string"}}},
-        {"type": "object", "properties": {f"p{number}": {"type": "string"} for number in range(400)}},
+        {"type": "object", "properties": dict.fromkeys(MANY_NAMES, ROW), "required": MANY_NAMES},
+        {"type": "object", "properties": {name: {"type": "string"} for name in MANY_NAMES}},
         {"anyOf": [ROW, ROW]},
     ],
 )

@@ -19,7 +19,6 @@ from pydantic import (
     field_serializer,
     model_serializer,
 )
-from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
 from mcphost.sdk.conversion import pydantic_internals as internals
@@ -141,8 +140,3 @@ def test_a_named_tuple_is_distrusted_just_where_pydantic_ignores_its_members_typ
 
     adapter = TypeAdapter(list[Pair])
     assert internals.ignores_member_types(adapter) == (b'"b"' in adapter.dump_json([Pair(Computed())]))
-
-
-def test_a_schema_generators_methods_are_named_after_the_core_types():
-    methods = (generator := GenerateJsonSchema()).build_schema_type_to_method()
-    assert {core_type: internals.SchemaMethods(generator)[core_type] for core_type in methods} == methods
