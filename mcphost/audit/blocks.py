@@ -1,9 +1,13 @@
-"""Records as they are stored: in blocks of one lane, each a header, some compressed chunks and an index."""
+"""Records as they are stored: in blocks of one lane, each a header, some compressed chunks and an index.
+
+A busy caller's records get blocks of their own, so that they can be dropped without touching anybody else's.
+"""
 
 import json
 import math
 import secrets
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -19,6 +23,8 @@ from mcphost.store.audit_table import AuditTable, Block
 CHUNK_RECORDS = 256  # A page of a rare caller's records costs a chunk for each record.
 MAX_RECORDS = MAX_CHUNKS * CHUNK_RECORDS
 MAX_BYTES = 2**19
+BUSY_SHARE = 1 / 4  # A caller is busy who has this much of what is packed together, and a chunk's worth.
+_RECORD_BYTES = 80  # about what one without arguments takes
 _BEST_COMPRESSION = 8  # A block counts as no smaller than this makes it, which bounds what reading one takes.
 
 
@@ -28,6 +34,7 @@ class BlockHeader(Struct, array_like=True, gc=False):
     count: int
     size: int  # with what a store wastes around it
     edges: list[float]  # the time of each chunk's first record, then that of the block's last
+    owner: str | None = None  # the busy caller whose records these are
 
     @property
     def chunks(self) -> int:
@@ -47,10 +54,27 @@ _decode_chunk = msgpack.Decoder(list[AuditRecord]).decode
 
 
 def pack(lane: Lane, records: list[AuditRecord]) -> list[Block]:
-    """Oldest first. This takes a while, so it belongs in a thread."""
+    """This takes a while, so it belongs in a thread."""
     records.sort(key=attrgetter("time"))
+    blocks = []
+    for caller in _busy_callers(records):
+        own = [each for each in records if each.caller == caller]
+        records = [each for each in records if each.caller != caller] if len(own) < len(records) else []
+        blocks += _pack(lane, caller.encode(errors="replace").decode(), own)
+    return blocks + _pack(lane, None, records) if records else blocks
+
+
+def _busy_callers(records: list[AuditRecord]) -> list[str]:
+    weights = Counter(map(attrgetter("caller"), records))
+    for each in filter(attrgetter("arguments"), records):
+        weights[each.caller] += len(each.arguments or "") // _RECORD_BYTES
+    least = max(CHUNK_RECORDS, BUSY_SHARE * weights.total())
+    return [caller for caller, weight in weights.items() if caller and weight >= least]
+
+
+def _pack(lane: Lane, owner: str | None, records: list[AuditRecord]) -> list[Block]:
     if len(records) > MAX_RECORDS:
-        return _pack_in_pieces(lane, records, math.ceil(len(records) / MAX_RECORDS))
+        return _pack_in_pieces(lane, owner, records, math.ceil(len(records) / MAX_RECORDS))
     chunks = [records[start : start + CHUNK_RECORDS] for start in range(0, len(records), CHUNK_RECORDS)]
     encoded = [_encode(chunk) for chunk in chunks]
     size = sum(map(len, encoded)) // _BEST_COMPRESSION
@@ -59,14 +83,14 @@ def pack(lane: Lane, records: list[AuditRecord]) -> list[Block]:
         size = max(size, sum(len(data) * 8 // 7 + 80 for data in parts.values()) + 256)
         if size <= MAX_BYTES or len(records) == 1:
             edges = [*(chunk[0].time for chunk in chunks), records[-1].time]
-            header = BlockHeader(secrets.randbits(63), lane, len(records), size, edges)
+            header = BlockHeader(secrets.randbits(63), lane, len(records), size, edges, owner)
             return [Block(header.id, msgpack.encode(header), parts)]
-    return _pack_in_pieces(lane, records, math.ceil(1.2 * size / MAX_BYTES))
+    return _pack_in_pieces(lane, owner, records, math.ceil(1.2 * size / MAX_BYTES))
 
 
-def _pack_in_pieces(lane: Lane, records: list[AuditRecord], pieces: int) -> list[Block]:
+def _pack_in_pieces(lane: Lane, owner: str | None, records: list[AuditRecord], pieces: int) -> list[Block]:
     step = math.ceil(len(records) / pieces)
-    return [block for start in range(0, len(records), step) for block in pack(lane, records[start : start + step])]
+    return [block for at in range(0, len(records), step) for block in _pack(lane, owner, records[at : at + step])]
 
 
 def _encode(chunk: list[AuditRecord]) -> bytes:

@@ -37,29 +37,32 @@ async def dump_blocks(config: Config) -> AsyncIterator[bytes]:
 
 
 async def load_blocks(config: Config, dumped: Iterable[bytes]) -> None:
-    """Add the records that the store lacks. Raises StoreError."""
     async with aclosing(audit_table_of(config)) as table:
-        present = await read_headers(table)
-        for data in dumped:
-            block, header = decode_block(data)
-            for _ in range(_ATTEMPTS):
-                if (lacking := await _lacking(table, present, block, header)) is not None:
-                    break
-                present = await read_headers(table)
-            else:
-                raise StoreError(_KEEPS_CHANGING)
-            if lacking:
-                await table.replace([], lacking)
+        await add_lacking(table, map(decode_block, dumped))
 
 
-def decode_block(data: bytes) -> tuple[Block, BlockHeader]:
+async def add_lacking(table: AuditTable, blocks: Iterable[Block]) -> None:
+    """Add the records that the store lacks. Raises StoreError."""
+    present = await read_headers(table)
+    for block in blocks:
+        for _ in range(_ATTEMPTS):
+            if (lacking := await _lacking(table, present, block, header_of(block))) is not None:
+                break
+            present = await read_headers(table)
+        else:
+            raise StoreError(_KEEPS_CHANGING)
+        if lacking:
+            await table.replace([], lacking)
+
+
+def decode_block(data: bytes) -> Block:
     try:
         header = header_of(block := msgpack.decode(data, type=Block))
     except DecodeError as error:
         raise StoreError(f"a block of the audit trail is damaged: {error}") from None
     if header.id != block.id or not {ANY_CALLER, *range(header.chunks)} <= block.parts.keys():
         raise StoreError("a block of the audit trail is incomplete")
-    return block, header
+    return block
 
 
 async def _lacking(

@@ -13,7 +13,9 @@ from msgspec import msgpack, structs
 
 from mcphost.audit import upkeep
 from mcphost.audit.blocks import pack
+from mcphost.audit.copying import add_lacking
 from mcphost.audit.lanes import Lane, fold_floods, lane_of
+from mcphost.audit.leftovers import LeftoverFile, Leftovers
 from mcphost.audit.records import HOST, Actor, AuditFilter, AuditPage, AuditRecord
 from mcphost.audit.search import find_page
 from mcphost.audit.writer import BlockWriter, Gap
@@ -37,6 +39,7 @@ class AuditTrail:
         """`warn` is told when the trail cannot be written."""
         self.config = config.audit
         self.table = audit_table_of(config)
+        self._folder = config.state_dir
         self._warn = warn
         self._writer = BlockWriter(self.table, self._record_gap)
         self.host = self._writer.host
@@ -46,7 +49,9 @@ class AuditTrail:
         self._task: asyncio.Task[None] | None = None
         self._upkeep_due = self._roll_call_due = -math.inf
         self._bytes_between_trims = 0
+        self._crowded_out: dict[str, float] = {}  # the day on which each busy caller last had that gap
         self._is_failing = False
+        self._leftover_file: LeftoverFile | None = None  # while it is failing
 
     def record(
         self,
@@ -86,13 +91,27 @@ class AuditTrail:
             self._writer.note_loss("overflow", record.time, 1)
 
     async def look_for_gaps(self) -> None:
-        """For a command, since no host may have started after one that was killed."""
+        """Make up for processes that were killed, or that ended while they could not write."""
         if self.config.enabled:
-            with contextlib.suppress(StoreError):
+            with contextlib.suppress(StoreError, OSError):
+                while file := await asyncio.to_thread(LeftoverFile.take_abandoned, self._folder):
+                    with contextlib.closing(file):
+                        await self._add_leftovers(await asyncio.to_thread(file.read))
+                        await asyncio.to_thread(file.remove)
                 await self._writer.find_dead()
 
+    async def _add_leftovers(self, leftovers: Leftovers) -> None:
+        gaps = pack(Lane.CHANGES, list(map(self._gap_record, leftovers.gaps)))
+        await add_lacking(self.table, leftovers.blocks + gaps)
+        if leftovers.writer:
+            await self.table.remove_writer(leftovers.writer)
+
+    def _gap_record(self, gap: Gap) -> AuditRecord:
+        return self.event("gap", HOST, gap.host, gap.cause, gap.details())
+
     def _record_gap(self, gap: Gap) -> None:
-        self.record("gap", HOST, gap.host, gap.cause, gap.details())
+        if self.config.enabled:
+            self.add(self._gap_record(gap))
 
     async def page(self, wanted: AuditFilter, limit: int = 100) -> AuditPage:
         """The newest records that match, of all hosts, with this process's latest. Raises StoreError."""
@@ -123,12 +142,24 @@ class AuditTrail:
         try:
             if self._task:
                 await self._task
-            # If the last records cannot be written, this writer's mark stays, and the next host records a gap.
             if not (self._task and self._is_failing) and await self.flush():
                 with contextlib.suppress(StoreError):
                     await self._writer.sign_off()
+            else:
+                await self._leave_unwritten()
         finally:
             await self.table.aclose()
+
+    async def _leave_unwritten(self) -> None:
+        await self._pack_waiting()
+        if not (file := self._leftover_file):
+            self._warn("the last audit records are lost")
+            return
+        with contextlib.closing(file):
+            if await asyncio.to_thread(file.fill, Leftovers(*self._writer.unwritten(), self._writer.id)):
+                self._warn(f"the last audit records wait in {self._folder}, for a host or `mcphost audit` to add them")
+            else:
+                self._warn("the last audit records are lost; the trail will show a gap")
 
     async def flush(self) -> bool:
         """Write what has been recorded. If the store fails, it is kept for the next time, and this returns False."""
@@ -142,11 +173,17 @@ class AuditTrail:
             except Exception as error:  # Whatever it is, writing must go on afterwards.
                 if not self._is_failing:
                     self._warn(f"the audit trail cannot be written: {error}")
-                    # This process may lose nothing, but a command that is run meanwhile cannot record what it does.
                     self._writer.note_loss("store_outage", began, 0)
                 self._is_failing = True
+                self._leftover_file = self._leftover_file or await asyncio.to_thread(
+                    LeftoverFile.create, self._folder, self._writer.id, began, self.host
+                )
             else:
                 self._is_failing = False
+                if file := self._leftover_file:
+                    self._leftover_file = None
+                    with contextlib.closing(file), contextlib.suppress(OSError):
+                        await asyncio.to_thread(file.remove)
             return not self._is_failing
 
     async def _keep_writing(self) -> None:
@@ -157,12 +194,15 @@ class AuditTrail:
                     await self._closing.wait()
             await self._flush(with_upkeep=not self._closing.is_set())
 
-    async def _write_waiting(self, with_upkeep: bool) -> None:
-        writer = self._writer
+    async def _pack_waiting(self) -> None:
         if taken := {lane: records.copy() for lane, records in self._waiting.items() if records}:
             for lane in taken:
                 self._waiting[lane].clear()
-            writer.add(await asyncio.to_thread(_pack_lanes, taken))
+            self._writer.add(await asyncio.to_thread(_pack_lanes, taken))
+
+    async def _write_waiting(self, with_upkeep: bool) -> None:
+        writer = self._writer
+        await self._pack_waiting()
         while writer.is_behind:
             if self._task and writer.bytes_written > self._bytes_between_trims:
                 await self._trim()
@@ -173,6 +213,8 @@ class AuditTrail:
                     self._upkeep_due = time.monotonic() + UPKEEP_SECONDS
                     await self._trim()
                 raise
+            if self._waiting[Lane.CHANGES]:  # The write may have brought a gap to light, and this may be the last.
+                await self._pack_waiting()
         if with_upkeep:
             await self._do_upkeep()
 
@@ -183,7 +225,7 @@ class AuditTrail:
             await writer.sign_off()
         elif time.monotonic() >= self._roll_call_due:  # A reload must not hasten it, or a quiet host would look dead.
             await writer.write_some()  # This shows other hosts that it is alive.
-            await writer.find_dead()
+            await self.look_for_gaps()
             self._roll_call_due = time.monotonic() + UPKEEP_SECONDS
         if time.monotonic() >= self._upkeep_due:
             await self._trim()
@@ -192,8 +234,13 @@ class AuditTrail:
             writer.blocks_written = 0
 
     async def _trim(self) -> None:
-        self._bytes_between_trims = await upkeep.trim(self.table, self.config)
+        self._bytes_between_trims, callers = await upkeep.trim(self.table, self.config)
         self._writer.bytes_written = 0
+        today = time.time() // upkeep.DAY_SECONDS
+        for caller in callers:
+            if self._crowded_out.get(caller) != today:
+                self._crowded_out[caller] = today
+                self.record("gap", HOST, caller, "crowded_out")
 
     def configure(self, config: AuditConfig) -> None:
         self.config, self._upkeep_due = config, -math.inf

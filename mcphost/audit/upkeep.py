@@ -4,8 +4,9 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from mcphost.audit.blocks import MAX_BYTES, MAX_RECORDS, BlockHeader, pack, read_headers, unpack
+from mcphost.audit.blocks import BUSY_SHARE, MAX_BYTES, MAX_RECORDS, BlockHeader, pack, read_headers, unpack
 from mcphost.audit.lanes import SHARES, Lane
 from mcphost.config.audit import AuditConfig
 from mcphost.store.audit_table import AuditTable
@@ -16,25 +17,47 @@ _MOST_MERGED = 128
 _DROPPED_AT_ONCE = 8
 
 
-async def trim(table: AuditTable, config: AuditConfig) -> int:
-    """Drop each lane's oldest blocks. Returns the bytes that may be written before this must be done again."""
+class Trimmed(NamedTuple):
+    spare_bytes: int  # what may be written before the next trim
+    crowded_out: set[str]  # the busy callers who have lost records for lack of room
+
+
+async def trim(table: AuditTable, config: AuditConfig) -> Trimmed:
+    """Drop what has expired, and what is beyond its lane's share."""
     max_bytes = config.max_bytes or await table.default_max_bytes()
     spare = min(max_bytes // 4, 3 * 2**20 + max_bytes // 50)  # for SQLite's log, and for what is written meanwhile
     room, oldest = max_bytes - spare, time.time() - config.days * DAY_SECONDS
+    headers = await read_headers(table)
+    expired = [block for block in headers if block.edges[-1] < oldest]
     used = dict.fromkeys(Lane, 0)
-    dropped, calls = [], []
-    for block in sorted(await read_headers(table), key=lambda each: each.edges[-1], reverse=True):
+    excess, calls = [], []
+    for block in await asyncio.to_thread(_by_claim_to_room, [each for each in headers if each.edges[-1] >= oldest]):
         used[block.lane] += block.size
-        if block.edges[-1] < oldest or used[block.lane] > SHARES[block.lane] * room:
-            dropped.append(block.id)
+        if used[block.lane] > SHARES[block.lane] * room:
+            excess.append(block)
         elif block.lane is Lane.CALLS:
-            calls.append(block.id)
+            calls.append(block)
+    dropped = [block.id for block in excess + expired]
     while dropped:
         await table.replace(dropped[-_DROPPED_AT_ONCE:], [])
         del dropped[-_DROPPED_AT_ONCE:]
     while calls and await table.file_bytes() > room:  # The sizes in headers are estimates.
-        await table.replace([calls.pop()], [])
-    return spare // 8
+        excess.append(calls.pop())
+        await table.replace([excess[-1].id], [])
+    return Trimmed(spare // 8, {block.owner for block in excess if block.owner})
+
+
+def _by_claim_to_room(blocks: Sequence[BlockHeader]) -> list[BlockHeader]:
+    """The last is the first to go: the oldest block of whoever has the most.
+
+    The blocks that callers share count only for as much as one caller can have in them.
+    """
+    held: dict[tuple[Lane, str | None], float] = defaultdict(float)
+    held_with: dict[int, float] = {}
+    for block in sorted(blocks, key=lambda each: each.edges[-1], reverse=True):
+        held[block.lane, block.owner] += block.size * (1 if block.owner else BUSY_SHARE)
+        held_with[block.id] = held[block.lane, block.owner]
+    return sorted(blocks, key=lambda each: held_with[each.id])
 
 
 async def merge_some(table: AuditTable) -> bool:
@@ -42,12 +65,12 @@ async def merge_some(table: AuditTable) -> bool:
 
     Only one day's blocks are merged, since a block expires whole. Returns whether there may be more to do.
     """
-    small: dict[tuple[Lane, float], list[BlockHeader]] = defaultdict(list)
+    small: dict[tuple[Lane, str | None, float], list[BlockHeader]] = defaultdict(list)
     for block in await read_headers(table):
         if block.is_small:
-            small[block.lane, block.edges[0] // DAY_SECONDS].append(block)
+            small[block.lane, block.owner, block.edges[0] // DAY_SECONDS].append(block)
     today = time.time() // DAY_SECONDS
-    due = [blocks for (_, day), blocks in small.items() if len(blocks) >= (WORTH_MERGING if day >= today else 2)]
+    due = [blocks for (*_, day), blocks in small.items() if len(blocks) >= (WORTH_MERGING if day >= today else 2)]
     if due:
         longest = max(due, key=len)
         await _merge(table, sorted(longest, key=lambda each: each.edges[0]))

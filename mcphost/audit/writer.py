@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain, product
 from pathlib import Path
 
 from msgspec import Struct, msgpack
@@ -47,7 +48,7 @@ class BlockWriter:
     def __init__(self, table: AuditTable, report: Callable[[Gap], None]) -> None:
         self._table = table
         self._report = report
-        self._id = secrets.token_hex(8)
+        self.id = secrets.token_hex(8)
         self._pid_space = _pid_space()
         self.host = f"{socket.gethostname()}:{os.getpid()}"
         self.last_written = 0.0
@@ -55,7 +56,8 @@ class BlockWriter:
         self._sequence = 0  # of the last write that the store confirmed
         self._unconfirmed: list[Block] = []  # The store may have these, so they are sent again just as they are.
         self._is_in_doubt = False
-        self._backlog: dict[Lane, deque[Block]] = {lane: deque() for lane in Lane}
+        # By lane and whether callers share the block. The first is given up first.
+        self._backlog: dict[tuple[Lane, bool], deque[Block]] = {key: deque() for key in product(Lane, (False, True))}
         self._backlog_bytes = 0
         self._losses: dict[str, Gap] = {}
         self._silent: dict[tuple[str, bytes], int] = {}
@@ -67,13 +69,16 @@ class BlockWriter:
     def add(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
             header = header_of(block)
-            self._backlog[header.lane].append(block)
+            self._backlog[header.lane, header.owner is None].append(block)
             self._backlog_bytes += header.size
         for waiting in self._backlog.values():
             while waiting and self._backlog_bytes > MAX_BACKLOG_BYTES:
                 header = header_of(waiting.pop())
                 self._backlog_bytes -= header.size
                 self.note_loss("store_outage", header.edges[0], header.count)
+
+    def unwritten(self) -> tuple[list[Block], list[Gap]]:
+        return [*self._unconfirmed, *chain.from_iterable(self._backlog.values())], list(self._losses.values())
 
     def note_loss(self, cause: str, since: float, count: int) -> None:
         """It is reported once the store takes writes again."""
@@ -85,7 +90,7 @@ class BlockWriter:
         if not self._is_in_doubt:
             self._unconfirmed, self._is_in_doubt = self._next_batch(), True
         mark = msgpack.encode(_Mark(self.host, self._pid_space, os.getpid(), _THIS_PROCESS, now := time.time()))
-        before = await self._table.append(self._id, self._sequence + 1, mark, self._unconfirmed)
+        before = await self._table.append(self.id, self._sequence + 1, mark, self._unconfirmed)
         if before < self._sequence:
             self._report(Gap("store_lost_writes", self.last_written, self.host))
         self._sequence, self.last_written, self._is_in_doubt = self._sequence + 1, now, False
@@ -107,7 +112,7 @@ class BlockWriter:
     async def find_dead(self) -> None:
         """Report each writer that has gone without taking its mark away. Only one host gets to report it."""
         marks = await self._table.marks()
-        marks.pop(self._id, None)
+        marks.pop(self.id, None)
         # Rounds are counted, and not seconds, so that neither clocks nor an outage make a live host look dead.
         self._silent = {each: self._silent.get(each, 0) + 1 for each in marks.items()}
         for (writer, encoded), rounds in self._silent.items():
@@ -118,7 +123,7 @@ class BlockWriter:
 
     async def sign_off(self) -> None:
         if self._sequence:
-            await self._table.remove_writer(self._id)
+            await self._table.remove_writer(self.id)
             self._sequence = 0
 
 

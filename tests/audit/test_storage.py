@@ -124,7 +124,7 @@ async def test_hosts_merge_at_once_and_neither_a_search_nor_a_backup_loses_or_do
         page, dumped, *_ = await asyncio.gather(
             find_page(first.table, AuditFilter(), 10_000), dump(), merge_all(first.table), merge_all(second.table)
         )
-        assert len(await read_headers(first.table)) == 2
+        assert len(await read_headers(first.table)) < upkeep.WORTH_MERGING
         assert ids_of(page.records) == ids_of(await everything_in(second)) == ids_of(records)
     await load_blocks(copy, dumped)
     async with open_trail(copy) as trail:
@@ -178,6 +178,35 @@ async def test_a_flood_keeps_to_the_bytes_and_pushes_out_only_its_own_kind(tmp_p
             )
 
 
+@pytest.mark.parametrize(
+    ("in_a_write", "writes", "argument_bytes"), [(100, 24, 8000), (1, 1300, 8000), (5000, 60, 0)], ids=str
+)
+async def test_a_busy_caller_pushes_out_only_its_own_calls(tmp_path, in_a_write, writes, argument_bytes):
+    draw = random.Random(9)
+
+    def call(caller):
+        made = trail.event("call", Actor(caller, client=draw.randbytes(25).hex()), "tool", "ok", None)
+        made.request_id = draw.randbytes(8).hex()
+        made.arguments = draw.randbytes(argument_bytes).hex() if caller == "busy" else None
+        trail.add(made)
+        return made
+
+    async with open_trail(trail_config(tmp_path, max_bytes=SMALLEST)) as trail:
+        others, busy = [], []
+        for number in range(writes):
+            others.append(call(f"quiet{number % 5}"))
+            busy += [call("busy") for _ in range(in_a_write)]
+            await trail._flush(with_upkeep=True)
+        for _ in range(2):
+            await trail._trim()
+        found = [each for number in range(5) for each in await everything_in(trail, caller=f"quiet{number}")]
+        assert ids_of(found) == ids_of(others)
+        assert (await trail.page(AuditFilter(caller="busy"), 1)).records[0] == busy[-1]
+        assert 8 * 2**20 < sum(each.size for each in await read_headers(trail.table)) < 0.75 * SMALLEST
+        [gap] = await everything_in(trail, action="gap")
+        assert (gap.outcome, gap.subject) == ("crowded_out", "busy")
+
+
 async def test_long_arguments_that_compress_well_make_blocks_that_are_quick_to_read_and_stay_merged(tmp_path):
     records = random_records(random.Random(8), 600)
     for each in records:
@@ -221,6 +250,17 @@ async def test_a_write_that_is_repeated_after_a_timeout_is_stored_once(tmp_path,
             assert not await trail.flush()
         assert await trail.flush()
         assert [each.action for each in await everything_in(trail)] == ["token.created", "gap"]
+
+
+async def test_records_beyond_what_can_wait_for_a_write_are_a_gap(tmp_path, monkeypatch):
+    monkeypatch.setattr("mcphost.audit.trail.MAX_WAITING", 10)
+    async with open_trail(trail_config(tmp_path)) as trail:
+        for action in ["call"] * 13 + ["token.created"]:
+            trail.record(action, HOST)
+    async with open_trail(trail_config(tmp_path)) as trail:
+        *kept, gap = await everything_in(trail)
+    assert [each.action for each in kept] == ["call"] * 10 + ["token.created"]
+    assert (gap.outcome, gap.details["lost"]) == ("overflow", 3)
 
 
 async def test_a_host_on_another_machine_is_taken_for_dead_only_after_rounds_of_silence(tmp_path, url, monkeypatch):

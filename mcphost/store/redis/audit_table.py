@@ -13,6 +13,7 @@ from mcphost.store.redis.pipeline import Argument, RedisPipeline
 
 _TIMEOUT_SECONDS = 3.0
 _DEFAULT_MAX_BYTES = 256 * 2**20
+_MEMORY_LIMIT = re.compile(rb"\n(?:maxmemory|total_system_memory):([1-9]\d*)")
 
 
 class RedisAuditTable(AuditTable):
@@ -48,10 +49,10 @@ class RedisAuditTable(AuditTable):
 
     async def default_max_bytes(self) -> int:
         """A full Redis stops every host, so the trail keeps to a quarter of what Redis may use."""
+        limits = []
         with suppress(StoreError):  # This user may not be allowed to ask.
-            if limit := re.search(rb"\nmaxmemory:([1-9]\d*)", await self._redis.call("INFO", "memory")):
-                return min(_DEFAULT_MAX_BYTES, int(limit[1]) // 4)
-        return _DEFAULT_MAX_BYTES
+            limits = _MEMORY_LIMIT.findall(await self._redis.call("INFO", "memory"))
+        return min([_DEFAULT_MAX_BYTES, *(int(limit) // 4 for limit in limits)])
 
 
 def _flatten(blocks: Sequence[Block]) -> Iterator[Argument]:
