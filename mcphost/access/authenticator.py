@@ -127,14 +127,14 @@ class Authenticator:
             return None
         return _keep(cache, digest, self.roles.apply(Identity.stored(*found)))
 
-    async def was_revoked(self, identity: Identity) -> bool:
-        """For an identity whose token has expired since it was admitted. Raises StoreError."""
+    async def unless_revoked(self, identity: Identity) -> Identity | None:
+        """For a call that may have outlived its token. A person has their present groups. Raises StoreError."""
         if not identity.credential_id:
-            return False
+            return identity
         if identity.principal.id.startswith("person:"):
-            return not (self.sign_in and await self.sign_in.tokens.grant(identity.credential_id))
+            return await self.sign_in.tokens.identity_of_grant(identity.credential_id) if self.sign_in else None
         credential = await self._store.credential(identity.credential_id)
-        return bool(credential and credential.revoked)
+        return None if credential and credential.revoked else identity
 
     def forget(self) -> None:
         self._cache = {}

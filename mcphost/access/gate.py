@@ -107,4 +107,13 @@ class Gate:
             return True
         if not (is_call and identity and identity.expires <= time.time()):
             return False
-        return not await authenticator.was_revoked(identity)
+        return await authenticator.unless_revoked(identity) is not None
+
+    async def identify_again(self, headers: Mapping[str, str], resource: str, identity: Identity) -> Identity | None:
+        """Who a call's caller is now. Its token may have expired or been replaced. Raises StoreError."""
+        if identity.credential_id:
+            return await self.authenticator.unless_revoked(identity)
+        if not await self.still_admits(headers, resource, identity, is_call=True):
+            return None
+        # A reload may have given a configured token other scopes.
+        return self.authenticator.recall(token_in(headers) or "", resource) or identity

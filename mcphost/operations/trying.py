@@ -1,6 +1,7 @@
 """Finding the tools that somebody at a browser may use, and calling one as them."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -85,6 +86,7 @@ class BrowserCaller(NamedTuple):
     identity: Identity
     address: str
     endpoint_url: str
+    identify_again: Callable[[], Awaitable[Identity | None]]  # None once they are no longer signed in
 
 
 async def call_from_browser(
@@ -101,6 +103,7 @@ async def call_from_browser(
     exchange = local_exchange(parse_message(body), identity.principal)
     exchange.identity, exchange.rights, exchange.outlet = identity, identity.rights, outlet
     exchange.address, exchange.resource, exchange.client = caller.address, caller.endpoint_url, "console"
+    exchange.identify_again = caller.identify_again
     try:
         if len(body) > (limit := host.config.server.max_body_bytes):
             raise too_large(limit)

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from mcphost.access.gate import END_SESSION, Gate
 from mcphost.access.oauth.accounts.vault import AccountVault
-from mcphost.access.policy import ALL_RIGHTS, Rights, Rule, may_use
+from mcphost.access.policy import ALL_RIGHTS, Rights, Rule, require_use
 from mcphost.access.roles import tool_set_rules
 from mcphost.config import Config
 from mcphost.hosting.fleet import Fleet
 from mcphost.lockstep import next_stage
 from mcphost.protocol import params as shapes
-from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten, unknown_item
+from mcphost.protocol.errors import Fault, Refusal, cancelled, shorten, unauthorized, unknown_item
 from mcphost.protocol.headers import check_version
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.revisions import CAPABILITIES_KEY, DEFAULT_REVISION, REVISIONS, STATELESS_REVISION, Dialect
@@ -67,15 +67,15 @@ class Dispatcher:
         self._index = IndexThread(fleet)
         self._tool_sets = config.toolsets
         self.subscriptions = Subscriptions(store, fleet, self._sessions, Listeners(self.rights_now))
-        self.tasks = TaskRunner(TaskBook(store, config.tasks, outcomes.audit), fleet, outcomes, self.is_still_allowed)
-        self.holds = Holds()
+        self.tasks = TaskRunner(TaskBook(store, config.tasks, outcomes.audit), fleet, outcomes, self.readmit)
+        self.holds = Holds(self.readmit)
         self.configure(config, gate)
 
     def configure(self, config: Config, gate: Gate) -> None:
         self._gate, self._sessions.config, self._checks.server = gate, config, config.server
         # A plain request has no session to join, unless it is to be refused for that.
         self._joining = {Dialect.SESSION, Dialect.PLAIN} if config.sessions.required else {Dialect.SESSION}
-        self.holds.configure(config, gate, self)
+        self.holds.configure(config)
         relay = Relay(self._store, self._fleet, self._checks, self._vault, config.server, self.holds)
         self.tasks.book.config = config.tasks
         tasks = TaskMethods(self.tasks, self._fleet, config)
@@ -163,16 +163,19 @@ class Dispatcher:
         rights = self._gate.authenticator.roles.apply(identity).rights if identity else exchange.rights
         return replace(rights, tool_set=self._tool_set_rules.get(name, Rule(name))) if name else rights
 
-    async def is_still_allowed(self, exchange: Exchange) -> bool:
-        """For a call that outlives its request. Its token may expire or be replaced meanwhile. Raises StoreError."""
-        identity = exchange.identity
-        if exchange.item and not may_use(self.rights_now(exchange), exchange.item.facts):
-            return False
-        if identity and identity.credential_id:
-            return not await self._gate.authenticator.was_revoked(identity)
-        return exchange.headers is None or await self._gate.still_admits(
-            exchange.headers, exchange.resource, identity, is_call=True
-        )
+    async def readmit(self, exchange: Exchange) -> None:
+        """For a call that waits or lasts: bring its identity and rights up to date. Raises Refusal or StoreError."""
+        if identity := exchange.identity:
+            if exchange.identify_again:
+                identity = await exchange.identify_again()
+            elif exchange.headers is not None:
+                identity = await self._gate.identify_again(exchange.headers, exchange.resource, identity)
+            if identity is None:
+                raise unauthorized()
+            exchange.identity, exchange.principal = identity, identity.principal
+        exchange.rights = self.rights_now(exchange)
+        if exchange.item:
+            require_use(exchange.rights, exchange.item.facts)
 
     def _route(self, exchange: Exchange, methods: _Methods) -> Awaitable[Any]:
         """Settle the revision and start the method. It gives the result, or None where no reply is due."""

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -69,6 +69,7 @@ class Exchange(RequestRecord, eq=False):
     purpose: Purpose = Purpose.MESSAGE
     headers: Mapping[str, str] | None = None  # by lower-case name
     resource: str = ""  # the endpoint's URL, which an access token may be bound to
+    identify_again: Callable[[], Awaitable[Identity | None]] | None = None  # if its identity comes from no token
     outlet: Outlet | None = None
     connection: str | None = None  # names a connection on which the client cancels by request id, without a session
     tool_set: str | None = None

@@ -21,13 +21,11 @@ Ask = Callable[[dict[str, InputRequest], float], Awaitable[dict[str, Any]]]
 class TaskHooks(Protocol):
     """The task that a call runs as."""
 
-    id: str
-
     def report(self, message: str) -> None:
         """Set its status message."""
 
     async def wait_for_turn(self) -> None:
-        """Wait for a place among its plugin's running tasks."""
+        """Wait for a place among its plugin's running tasks, and until it is known not to have ended meanwhile."""
 
 
 class CallApproval(Struct):

@@ -69,13 +69,21 @@ class Relay:
         return self.run(call, _resumption_itself)
 
     async def carry(self, call: ItemCall, resumption: Resumption) -> Result | msgspec.Raw:
-        await self._holds.wait_for_approval(call)  # First, so that a held task takes no place from one that could run.
-        if call.task:
+        assert call.task
+        try:
+            await self._holds.wait_for_approval(call)  # First, so that a held task takes no other's turn.
             await call.task.wait_for_turn()
-        return await self._send(call, resumption)
+            return await self._send(call, resumption)
+        except asyncio.CancelledError:
+            await self._holds.withdraw_for_task(call)
+            raise
 
     async def _send_as_caller(self, call: ItemCall, resumption: Resumption) -> Result | msgspec.Raw:
-        if asking := await self._personal.prepare(call, resumption):
+        asking = await self._personal.prepare(call, resumption)
+        if not (asking or call.approval) and self._holds.concerns(call):
+            await self._holds.wait_for_approval(call)
+            asking = await self._personal.prepare(call, resumption)  # The account may have gone or expired meanwhile.
+        if asking:
             return await self._hand_back(call, asking)
         try:
             result = await self._send(call, resumption)

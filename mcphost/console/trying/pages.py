@@ -9,6 +9,8 @@ import msgspec
 from msgspec.structs import replace
 from tornado.iostream import StreamClosedError
 
+from mcphost.access.console_sessions import Viewer
+from mcphost.access.identity import Identity
 from mcphost.access.policy import may_use, require_use
 from mcphost.console.frame.page import ConsolePage, Problem
 from mcphost.console.frame.section import Section
@@ -74,9 +76,8 @@ class ToolPage(ConsolePage):
             await self._send(outcome=await self._part("questions", sheet=sheet))
 
     async def _run(self, tool: Item, members: dict[str, Any], sheet: ArgumentSheet | None = None) -> None:
-        identity, reports = self.viewer.identity, LiveReports()
-        identity = replace(identity, principal=replace(identity.principal, name=self.viewer.name))
-        caller = BrowserCaller(identity, self.address, self.origin + self.site.endpoint)
+        caller = BrowserCaller(_named(self.viewer), self.address, self.origin + self.site.endpoint, self._identity_now)
+        reports = LiveReports()
         await self._send(started=True)
         self._call = call = asyncio.create_task(
             call_from_browser(self.host, caller, {"name": tool.key, **members}, reports)
@@ -104,11 +105,14 @@ class ToolPage(ConsolePage):
                 await self._send(**news)
 
     async def _may_still_use(self, tool: Item) -> bool:
-        host = self.host
         with suppress(StoreError):  # As for any call, an outage does not end it.
-            viewer = await self.sessions.viewer(self.cookie.read(), host.config, host.gate.authenticator.roles)
-            return viewer is not None and may_use(viewer.identity.rights, tool.facts)
+            identity = await self._identity_now()
+            return identity is not None and may_use(identity.rights, tool.facts)
         return True
+
+    async def _identity_now(self) -> Identity | None:
+        viewer = await self.sessions.viewer(self.cookie.read(), self.host.config, self.host.gate.authenticator.roles)
+        return _named(viewer) if viewer else None
 
     async def _send_outcome(
         self, tool: Item, exchange: Exchange, result: Any, arguments: dict[str, Any], sheet: ArgumentSheet | None
@@ -149,6 +153,10 @@ class ToolPage(ConsolePage):
     def on_connection_close(self) -> None:
         if self._call:
             self._call.cancel()
+
+
+def _named(viewer: Viewer) -> Identity:
+    return replace(viewer.identity, principal=replace(viewer.identity.principal, name=viewer.name))
 
 
 SECTION = Section("try", "Try a tool", 30, {"": ToolsPage, "/tool": ToolPage})

@@ -2,25 +2,26 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import msgspec
 
-from mcphost.access.gate import Gate
+from mcphost.access.policy import require_use
 from mcphost.audit import Actor, AuditTrail
 from mcphost.background import TaskSet
 from mcphost.config import Config
 from mcphost.logs import Log
-from mcphost.protocol.errors import Fault, Refusal, unavailable
+from mcphost.protocol.errors import Fault, Refusal, unauthorized, unavailable
 from mcphost.serving.approvals import rounds
 from mcphost.serving.approvals.ledger import Ledger
-from mcphost.serving.approvals.readmission import PresentAccess, readmit
 from mcphost.serving.approvals.records import ApprovalRequest, Standing
 from mcphost.serving.approvals.rules import ApprovalRule, approval_rules, binding_of, matching, request_for, terms_of
 from mcphost.serving.approvals.webhooks import Webhooks
+from mcphost.serving.exchange import Exchange
 from mcphost.serving.item_call import CallApproval, ItemCall, site_url_of
 from mcphost.store import Store, StoreError, open_store
+from mcphost.store.records import deadline
 
 _PAGE_PATH = "/console/approvals"
 _POLL_SECONDS = 0.25  # A command decides in a process of its own, from which SQLite brings no notice.
@@ -32,7 +33,8 @@ _CHANGED = "The tool or its approval rules have changed"
 class Holds:
     """It outlasts reloads, so a call that is under way meets the latest rules."""
 
-    def __init__(self) -> None:
+    def __init__(self, readmit: Callable[[Exchange], Awaitable[None]]) -> None:
+        self._readmit = readmit
         self.rules: list[ApprovalRule] = []
         self._opening = asyncio.Lock()
         self._resources = AsyncExitStack()
@@ -40,8 +42,8 @@ class Holds:
         self._tasks = TaskSet()
         self._is_draining = False
 
-    def configure(self, config: Config, gate: Gate, access: PresentAccess) -> None:
-        self.rules, self._config, self._gate, self._access = approval_rules(config), config, gate, access
+    def configure(self, config: Config) -> None:
+        self.rules, self._config = approval_rules(config), config
 
     @asynccontextmanager
     async def kept(self, store: Store | None, trail: AuditTrail, log: Log) -> AsyncIterator[None]:
@@ -90,18 +92,12 @@ class Holds:
         if standing.id == request.key:
             self._webhooks.announce(request, rules, self._page_for(call, request), config)
         patience = min(rule.config.wait_seconds for rule in rules)
-        try:
-            outcome = await self._wait_for_decision(call, standing, call.exchange.started + patience)
-        except asyncio.CancelledError:
-            if call.task:  # Any other client may only have timed out, and will be back.
-                with suppress(StoreError):
-                    await self._withdraw(call, standing.id, "Its task has ended")
-            raise
+        outcome = await self._wait_for_decision(call, standing, call.exchange.started + patience)
         if outcome is None or outcome.state != "approved":
             raise await self._refusal_after(call, standing.id, outcome)
         call.approval = CallApproval(standing.id, request.binding)
 
-    async def _wait_for_decision(self, call: ItemCall, standing: Standing, deadline: float) -> Standing | None:
+    async def _wait_for_decision(self, call: ItemCall, standing: Standing, until: float) -> Standing | None:
         """None if the store has forgotten the request."""
         caller, request_id = call.origin.principal.id, standing.id
         if standing.state == "waiting":
@@ -110,14 +106,14 @@ class Holds:
             if terms_of(matching(self.rules, call)) != standing.rules:
                 await self._withdraw(call, request_id, _CHANGED)
                 raise _stopped(f"This call has not run. {_CHANGED}")
-            if call.task is None and (self._is_draining or time.perf_counter() >= deadline):
+            if call.task is None and (self._is_draining or time.perf_counter() >= until):
                 text = f"This call needs approval, and has not run. Request {request_id} is waiting for an approver"
                 advice = "Repeat the call later with exactly the same arguments, and it will take up the decision"
                 raise Refusal(Fault.AWAITING_APPROVAL, f"{text}. {advice}", {"approval": request_id})
             if caller not in self._readings:
                 self._readings[caller] = self._tasks.start(self._read_soon(caller))
             reading = self._readings[caller]
-            await asyncio.wait([reading], timeout=None if call.task else deadline - time.perf_counter())
+            await asyncio.wait([reading], timeout=None if call.task else until - time.perf_counter())
             if not reading.done():
                 continue
             if (standings := reading.result()) is None:
@@ -153,7 +149,7 @@ class Holds:
 
     async def _use(self, call: ItemCall, approval: CallApproval) -> None:
         ledger, caller = await self._open_ledger(), call.origin.principal.id
-        await readmit(call, self._gate, ledger.store, self._access)
+        await self._check_caller(call, ledger.store)
         if approval.binding != binding_of(call, matching(self.rules, call)):
             await self._withdraw(call, approval.id, _CHANGED)
             raise _stopped(_CHANGED if approval.round_key else f"This call has not run. {_CHANGED}")
@@ -165,6 +161,22 @@ class Holds:
             raise await self._refusal_after(call, approval.id, (await ledger.standings_of(caller)).get(approval.id))
         # A repeated call may have its keys in another order, which can matter to a plugin.
         call.body["arguments"], approval.is_used = msgspec.Raw(approval.arguments), True
+
+    async def _check_caller(self, call: ItemCall, store: Store) -> None:
+        """It may have waited for an hour. Its access token may have expired, but not the credential behind that."""
+        await self._readmit(exchange := call.exchange)
+        call.rights, call.origin.principal = exchange.rights, exchange.caller
+        require_use(call.rights, call.item.facts)
+        if exchange.identity and (credential_id := exchange.identity.credential_id):
+            credential = await store.credential(credential_id)
+            if credential and deadline(credential.expires) <= time.time():
+                raise unauthorized()
+
+    async def withdraw_for_task(self, call: ItemCall) -> None:
+        """Only a task does this as it is stopped. Any other client may only have timed out, and will be back."""
+        if (request_id := call.exchange.approval_id) and not (call.approval and call.approval.is_used):
+            with suppress(StoreError):
+                await self._withdraw(call, request_id, "Its task has ended")
 
     async def _withdraw(self, call: ItemCall, request_id: str, reason: str) -> None:
         await (await self._open_ledger()).withdraw(call.origin.principal.id, request_id, _actor_of(call), reason)

@@ -48,13 +48,13 @@ _PROCESS_ENDED = "The plugin's process ended before the task did. Some of the ta
 
 class TaskRunner:
     def __init__(
-        self, book: TaskBook, fleet: Fleet, outcomes: Outcomes, is_allowed: Callable[[Exchange], Awaitable[bool]]
+        self, book: TaskBook, fleet: Fleet, outcomes: Outcomes, readmit: Callable[[Exchange], Awaitable[None]]
     ) -> None:
-        """`is_allowed` says whether a request's caller may still use its item."""
+        """`readmit` raises Refusal if a request's caller may no longer use its item."""
         self.book = book
         self._fleet = fleet
         self._outcomes = outcomes
-        self._is_allowed = is_allowed
+        self._readmit = readmit
         self._running: dict[str, RunningTask] = {}
         book.running_here = self._running
         self._turns: defaultdict[str, TaskTurns] = defaultdict(TaskTurns)  # by plugin
@@ -155,11 +155,11 @@ class TaskRunner:
     async def _run(self, task: RunningTask, work: Work) -> None:
         calling = asyncio.create_task(work(task.exchange))
         calling.add_done_callback(lambda _: task.needs_review.set())
+        calling.add_done_callback(lambda _: task.end_turn())
         try:
             await self._watch(task, calling)
             if calling.cancel():
                 await asyncio.wait([calling])
-            task.end_turn()
             ending = await self._ending_of(task, calling)
             await self._persist(lambda: self.book.end(task.id, ending))
         except StoreError:
@@ -186,10 +186,13 @@ class TaskRunner:
         stored = await self.book.review(task.id)
         if stored is None or stored.ending:
             task.stop((stored and stored.ending) or LOST)
-        elif not await self._is_allowed(task.exchange):
+            return
+        try:
+            await self._readmit(task.exchange)
+        except Refusal:
             task.stop(_ACCESS_ENDED)
         else:
-            task.take_answers(stored)
+            task.go_on(stored)
 
     async def _ending_of(self, task: RunningTask, calling: asyncio.Task[Any]) -> Ending:
         """The call is logged, counted and masked as any other is."""

@@ -31,6 +31,7 @@ class RunningTask:
         self.progress: str | None = None
         self.stopped_by: Ending | None = None
         self.needs_review = asyncio.Event()
+        self._is_reviewed = asyncio.Event()
         self._book = book
         self._turns, self._limit, self._has_turn = turns, limit, False
         self._round = 0
@@ -72,10 +73,13 @@ class RunningTask:
     # Its turn in the plugin.
 
     async def wait_for_turn(self) -> None:
-        if not self._has_turn:
-            self.report("Waiting for other tasks to end")
-            await self._turns.take(self.stored.owner, self._limit)
-            self._has_turn, self.progress = True, None
+        self.report("Waiting for other tasks to end")
+        await self._turns.take(self.stored.owner, self._limit)
+        self._has_turn, self.progress = True, None
+        # A cancellation by a command, or a revocation, brings no notice. Neither may be followed by a start.
+        self._is_reviewed.clear()
+        self.needs_review.set()
+        await self._is_reviewed.wait()
 
     def end_turn(self) -> None:
         if self._has_turn:
@@ -99,6 +103,8 @@ class RunningTask:
         finally:
             self._asked, self._answers = {}, None
 
-    def take_answers(self, stored: StoredTask) -> None:
+    def go_on(self, stored: StoredTask) -> None:
+        """A review has found that it may. `stored` has any answers."""
+        self._is_reviewed.set()
         if self._answers and not self._answers.done() and self._asked.keys() <= stored.answers.keys():
             self._answers.set_result(stored.answers)

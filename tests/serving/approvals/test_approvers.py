@@ -101,13 +101,31 @@ def test_whoever_came_by_a_link_approves_local_calls_but_not_their_own_tries(tmp
     async def call_both_ways():
         async with Host(load_config(server.config_file), Log(lambda lines: None), is_private=True) as host:
             await ask(host, "tools/call", {"name": "drop", "arguments": {"table": "called"}})
-            caller = BrowserCaller(Identity(LOCAL_PRINCIPAL, rights=ALL_RIGHTS), "127.0.0.1", "")
+            caller = BrowserCaller(Identity(LOCAL_PRINCIPAL, rights=ALL_RIGHTS), "127.0.0.1", "", None)
             await call_from_browser(host, caller, {"name": "drop", "arguments": {"table": "tried"}}, None)
 
     asyncio.run(call_both_ways())
     assert decide(server, request_for(server, "called"), approver=operator).state == "approved"
     with pytest.raises(ApprovalError, match="your own call"):
         decide(server, request_for(server, "tried"), approver=operator)
+
+
+def test_a_try_does_not_run_once_its_viewer_has_been_signed_out(tmp_path):
+    server, viewer = Server(tmp_path, {"db": GUARDED}, RULES), Identity(LOCAL_PRINCIPAL, rights=ALL_RIGHTS)
+
+    async def try_thrice():
+        async with Host(load_config(server.config_file), Log(lambda lines: None)) as host:
+
+            async def refusal(viewer_by_then):
+                caller = BrowserCaller(viewer, "127.0.0.1", "", lambda: asyncio.sleep(0, viewer_by_then))
+                params = {"name": "drop", "arguments": {"table": "tried"}}
+                return (await call_from_browser(host, caller, params, None))[0].refusal
+
+            await asyncio.to_thread(decide, server, (await refusal(viewer)).data["approval"])
+            assert ((await refusal(None)).render()[0], runs("tried", server)) == (401, 0)
+            assert (await refusal(viewer), runs("tried", server)) == (None, 1)
+
+    asyncio.run(try_thrice())
 
 
 def test_a_token_with_an_approver_s_role_is_still_held(host):

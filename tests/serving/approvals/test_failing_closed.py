@@ -4,8 +4,12 @@ import signal
 import time
 
 import pytest
+from msgspec.structs import replace
 
+from mcphost.operations.tasks import CancelTask
+from mcphost.serving.tasks.book import TaskBook
 from tests.support.approvals import (
+    APPROVER,
     GUARDED,
     YES,
     decide,
@@ -28,9 +32,8 @@ from tests.support.tasks import start, task_client, text_of, until_ended, until_
 RULES = {
     "roles": {"dba": {}, "agents": {"tools": ["db/*"]}},
     "approvals": {
-        "drops": {"tools": ["db/drop", "db/asking"], "wait_seconds": 0},
+        "drops": {"tools": ["db/drop", "db/asking", "db/brief"], "wait_seconds": 0},
         "slow": {"tools": ["db/patient"]},
-        "short": {"tools": ["db/brief"], "wait_seconds": 0, "expiry_seconds": 4},
     },
 }
 
@@ -112,13 +115,29 @@ def test_an_approval_does_not_make_up_for_access_lost_meanwhile(host, threads, l
     assert (call.result().status_code, runs(table, host)) == (status, 0)
 
 
+def test_a_task_that_a_command_has_cancelled_does_not_start_on_its_approval(host):
+    change(host, {"tasks": {"lease_seconds": 3600}})  # No regular review comes in time, and SQLite brings no notice.
+    client, table = task_client(host), new_table()
+    task = start(client, "drop", table=table)
+    request_id = request_for(host, table)
+    with_ledger(host, lambda config, it, _: CancelTask(task).run_on(TaskBook(it.store, config.tasks), APPROVER))
+    decide(host, request_id)
+    ends = {"approval.used", "approval.withdrawn"}
+    assert until(lambda: ends & {each.action for each in trail_of(host, request_id)}) == {"approval.withdrawn"}
+    assert runs(table, host) == 0
+
+
 def test_an_unused_approval_expires_and_the_trail_says_so_once(host):
     client, table = host.client(), new_table()
     assert is_held(client, "brief", table=table)
     [call] = waiting(host, table)
-    decide(host, call.id)
-    expiry = time.time() + 4
-    until(lambda: time.time() > expiry)
+
+    async def approve_briefly(config, ledger, trail):
+        request = replace(await ledger.request(call.id), expiry_seconds=0.05)
+        return await ledger.approve(request, call.needs, APPROVER, "")
+
+    approved = with_ledger(host, approve_briefly)
+    until(lambda: time.time() > approved.expires)
     with_ledger(host, lambda config, ledger, trail: ledger.expire_overdue())
     assert is_held(client, "brief", table=table)
     assert runs(table, host) == 0

@@ -72,6 +72,11 @@ class PersonTokens:
             return None
         return await self._identity_of(grant, expires=expires, audience=grant.resource, credential_id=grant.key)
 
+    async def identity_of_grant(self, key: str) -> Identity | None:
+        """Whom the grant stands for now, whatever has become of its access tokens."""
+        grant = await self.grant(key)
+        return await self._identity_of(grant, credential_id=key) if grant else None
+
     async def _identity_of(self, held: Code | Grant, **terms: Any) -> Identity | None:
         person = await self._people.get(held.owner)
         client = held.client_name if isinstance(held, Grant) else held.consent.client_name
