@@ -110,8 +110,9 @@ def test_whoever_came_by_a_link_approves_local_calls_but_not_their_own_tries(tmp
         decide(server, request_for(server, "tried"), approver=operator)
 
 
-def test_a_try_does_not_run_once_its_viewer_has_been_signed_out(tmp_path):
+def test_a_try_does_not_run_once_its_viewer_has_been_signed_out(tmp_path, monkeypatch):
     server, viewer = Server(tmp_path, {"db": GUARDED}, RULES), Identity(LOCAL_PRINCIPAL, rights=ALL_RIGHTS)
+    monkeypatch.setenv("MCP_TOKEN", server.env["MCP_TOKEN"])
 
     async def try_thrice():
         async with Host(load_config(server.config_file), Log(lambda lines: None)) as host:
