@@ -38,6 +38,7 @@ _LANES = MappingProxyType(
         "task": Lane.CALLS,
         "access_token": Lane.CALLS,
         "approval.requested": Lane.CALLS,
+        "approval.withdrawn": Lane.CALLS,
         "approval.expired": Lane.CALLS,
         "approval": Lane.APPROVALS,
         "sign_in": Lane.SIGN_INS,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from mcphost.protocol.principal import Principal
 
@@ -20,6 +20,10 @@ class Actor(Struct, frozen=True):
     name: str = "local"
     address: str = "local"
     client: str | None = None
+    # Of the call that they are making. Its own record comes only at its end, which a kill can prevent.
+    request_id: str | None = None
+    trace_id: str | None = None
+    arguments: str | None = None
 
     @classmethod
     def of(cls, principal: Principal, address: str, client: str | None = None) -> Self:
@@ -79,9 +83,16 @@ class AuditFilter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     caller: str | None = None  # an id or a name
     caller_id: str | None = None  # Use this to keep callers apart: anybody may have any name.
     plugin: str | None = None
-    subject: str | None = None
+    subject: str | None = None  # or PLUGIN/NAME
     outcome: str | None = None
     action: str | None = None  # "token" stands for "token.created" and the like too
+
+    def readings(self) -> list[Self]:
+        """A record is wanted if it matches any of these. A subject may have a "/" of its own."""
+        plugin, slash, name = (self.subject or "").partition("/")
+        if slash and self.plugin in (None, plugin):
+            return [self, structs.replace(self, plugin=plugin, subject=name)]
+        return [self]
 
     def matches(self, record: AuditRecord) -> bool:
         return (

@@ -33,9 +33,9 @@ async def find_page(table: AuditTable, wanted: AuditFilter, limit: int) -> Audit
 class _PageSearch:
     def __init__(self, table: AuditTable, wanted: AuditFilter, limit: int) -> None:
         self._table = table
-        self._wanted = wanted
+        self._readings = wanted.readings()
         self._limit = limit
-        self._index = IndexSearch(wanted)
+        self._indexes = list(map(IndexSearch, self._readings))  # They all read the same part.
         self._found: list[AuditRecord] = []
         self._has_more = False
         self._until = math.inf if wanted.until is None else wanted.until
@@ -54,7 +54,7 @@ class _PageSearch:
         return last >= self._oldest and first < self._until
 
     async def _search(self, blocks: Sequence[BlockHeader]) -> None:
-        indexes = await self._table.parts([(each.id, self._index.part) for each in blocks])
+        indexes = await self._table.parts([(each.id, self._indexes[0].part) for each in blocks])
         if lacking := [each.id for each, rows in zip(blocks, indexes, strict=True) if rows is None]:
             # A block has no part for callers whom it does not hold. That must not be taken for a block that has gone.
             await self._read([(block, ANY_CALLER) for block in lacking])
@@ -74,16 +74,19 @@ class _PageSearch:
         self, blocks: Sequence[BlockHeader], indexes: Sequence[bytes | None]
     ) -> list[tuple[float, int, int]]:
         """The latest time that each may hold, its block and its number; latest first."""
-        chunks = [
+        chunks = {
             (block.edges[number + 1], block.id, number)
             for block, rows in zip(blocks, indexes, strict=True)
-            for number in self._index.chunks_in(rows or b"", block.chunks)
+            for index in self._indexes
+            for number in index.chunks_in(rows or b"", block.chunks)
             if self._may_matter(block.edges[number], block.edges[number + 1])
-        ]
+        }
         return sorted(chunks, reverse=True)
 
     def _take(self, chunks: Sequence[bytes]) -> None:
-        self._found += filter(self._wanted.matches, unpack(chunks))
+        records = unpack(chunks)
+        for wanted in self._readings:  # No record matches two.
+            self._found += filter(wanted.matches, records)
         self._found.sort(key=attrgetter("time"), reverse=True)
         if len(self._found) > self._limit and self._found[-1].time < (last := self._found[self._limit - 1].time):
             self._found = [each for each in self._found if each.time >= last]

@@ -69,7 +69,8 @@ class AuditTrail:
         """Record an event. This never waits or fails. `details` must hold no secret; long texts are cut short."""
         if self.config.enabled:
             record = self.event(action, who, subject, outcome, details)
-            record.plugin, record.request_id = _name(plugin), request_id
+            record.plugin, record.request_id = _name(plugin), request_id or who.request_id
+            record.trace_id, record.arguments = who.trace_id, who.arguments
             record.task_id, record.approval_id = task_id, approval_id
             self.add(record)
 

@@ -6,10 +6,11 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
-from mcphost.audit import AuditFilter, AuditRecord
+from mcphost.audit import AuditFilter, AuditRecord, AuditTrail
 from mcphost.audit.export import Pages, csv_pieces, json_pieces, one_line
 from mcphost.cli.common import asynchronous, config_option, json_option, read_config
 from mcphost.cli.output import print_table, timestamp
@@ -78,6 +79,15 @@ async def audit(
                 click.echo(piece.encode(), nl=False)
         else:
             await _print_table(trail.pages(wanted, (rows := limit or _TABLE_ROWS) + 1), rows)
+        await _warn_of_absent_words(trail, texts)
+
+
+async def _warn_of_absent_words(trail: AuditTrail, texts: dict[str, Any]) -> None:
+    """A misspelt word must not pass for proof that nobody did it."""
+    for name, text in texts.items():
+        if text and not (await trail.page(AuditFilter(**{name: text}), 1)).records:
+            where = "; docs/audit.md has the words" if name in ("action", "outcome") else ""
+            click.echo(f"Warning: no record at all has the {name} {one_line(text)}, so check it{where}.", err=True)
 
 
 async def _print_table(pages: Pages, rows: int) -> None:

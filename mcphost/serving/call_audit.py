@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from mcphost.access.policy import any_of
-from mcphost.audit import AuditRecord, AuditTrail
+from mcphost.audit import Actor, AuditRecord, AuditTrail
 from mcphost.audit.lanes import Lane
 from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
@@ -48,9 +48,6 @@ class CallAudit:
         trail, principal, refusal = self.trail, request.principal, request.refusal
         if not (trail.config.enabled and (request.item or refusal)):
             return
-        client = request.client
-        if client is None and type(request) is Exchange and request.headers is not None:
-            client = (request.identity and request.identity.client) or request.headers.get("user-agent")
         record = AuditRecord(
             time.time(),
             "call",
@@ -58,7 +55,7 @@ class CallAudit:
             trail.host,
             line.caller,
             principal.name if principal else None,
-            client[:_MAX_CLIENT] if client else None,
+            _client_of(request),
             line.address,
             line.plugin,
             line.item,
@@ -95,6 +92,20 @@ class CallAudit:
 
     def _without_secrets(self, text: str, plugin: str | None = None) -> str:
         return _OWN_SECRET.sub(HIDDEN, self._secrets.hide_from_operator(text, plugin))
+
+
+def actor_in(exchange: Exchange) -> Actor:
+    """For what happens to a call before it ends."""
+    caller, trace_id = exchange.caller, exchange.trace.id_for(exchange) if exchange.trace else None
+    client = _client_of(exchange)
+    return Actor(caller.id, caller.name, exchange.address, client, exchange.request_id, trace_id, exchange.arguments)
+
+
+def _client_of(request: RequestRecord) -> str | None:
+    client = request.client
+    if client is None and type(request) is Exchange and request.headers is not None:
+        client = (request.identity and request.identity.client) or request.headers.get("user-agent")
+    return client[:_MAX_CLIENT] if client else None
 
 
 @lru_cache(2**12)

@@ -35,9 +35,13 @@ class Outcomes:
         if isinstance(error, RateLimited):
             request.principal = error.principal
         request.refusal = refusal = self._refusal_for(request, error)
-        if refusal.fault not in (Fault.FAILED, Fault.CANCELLED, Fault.DECLINED):
-            self.metrics.refusals[refusal.fault.label] += 1
-        self._record(request, refusal.fault.label)
+        if request.task_id and request.item and refusal.fault is Fault.UNAVAILABLE:  # The task may have run.
+            plugin, item, caller = request.item.plugin, request.item.key, request.principal and request.principal.id
+            context = {"plugin": plugin, "item": item, "caller": caller, "request_id": request.request_id}
+            request.refusal = masked(self._log.incident(**context, exception=refusal.message))
+        if (fault := request.refusal.fault) not in (Fault.FAILED, Fault.CANCELLED, Fault.DECLINED):
+            self.metrics.refusals[fault.label] += 1
+        self._record(request, fault.label)
         return refusal
 
     def _refusal_for(self, request: RequestRecord, error: Exception) -> Refusal:

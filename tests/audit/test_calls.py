@@ -176,7 +176,10 @@ def test_the_command_filters_and_prints_tables_json_and_csv(server, key):
     table = server.cli(*mine, "--limit=2")
     _, _, first, second = table.stdout.splitlines()
     assert r"=cmd()\n\x1b[2J\u202e" in first and f"incident={found[0]['incident']}" in second
-    assert "newest 2" in table.stderr
+    assert "newest 2" in table.stderr and "Warning" not in table.stderr
+    assert len(recorded(server, caller=key.principal, subject="a/broken")) == 2
+    assert recorded(server, subject="b/broken") == recorded(server, plugin="b", subject="a/broken") == []
+    assert "no record at all has the action calls" in server.cli(*mine, "--action=calls").stderr
 
 
 @pytest.mark.parametrize(

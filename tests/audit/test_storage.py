@@ -19,7 +19,7 @@ pytestmark = pytest.mark.anyio
 
 DAY = 86_400
 SMALLEST = 16 * 2**20
-REPEATABLE = ("call", "task.started", "approval.requested", "access_token.issued")
+REPEATABLE = ("call", "task.started", "approval.requested", "approval.withdrawn", "access_token.issued")
 VALUES = {
     "caller": ["token:1", "token:2", "person:3", None],
     "caller_name": ["ada", "token:1", "é\n.*", None],
@@ -164,7 +164,7 @@ async def test_a_flood_keeps_to_the_bytes_and_pushes_out_only_its_own_kind(tmp_p
         for each in precious:
             trail.record(each, Actor("person:1"), "precious")
         for number in range(2200):  # These outcomes differ, so none is folded, and the details do not compress.
-            trail.record(REPEATABLE[number % 4], who, "flood", str(number), {"text": draw.randbytes(8000).hex()})
+            trail.record(REPEATABLE[number % 5], who, "flood", str(number), {"text": draw.randbytes(8000).hex()})
             if number % 200 == 199:
                 assert await trail.flush()
                 assert sum(each.stat().st_size for each in tmp_path.iterdir()) <= SMALLEST

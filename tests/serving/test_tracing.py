@@ -254,6 +254,7 @@ def test_secrets_stay_out_of_plugins_and_spans(server, collector):
 def test_a_handlers_odd_spans_cost_nothing_else(server, collector):
     trace, reply = call(server.client(), "odd_spans")
     collector.wait_for(trace=trace, kind="SERVER")
+    collector.wait_for(trace=call(server.client(), "on_loop")[0], name="outer")  # It is queued behind them.
     names = [span.name for span in collector.spans if span.trace == trace and span.kind != "SERVER"]
     assert reply["result"]["content"][0]["text"] == "done"
     assert set(names) == {"many"} and 990 < len(names) <= 1000
@@ -339,6 +340,16 @@ def embedded(folder, env, before="", after=""):
 
 def test_without_the_variables_nothing_is_imported_or_logged(tmp_path):
     assert "trace_id" not in embedded(tmp_path, {}, after="assert 'opentelemetry' not in sys.modules")["request"]
+
+
+def test_a_handlers_spans_push_no_calls_span_out_of_the_queue(tmp_path, collector):
+    env = collector.variables | {"OTEL_BSP_SCHEDULE_DELAY": "600000", "OTEL_BSP_MAX_QUEUE_SIZE": "4"}
+    with Server(tmp_path, {"shop": NATIVE}, env=env | {"OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "4"}) as server:
+        quiet, _ = send(client := server.client("stateless"), "tools/list", {})
+        call(client, "odd_spans")
+        for _ in range(2):  # A full batch is sent at once.
+            send(client, "tools/list", {})
+        collector.wait_for(trace=quiet)
 
 
 def test_the_last_spans_are_sent_at_the_exit(tmp_path, collector):

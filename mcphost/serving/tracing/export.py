@@ -39,8 +39,9 @@ class SpanExport:
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "mcphost", "service.version": VERSION}))
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        self._batches = BatchSpanProcessor(OTLPSpanExporter())
-        self._provider.add_span_processor(self._batches)
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        # In one queue, a talkative plugin's spans would push out those of everybody's calls.
+        self._plugin_spans = BatchSpanProcessor(OTLPSpanExporter())
         self.tracer = RequestTracer(self._provider, self._export_plugin_span)
 
     def _export_plugin_span(self, plugin: str, within: SpanContext, given: Any) -> None:
@@ -66,10 +67,14 @@ class SpanExport:
             end_time=span.end,
             instrumentation_scope=InstrumentationScope(hide(span.scope)),
         )
-        self._batches.on_end(readable)
+        self._plugin_spans.on_end(readable)
 
     async def aclose(self) -> None:
         """The library would wait 30 s for a dead collector, so it does that in a thread that the exit abandons."""
-        closing = threading.Thread(target=self._provider.shutdown, name="last-spans", daemon=True)
+        closing = threading.Thread(target=self._send_last_spans, name="last-spans", daemon=True)
         closing.start()
         await asyncio.to_thread(closing.join, LAST_EXPORT_SECONDS)
+
+    def _send_last_spans(self) -> None:
+        self._provider.shutdown()
+        self._plugin_spans.shutdown()  # type: ignore[no-untyped-call]

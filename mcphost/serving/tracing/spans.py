@@ -124,7 +124,10 @@ class CallSpan:
         if refusal and refusal.fault is Fault.FAILED and isinstance(refusal.data, dict):
             span.set_attribute("mcphost.incident", str(refusal.data.get("incident")))
         span.end()
-        context = span.get_span_context()
+        return self.id_for(request)
+
+    def id_for(self, request: RequestRecord) -> str | None:
+        context = self._span_of(request).get_span_context()
         return trace.format_trace_id(context.trace_id) if context.is_valid else None
 
 

@@ -16,5 +16,8 @@ class Trace(Protocol):
     def for_task(self, task_id: str) -> "Trace":
         """A child span for a call that goes on after its request. Pass it to the call, and end it with the task."""
 
+    def id_for(self, request: "RequestRecord") -> str | None:
+        """The trace's id, for a request that has found its item."""
+
     def end(self, request: "RequestRecord", outcome: str) -> str | None:
         """Returns the trace's id, unless the request gets no span."""
