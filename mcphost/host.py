@@ -95,6 +95,7 @@ class Host:
             self.log.hide(config.store.url.read())
         audit = AuditTrail(config, lambda text: self.log.warning("audit_failing", message=text))
         self.audit = await self._cleanup.enter_async_context(audit.kept())
+        after_last_call = self._cleanup.enter_context(contextlib.ExitStack())
         self._changes = ChangeWatch(audit)
         self.history = await self._cleanup.enter_async_context(History(self.store).kept(self.log))
 
@@ -129,7 +130,7 @@ class Host:
         self.load_failures = await self.fleet.load(config, only=self._only)
         await self._record_change("host.started", HOST, version=VERSION)
         if not self._is_private:
-            self._cleanup.callback(self.audit.record, "host.stopped", HOST)
+            after_last_call.callback(self.audit.record, "host.stopped", HOST)
         await self._log_rule_warnings()
 
     async def reload(
