@@ -75,7 +75,7 @@ async def approve(request_id: str, reason: str, config_file: Path | None, as_jso
 @json_option
 @asynchronous
 async def deny(request_id: str, reason: str, config_file: Path | None, as_json: bool) -> None:
-    """Refuse the call ID."""
+    """Refuse the call ID, or take back its approval if that is still unused."""
     await _decide(DecideApproval(COMMAND_LINE, request_id, "deny", reason), config_file, as_json)
 
 

@@ -129,7 +129,7 @@ class Decision(Struct):
 
 
 class DecideApproval(Operation[Decision], tag="decide"):
-    """Only the first decision counts. The reason goes to the audit trail, and that of a denial to the caller too."""
+    """A denial is final, and voids an unused approval. Its reason goes to the caller, and any reason to the trail."""
 
     answer_type = Decision
     approver: Approver
@@ -143,7 +143,7 @@ class DecideApproval(Operation[Decision], tag="decide"):
     async def run_on(self, config: "Config", ledger: "Ledger", actor: "Actor") -> Decision:
         if len(reason := self.reason.encode(errors="replace").decode().strip()) > MAX_REASON:
             raise ApprovalError(f"a reason has at most {MAX_REASON} characters")
-        request, call = await _find(self.approver, self.id, config, ledger)
+        request, call = await _find(self.approver, self.id, config, ledger, or_approved=self.verdict == "deny")
         if self.verdict == "deny":
             standing = await ledger.deny(request, actor, reason)
         elif call.may_approve:
@@ -164,12 +164,13 @@ def _ledger_of(context: OperationContext) -> "Ledger":
 
 
 async def _find(
-    approver: Approver, request_id: str, config: "Config", ledger: "Ledger"
+    approver: Approver, request_id: str, config: "Config", ledger: "Ledger", *, or_approved: bool = False
 ) -> tuple["ApprovalRequest", WaitingCall]:
     """A request under other approvers' rules is as unknown as any other id."""
     if request_id.isascii() and request_id.isalnum() and (request := await ledger.request(request_id)):
         standing = (await ledger.standings_of(request.owner)).get(request_id)
-        if standing and standing.state == "waiting" and _is_for(approver, standing, config):
+        states = ("waiting", "approved") if or_approved else ("waiting",)
+        if standing and standing.state in states and _is_for(approver, standing, config):
             return request, _seen_by(approver, request, standing, config)
     raise UnknownApproval
 

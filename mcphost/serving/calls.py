@@ -59,7 +59,8 @@ class Calls:
         call = self._call_of(tool, body, exchange, params)
         if (tool.task or "extensions" in exchange.capabilities) and self._becomes_task(call, exchange):
             resumption = await self._relay.admit(call)
-            return await self._tasks.create(exchange, call, partial(self._carry_task, call, resumption))
+            message = "Waiting for approval" if self._relay.needs_approval(call) else None
+            return await self._tasks.create(exchange, call, partial(self._carry_task, call, resumption), message)
         result = await self._relay.run(call)
         if call.links or (type(result) is ToolResult and result.is_error):
             return self._tidied(result, call, exchange)

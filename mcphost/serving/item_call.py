@@ -25,7 +25,7 @@ class TaskHooks(Protocol):
         """Set its status message."""
 
     async def wait_for_turn(self) -> None:
-        """Wait for a place among its plugin's running tasks, and until it is known not to have ended meanwhile."""
+        """Wait for a place among its plugin's running tasks, and until the store has it as begun."""
 
 
 class CallApproval(Struct):

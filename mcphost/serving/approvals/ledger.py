@@ -83,12 +83,12 @@ class Ledger:
         return standing
 
     async def deny(self, request: ApprovalRequest, who: Actor, reason: str) -> Standing | None:
-        """None if it no longer waits."""
+        """This also takes back an approval that has not been used. None if the request has ended."""
 
         def denied(standing: Standing) -> Standing:
             return replace(standing, state="denied", reason=reason, expires=time.time() + request.expiry_seconds)
 
-        if standing := await self._move(request.owner, request.key, ("waiting",), denied):
+        if standing := await self._move(request.owner, request.key, ("waiting", "approved"), denied):
             self._record("denied", who, standing, {"caller": request.owner, "reason": reason})
             await self._requests.delete(request.key)
         return standing

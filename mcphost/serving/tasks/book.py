@@ -74,14 +74,16 @@ class TaskBook:
     async def release(self, task_id: str) -> None:
         await self._leases.delete(task_id)
 
-    async def review(self, task_id: str) -> StoredTask | None:
+    async def review(self, task_id: str, *, may_begin: bool = False) -> StoredTask | None:
         """The task as it is stored. One that still runs is kept from expiring."""
 
-        def prolonged(task: StoredTask) -> StoredTask:
+        def reviewed(task: StoredTask) -> StoredTask:
             is_due = (task.expires or 0) < self.expiry() - self.config.keep_seconds / 2
-            return replace(task, expires=self.expiry()) if is_due else task
+            if is_due or (may_begin and not task.has_begun):
+                return replace(task, expires=self.expiry(), has_begun=task.has_begun or may_begin)
+            return task
 
-        return await self._change(task_id, prolonged)
+        return await self._change(task_id, reviewed)
 
     def expiry(self) -> float:
         """For a task that runs now. However short `keep_seconds` is, it outlasts the next review and its lease."""
@@ -156,13 +158,16 @@ class TaskBook:
         self, task_id: str, ending: Ending, if_first: Callable[[StoredTask], None] | None = None
     ) -> StoredTask | None:
         """The first end holds. Returns the task, with whichever ending it has."""
+        ours: StoredTask | None = None
 
         def ended(task: StoredTask) -> StoredTask:
-            expires = max(task.expires or 0, time.time() + self.config.keep_seconds)
-            return replace(task, ending=ending, questions={}, answers={}, updated=time.time(), expires=expires)
+            nonlocal ours
+            expires, told = max(task.expires or 0, time.time() + self.config.keep_seconds), ending.told_of(task)
+            ours = replace(task, ending=told, questions={}, answers={}, updated=time.time(), expires=expires)
+            return ours
 
         task = await self._change(task_id, ended)
-        if if_first and task and task.ending is ending:  # One that was read from the store is another object.
+        if if_first and task and task is ours:
             if_first(task)
         await self._announce(task_id)
         return task

@@ -35,8 +35,8 @@ class TaskMethods:
         self._fleet = fleet
         self._reading = Budget(lambda: _READING_BYTES)
 
-    async def create(self, exchange: Exchange, call: ItemCall, work: Work) -> dict[str, Any]:
-        task = await self._runner.start(exchange, call, work)
+    async def create(self, exchange: Exchange, call: ItemCall, work: Work, message: str | None) -> dict[str, Any]:
+        task = await self._runner.start(exchange, call, work, message)
         return translate_fields(self._described(task, exchange), STATELESS_REVISION) | {"resultType": "task"}
 
     async def get(self, exchange: Exchange, params: shapes.AboutTask) -> dict[str, Any]:

@@ -27,7 +27,17 @@ class Ending(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def interrupted(cls, cause: str) -> "Ending":
-        return cls.failed(Refusal(Fault.FAILED, f"{cause}. Some of the task may have run, and it will not run again"))
+        """It gets its error from `told_of`, once it is known how far the task has got."""
+        return cls("failed", cause)
+
+    def told_of(self, task: "StoredTask") -> "Ending":
+        if self.status != "failed" or self.error:
+            return self
+        if task.has_begun:
+            extent = "Some of the task may have run, and it will not run again"
+        else:
+            extent = "This call has not run, and may be repeated"
+        return Ending.failed(Refusal(Fault.FAILED, f"{self.message}. {extent}"))
 
 
 class StoredTask(Record, frozen=True, kw_only=True):
@@ -42,11 +52,12 @@ class StoredTask(Record, frozen=True, kw_only=True):
     request_id: str
     created: float
     updated: float
+    has_begun: bool = False  # Its call is sent only once this is stored, so a task that ends without it has never run.
     # Both hold JSON as text, which costs a poll nothing to read. An answer takes the place of its question.
     questions: dict[str, str] = field(default_factory=dict)
     answers: dict[str, str] = field(default_factory=dict)
     ending: Ending | None = None
-    progress: str | None = None  # It is never stored here: reading takes it from the lease.
+    progress: str | None = None  # Only the first is stored here: reading takes the latest from the lease.
 
     @property
     def status(self) -> TaskStatus:

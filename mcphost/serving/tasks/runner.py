@@ -63,7 +63,7 @@ class TaskRunner:
         self._renewing: asyncio.Task[None] | None = None
         self._is_stopping = False
 
-    async def start(self, exchange: Exchange, call: ItemCall, work: Work) -> StoredTask:
+    async def start(self, exchange: Exchange, call: ItemCall, work: Work, message: str | None) -> StoredTask:
         """Store a task for a call that has been admitted, and begin it. Raises Refusal or StoreError."""
         caller, size = exchange.caller.id, min(call.size, _ARGUMENT_BYTES // 4)
         if self._is_stopping:
@@ -71,7 +71,7 @@ class TaskRunner:
         if not self._arguments.try_take(caller, size):
             raise Refusal(Fault.OVERLOADED, "The arguments of running tasks hold too much memory", retry_after=5)
         try:
-            task = self._task_for(exchange, call)
+            task = self._task_for(exchange, call, message)
             await self.book.add(task.stored, task.lease, Actor.of(exchange.caller, exchange.address))
         except BaseException:
             self._arguments.give_back(caller, size)
@@ -83,7 +83,7 @@ class TaskRunner:
             self._renewing = asyncio.create_task(self._keep_leases())
         return task.stored
 
-    def _task_for(self, exchange: Exchange, call: ItemCall) -> RunningTask:
+    def _task_for(self, exchange: Exchange, call: ItemCall, message: str | None) -> RunningTask:
         """The call is turned from its request to the task, which gets a copy of the exchange to end later."""
         tool, caller, now = call.item, exchange.caller, time.time()
         stored = StoredTask(
@@ -97,6 +97,7 @@ class TaskRunner:
             request_id=exchange.request_id,
             created=now,
             updated=now,
+            progress=message,
         )
         own = copy.copy(exchange)
         task = RunningTask(stored, own, self.book, self._turns[tool.plugin], self._turns_in(tool.plugin))
@@ -183,14 +184,15 @@ class TaskRunner:
                     await self._review(task)
 
     async def _review(self, task: RunningTask) -> None:
-        stored = await self.book.review(task.id)
-        if stored is None or stored.ending:
-            task.stop((stored and stored.ending) or LOST)
-            return
+        may_begin = task.has_turn
         try:
             await self._readmit(task.exchange)
         except Refusal:
             task.stop(_ACCESS_ENDED)
+            return
+        stored = await self.book.review(task.id, may_begin=may_begin)
+        if stored is None or stored.ending:
+            task.stop((stored and stored.ending) or LOST)
         else:
             task.go_on(stored)
 

@@ -27,13 +27,15 @@ class RunningTask:
         self.id = stored.key
         self.stored = stored  # as it was at the start
         self.exchange = exchange
-        self.lease = TaskLease(key=stored.key, owner=stored.owner, expires=time.time() + book.config.lease_seconds)
-        self.progress: str | None = None
+        expires = time.time() + book.config.lease_seconds
+        self.lease = TaskLease(key=stored.key, owner=stored.owner, expires=expires, progress=stored.progress)
+        self.progress = stored.progress
         self.stopped_by: Ending | None = None
+        self.has_turn = False
         self.needs_review = asyncio.Event()
-        self._is_reviewed = asyncio.Event()
+        self._has_begun = asyncio.Event()
         self._book = book
-        self._turns, self._limit, self._has_turn = turns, limit, False
+        self._turns, self._limit = turns, limit
         self._round = 0
         self._asked: dict[str, str] = {}  # The client's key for each open question, and the plugin's name for it.
         self._answers: asyncio.Future[dict[str, str]] | None = None
@@ -41,7 +43,7 @@ class RunningTask:
     @property
     def is_at_work(self) -> bool:
         """Whether it waits only for its plugin."""
-        return self._has_turn and not self._asked
+        return self.has_turn and not self._asked
 
     def stop(self, ending: Ending) -> None:
         self.stopped_by = self.stopped_by or ending
@@ -75,15 +77,14 @@ class RunningTask:
     async def wait_for_turn(self) -> None:
         self.report("Waiting for other tasks to end")
         await self._turns.take(self.stored.owner, self._limit)
-        self._has_turn, self.progress = True, None
+        self.has_turn, self.progress = True, None
         # A cancellation by a command, or a revocation, brings no notice. Neither may be followed by a start.
-        self._is_reviewed.clear()
         self.needs_review.set()
-        await self._is_reviewed.wait()
+        await self._has_begun.wait()
 
     def end_turn(self) -> None:
-        if self._has_turn:
-            self._has_turn = False
+        if self.has_turn:
+            self.has_turn = False
             self._turns.give_back(self.stored.owner)
 
     # Questions.
@@ -105,6 +106,7 @@ class RunningTask:
 
     def go_on(self, stored: StoredTask) -> None:
         """A review has found that it may. `stored` has any answers."""
-        self._is_reviewed.set()
+        if stored.has_begun:
+            self._has_begun.set()
         if self._answers and not self._answers.done() and self._asked.keys() <= stored.answers.keys():
             self._answers.set_result(stored.answers)

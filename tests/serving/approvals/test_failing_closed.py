@@ -162,7 +162,7 @@ def test_a_restart_runs_nothing_by_itself(serve, threads, how):
     server.stop(how)
     decide(server, request_id)
     server.start()
-    assert until_ended(task_client(server), task)["status"] == "failed"
+    assert "This call has not run" in until_ended(task_client(server), task)["error"]["message"]
     assert is_held(server.client(), "drop", table=used)
     assert [runs(table, server) for table in (used, held, tasked)] == [1, 0, 0]
     assert said(server.client(), "patient", table=held) == f"dropped {held}"

@@ -67,6 +67,19 @@ def test_a_denial_reaches_the_repeated_call_and_cannot_be_overturned(server):
     assert runs(table, server) == 0
 
 
+def test_a_denial_takes_back_an_approval_until_that_is_used(server):
+    client, table = server.client(), new_table()
+    assert is_held(client, "drop", table=table)
+    decide(server, request_id := request_for(server, table))
+    decide(server, request_id, "deny", "a slip")
+    assert said(client, "drop", table=table).endswith("denied it: a slip")
+    assert is_held(client, "drop", table=table)
+    decide(server, request_id := request_for(server, table))
+    assert said(client, "drop", table=table) == f"dropped {table}"
+    with pytest.raises(UnknownApproval):
+        decide(server, request_id, "deny")
+
+
 def test_an_approval_is_for_its_caller_tool_and_arguments(server):
     client, table = server.client(), new_table()
     assert is_held(client, "drop", table=table, options={"a": 1, "b": 2**70})
@@ -150,7 +163,9 @@ def test_the_trail_has_the_request_the_decision_and_the_call_but_no_arguments(se
 @pytest.mark.parametrize("verdict", ["approve", "deny"])
 def test_a_client_with_tasks_gets_a_task(server, verdict):
     client, table = task_client(server), new_table()
-    task = start(client, "drop", table=table)
+    acknowledged = client.result("tools/call", {"name": "drop", "arguments": {"table": table}})
+    assert acknowledged["statusMessage"] == "Waiting for approval"
+    task = acknowledged["taskId"]
     until_task(client, task, statusMessage=f"Waiting for approval {(request_id := request_for(server, table))}")
     decide(server, request_id, verdict)
     assert ("denied" in text_of(until_ended(client, task))) == (verdict == "deny")

@@ -66,8 +66,18 @@ async def test_a_task_without_a_lease_is_lost_unless_it_runs_here(books, skip_ah
     assert (await second.get(task.key)).status == "working"
     skip_ahead(601)
     assert (await first.get(task.key)).status == "working"
-    assert [each.ending for each in await second.list()] == [LOST]
-    assert (await first.end(task.key, await first.keep_result(task, b"{}"))).ending == LOST
+    [lost] = await second.list()
+    assert lost.message.startswith(LOST.message)
+    assert await first.end(task.key, await first.keep_result(task, b"{}")) == lost
+
+
+async def test_a_task_that_is_said_not_to_have_run_can_no_longer_begin(books):
+    first, second = await books()
+    for order in (1, -1) * 5:
+        key = (await add(first)).key
+        racers = [first.review(key, may_begin=True), second.end(key, LOST)]
+        reviewed, ended = (await asyncio.gather(*racers[::order]))[::order]
+        assert ("has not run" if reviewed.ending else "may have run") in ended.message
 
 
 async def test_racing_hosts_keep_a_caller_within_its_running_tasks(books):

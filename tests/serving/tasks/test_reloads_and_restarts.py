@@ -95,7 +95,7 @@ def test_results_survive_a_restart_and_unfinished_tasks_fail(server, tmp_path):
     client = task_client(server.start())
     for task in (get(client, stopped), get(client, asking)):
         assert task["status"] == "failed"
-        assert task["error"]["message"].startswith("The host that ran this task was stopped")
+        assert task["error"]["message"].startswith("The host that ran this task was stopped. Some of the task may")
     killed = start_job(client, tmp_path / "killed")
     audited(server, killed, 1)
     server.stop(signal.SIGKILL)
