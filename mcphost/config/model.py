@@ -167,7 +167,7 @@ class Config(Section):
         return self.server.pin_file or (self._base if self._file else self.state_dir) / "mcphost.pins.json"
 
     @property
-    def _own_secrets(self) -> list[SecretReference]:
+    def own_secrets(self) -> list[SecretReference]:
         sign_in = self.oauth.sign_in
         webhooks = [rule.webhook for rule in self.approvals.values()]
         client_secret = sign_in and sign_in.client_secret
@@ -181,7 +181,7 @@ class Config(Section):
     @property
     def private_paths(self) -> list[Path]:
         """What no plugin may read or be granted: state, configuration and secret files."""
-        secrets = references_in([self._own_secrets, *(each.secret_references() for each in self.plugins.values())])
+        secrets = references_in([self.own_secrets, *(each.secret_references() for each in self.plugins.values())])
         linked = self.state_dir.glob("hidden/*")  # the files of a Redis on this machine
         paths = [self.state_dir, self._file, self.pin_file, self.server.tls_key, *linked]
         return [path for path in (*paths, *(secret.file for secret in secrets)) if path]
@@ -196,7 +196,7 @@ class Config(Section):
             raise ValueError('auth = "per-user" needs [oauth.sign_in], which says who each person is')
         if self.has_accounts and self.store.url and not self.server.accounts_key:
             raise ValueError('auth = "per-user" with store.url needs server.accounts_key, the same on every host')
-        own = {*self.auth.token_env, *(secret.env for secret in self._own_secrets)}
+        own = {*self.auth.token_env, *(secret.env for secret in self.own_secrets)}
         for name, plugin in self.plugins.items():
             inherited = [variable for variable, source in plugin.env.items() if source is None]
             for key in ("env", "command", "args", "url", "headers"):
