@@ -51,7 +51,7 @@ class CallAudit:
         record = AuditRecord(
             time.time(),
             "call",
-            line.outcome,
+            "input_required" if request.has_asked else line.outcome,
             trail.host,
             line.caller,
             principal.name if principal else None,

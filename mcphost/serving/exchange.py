@@ -38,6 +38,7 @@ class RequestRecord(Struct, eq=False, kw_only=True):
     client: str | None = None  # where no credential or request names one
     arguments: str | None = None  # of a tool that the operator names
     unknown_tool: str | None = None
+    has_asked: bool = False  # its result is a question, for the client to answer in another call
     task_id: str | None = None
     approval_id: str | None = None
 

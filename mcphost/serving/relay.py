@@ -213,6 +213,7 @@ class Relay:
         sealed = seal(key, result.request_state, await self._binding(call), self._server.input_seconds)
         if call.approval and call.approval.is_used:
             await self._holds.allow_round(call.approval, sealed)
+        call.exchange.has_asked = True
         return Result(
             result_type="input_required",
             input_requests={name: translate_input_request(each, STATELESS_REVISION) for name, each in asked} or None,

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.support.audit import recorded
 from tests.support.collector import Collector
 from tests.support.operating import until
 from tests.support.rest_api import RecordingApi, description
@@ -241,6 +242,7 @@ def test_a_tasks_work_is_a_child_of_the_request_that_began_it(server, collector)
     collector.wait_for(trace=trace, name="outer", parent=task.id)
     assert task.attributes["mcphost.task"] == reply["result"]["taskId"]
     server.wait_for_log("call", trace_id=trace, item="long_job", outcome="ok")
+    assert trace in {each.trace_id for each in recorded(server, action="task.started")}
 
 
 def test_secrets_stay_out_of_plugins_and_spans(server, collector):

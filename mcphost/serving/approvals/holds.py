@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import msgspec
 
 from mcphost.access.policy import require_use
-from mcphost.audit import Actor, AuditTrail
+from mcphost.audit import AuditTrail
 from mcphost.background import TaskSet
 from mcphost.config import Config
 from mcphost.logs import Log
@@ -18,6 +18,7 @@ from mcphost.serving.approvals.ledger import Ledger
 from mcphost.serving.approvals.records import ApprovalRequest, Standing
 from mcphost.serving.approvals.rules import ApprovalRule, approval_rules, binding_of, matching, request_for, terms_of
 from mcphost.serving.approvals.webhooks import Webhooks
+from mcphost.serving.call_audit import actor_in
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.item_call import CallApproval, ItemCall, site_url_of
 from mcphost.store import Store, StoreError, open_store
@@ -87,7 +88,7 @@ class Holds:
         if call.sealed_state and (earlier := await rounds.approval_of_round(ledger.store, call.sealed_state)):
             call.approval, call.exchange.approval_id = earlier, earlier.id
             return
-        standing = await ledger.ask(request, _actor_of(call))
+        standing = await ledger.ask(request, actor_in(call.exchange))
         call.exchange.approval_id = standing.id
         if standing.id == request.key:
             self._webhooks.announce(request, rules, self._page_for(call, request), config)
@@ -155,7 +156,7 @@ class Holds:
             raise _stopped(_CHANGED if approval.round_key else f"This call has not run. {_CHANGED}")
         if approval.round_key:
             approval.arguments = await rounds.take_round(ledger.store, approval.round_key)
-        elif request := await ledger.use(caller, approval.id, _actor_of(call)):
+        elif request := await ledger.use(caller, approval.id, actor_in(call.exchange)):
             approval.arguments = request.arguments
         else:
             raise await self._refusal_after(call, approval.id, (await ledger.standings_of(caller)).get(approval.id))
@@ -179,7 +180,8 @@ class Holds:
                 await self._withdraw(call, request_id, "Its task has ended")
 
     async def _withdraw(self, call: ItemCall, request_id: str, reason: str) -> None:
-        await (await self._open_ledger()).withdraw(call.origin.principal.id, request_id, _actor_of(call), reason)
+        ledger = await self._open_ledger()
+        await ledger.withdraw(call.origin.principal.id, request_id, actor_in(call.exchange), reason)
 
     async def allow_round(self, approval: CallApproval, sealed_state: str) -> None:
         """An approved call has questions for a stateless client, which will come back with `sealed_state`."""
@@ -204,10 +206,6 @@ class Holds:
     def _page_for(self, call: ItemCall, request: ApprovalRequest) -> str | None:
         site = site_url_of(call.exchange, self._config.server.endpoint) or self._config.server.public_url
         return f"{site}{_PAGE_PATH}/{request.key}" if site and self._config.console.enabled else None
-
-
-def _actor_of(call: ItemCall) -> Actor:
-    return Actor.of(call.origin.principal, call.origin.address)
 
 
 def _report(call: ItemCall, message: str) -> None:

@@ -148,8 +148,9 @@ class Ledger:
 
     def _record(self, verb: str, who: Actor, standing: Standing, details: Mapping[str, Any] | None = None) -> None:
         told = {name: value for name, value in (details or {}).items() if value}
+        outcome = verb if verb in ("denied", "expired") else "ok"
         self._trail.record(
-            f"approval.{verb}", who, standing.tool, details=told, plugin=standing.plugin, approval_id=standing.id
+            f"approval.{verb}", who, standing.tool, outcome, told, plugin=standing.plugin, approval_id=standing.id
         )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from mcphost.audit import HOST, Actor, AuditTrail
+from mcphost.audit import Actor, AuditTrail
 from mcphost.config.tasks import TasksConfig
 from mcphost.protocol.errors import Fault, Refusal
 from mcphost.serving.tasks.quota import TaskQuota
@@ -119,7 +119,8 @@ class TaskBook:
         if (lease := await self._leases.get(task_id)) is None:
             if task_id in self.running_here:
                 return task
-            return await self.end(task_id, LOST, lambda lost: self._record("task.lost", HOST, lost, "failed"))
+            owner = Actor(task.owner, task.caller_name, address="")  # This record stands in for that of its call.
+            return await self.end(task_id, LOST, partial(self._record, "task.lost", owner, outcome="failed"))
         return replace(task, progress=lease.progress, updated=max(task.updated, lease.reported))
 
     async def list(self, caller: str | None = None) -> list[StoredTask]:

@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mcphost.audit import Actor
 from mcphost.background import TaskSet
 from mcphost.budget import Budget
 from mcphost.hosting.errors import NoAnswer, TimedOut
 from mcphost.hosting.fleet import Fleet
 from mcphost.protocol.errors import Fault, Refusal, cancelled, unavailable
 from mcphost.protocol.revisions import Dialect
+from mcphost.serving.call_audit import actor_in
 from mcphost.serving.exchange import Exchange
 from mcphost.serving.item_call import ItemCall
 from mcphost.serving.outcomes import Outcomes
@@ -72,7 +72,7 @@ class TaskRunner:
             raise Refusal(Fault.OVERLOADED, "The arguments of running tasks hold too much memory", retry_after=5)
         try:
             task = self._task_for(exchange, call, message)
-            await self.book.add(task.stored, task.lease, Actor.of(exchange.caller, exchange.address))
+            await self.book.add(task.stored, task.lease, actor_in(exchange))
         except BaseException:
             self._arguments.give_back(caller, size)
             raise

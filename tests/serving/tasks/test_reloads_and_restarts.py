@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from tests.support.audit import recorded
 from tests.support.credentials import new_key
 from tests.support.server import Server
 from tests.support.tasks import (
@@ -102,6 +103,7 @@ def test_results_survive_a_restart_and_unfinished_tasks_fail(server, tmp_path):
 
     client = task_client(server.start())
     assert audited(server, killed, 2) == {("task.started", "ok"), ("task.lost", "failed")}  # before anybody asks
+    assert len({each.caller for each in recorded(server, action="task") if each.task_id == killed}) == 1
     assert get(client, killed)["error"]["message"].startswith("The host that ran this task has died")
     assert get(client, finished["taskId"])["result"] == finished["result"]
     assert sum(each.get("line") == "started killed" for each in server.log) <= 1
