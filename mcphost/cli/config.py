@@ -33,6 +33,9 @@ async def check(config_file: Path | None, as_json: bool) -> None:
     """Check the configuration file. `plugins list` checks the plugins and their settings."""
     ignored, checked = ignored_config(config_file), read_config(config_file)
     tls_context(checked.server)
+    for secret in checked.own_secrets:
+        if secret.file:  # A variable may be set for the service alone.
+            secret.read()
     for warning in _secrets_in_arguments(checked):
         click.echo(f"Warning: {warning}", err=True)
     if as_json:

@@ -202,6 +202,14 @@ def test_check_loads_the_tls_files(load, tmp_path):
     assert "absent.pem" in done.stderr
 
 
+def test_check_reads_the_host_s_secret_files_but_not_its_variables(load, tmp_path):
+    load('server.accounts_key = { file = "key" }\nstore.url = { env = "ONLY_THE_SERVICE_HAS_IT" }')
+    done = check_in(tmp_path, "--config", "mcphost.toml")
+    assert done.returncode == 2 and "key is missing" in done.stderr
+    (tmp_path / "key").write_text("k" * 32)
+    assert check_in(tmp_path, "--config", "mcphost.toml").returncode == 0
+
+
 def test_only_root_is_told_that_the_local_file_is_ignored(load, tmp_path):
     load("")
     done, is_root = check_in(tmp_path), os.geteuid() == 0
