@@ -72,6 +72,8 @@ async def _install(uv: ConfinedUv, requirement: str, added: Sequence[str], folde
     def note(line: str) -> None:
         output.append(line)
         progress(line)
+        if "--tls-ca-store" in line:  # uv advises an option that mcphost does not have.
+            progress('For mcphost, put tls-ca-store = "system" in /etc/uv/uv.toml')
 
     async def install(uv_build: str, requirements: list[str], *arguments: str) -> int:
         output.clear()
