@@ -18,6 +18,7 @@ class ServerMemory:
     def __init__(self, find_lister: FindLister | None = None) -> None:
         self.find_lister = find_lister
         self.unprobed_command: Sequence[object] | None = None  # one that gave no answer when asked for its era
+        self.is_of_session_era = False  # Then it is not probed again, since some log a page of errors for that.
         self.parked = ParkedCalls()
         self._watched: dict[str, None] = {}  # least recently asked for first
         self._subscribers: set[SetSubscribed] = set()

@@ -96,8 +96,12 @@ class ServerProfile:
 
     async def _greet_in_either_era(self, timeout: float) -> _Answer:
         self.skips_probe = self._command is not None and self._memory.unprobed_command == self._command
+        expects_session = self.skips_probe or self._memory.is_of_session_era
+        self._memory.is_of_session_era = False
         try:
-            return await (self._initialize_first if self.skips_probe else self._probe_first)(timeout)
+            greeting = await (self._initialize_first if expects_session else self._probe_first)(timeout)
+            self._memory.is_of_session_era = self._command is not None and not self.is_stateless
+            return greeting
         except PluginFailure:
             self.skips_probe = False
             raise

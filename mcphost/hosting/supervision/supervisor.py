@@ -235,6 +235,7 @@ class Supervisor:
 
     async def prepare(self, release: Release, *, start: bool, may_recall: bool) -> None:
         """If it `may_recall`, a stored manifest takes the place of a process."""
+        self._memory.is_of_session_era = False  # Its server may have been upgraded.
         with self._giving_up_on_failure(release):
             if may_recall and await self._recall(release):
                 return

@@ -9,6 +9,7 @@ import pytest
 from mcphost.hosting.links.server_memory import MAX_WATCHED
 from mcphost.testing import PluginFailed, Refused, caller
 from tests.support.server import Server, events, reply_of
+from tests.support.sleep import until_asleep
 
 ODD_SERVER = Path(__file__).parent / "servers" / "odd_server.py"
 ERAS = ["session", "stateless"]
@@ -45,6 +46,15 @@ def test_a_server_that_the_probe_killed_is_not_probed_after_a_crash(start_plugin
     with pytest.raises(PluginFailed, match="exited with status 1"):
         client.call("exit")
     assert json.loads(client.call("heard").text)[0]["method"] == "initialize"
+
+
+def test_a_server_of_the_session_era_is_probed_at_a_reload_but_not_as_it_wakes(tmp_path):
+    with Server(tmp_path, config={"plugins": {"odd": {"command": command("session"), "idle_seconds": 0.1}}}) as server:
+        until_asleep(server, "odd")
+        assert heard(server.client())[0]["method"] == "initialize"
+        server.configure({}, {"plugins": {"odd": {"command": command("session")}}})
+        server.cli("reload", "odd")
+        assert heard(server.client())[0]["method"] == "server/discover"
 
 
 @pytest.mark.parametrize(
