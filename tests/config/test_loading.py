@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from mcphost.access.secrets import new_secret
 from mcphost.config import Config, ConfigError, config_from_mapping, find_config_file, load_config
+from mcphost.config.approvals import ApprovalConfig
 from mcphost.config.plugin import PluginConfig
 from mcphost.config.roles import RoleConfig, ToolSetConfig
 from mcphost.config.secrets import SecretReference
@@ -125,7 +126,7 @@ def test_a_bad_file_stops_a_command_with_one_line(tmp_path, command):
     assert (done.returncode, done.stderr) == (2, f"Error: {file}: unknown key server.prot (did you mean port?)\n")
 
 
-NAMED = {"plugins": PluginConfig, "roles": RoleConfig, "toolsets": ToolSetConfig}
+NAMED = {"plugins": PluginConfig, "roles": RoleConfig, "toolsets": ToolSetConfig, "approvals": ApprovalConfig}
 SETTINGS = [
     (section, key)
     for section, field in Config.model_fields.items()
