@@ -1,23 +1,18 @@
-"""A configured database. It holds no connection: each query gets a worker process."""
+"""A configured database. It holds no connection: each query gets a process of its own."""
 
-import asyncio
-import json
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel
 
 from mcphost import Setup, ToolError
 from mcphost_sql.catalog import CATALOGS
 from mcphost_sql.models import Bytes, Column, Result, Schema, TableName, Tables, Value, engine_of
-from mcphost_sql.worker.job import Job, too_slow
+from mcphost_sql.worker.job import Job
+from mcphost_sql.workers import Workers
 
 M = TypeVar("M", bound=BaseModel)
 
-_CONCURRENT_QUERIES = 4
-_START_SECONDS = 2  # for a worker to start and connect
 _CATALOG_LIMITS = {"max_rows": 5000, "max_bytes": 1_000_000}
 
 
@@ -27,7 +22,7 @@ class Database:
         self.engine = engine_of(setup.settings.databases[name])
         self._setup = setup
         self._catalog = CATALOGS[self.engine]
-        self._turns = asyncio.Semaphore(_CONCURRENT_QUERIES)
+        self._workers = Workers()
 
     async def query(self, query: str, parameters: Sequence[Value], max_rows: int) -> Result:
         if "\0" in query:
@@ -50,8 +45,8 @@ class Database:
         settings = self._setup.settings
         values = [value.model_dump() if isinstance(value, Bytes) else value for value in parameters]
         location = settings.databases[self.name].get_secret_value()
-        async with self._turns:
-            outcome = await _work(Job(self.engine, location, query, values, max_rows, max_bytes, settings.max_seconds))
+        job = Job(self.engine, location, query, values, max_rows, max_bytes, settings.max_seconds)
+        outcome = await self._workers.run(job)
         if "private" in outcome:
             self._setup.log.error("database unavailable", database=self.name, cause=outcome["private"])
         if "error" in outcome:
@@ -61,22 +56,3 @@ class Database:
 
 def _records(model: type[M], result: Result) -> list[M]:
     return [model(**dict(zip(model.model_fields, row, strict=True))) for row in result.rows]
-
-
-async def _work(job: Job) -> Any:
-    pipe = asyncio.subprocess.PIPE
-    worker = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", "mcphost_sql.worker", stdin=pipe, stdout=pipe
-    )
-    try:
-        async with asyncio.timeout(job.max_seconds + _START_SECONDS):
-            output, _ = await worker.communicate(json.dumps(job._asdict()).encode())
-    except TimeoutError:
-        raise ToolError(too_slow(job.max_seconds)) from None
-    finally:
-        with suppress(ProcessLookupError):
-            worker.kill()
-        await worker.wait()
-    if worker.returncode:
-        raise RuntimeError(f"the query's process ended with status {worker.returncode}")
-    return json.loads(output)

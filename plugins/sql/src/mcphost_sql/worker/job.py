@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+MEMORY_BYTES = 512 * 2**20  # of one query's process
 OUT_OF_MEMORY = "The query needs too much memory. Select fewer or shorter values."
 
 _LARGEST_EXACT_IN_JAVASCRIPT = 2**53 - 1
