@@ -53,10 +53,7 @@ class StoredState:
     @classmethod
     def read(cls, unpacked: Path) -> Self:
         """Check all of it. Raises StoreError or ValueError."""
-        lasting: dict[type[Record], list[Any]] = {
-            kind: msgspec.json.decode(read_member(unpacked, f"records/{kind.kind}.json"), type=GenericAlias(list, kind))
-            for kind in LASTING_KINDS
-        }
+        lasting = {kind: _read_records(unpacked, kind) for kind in LASTING_KINDS}
         for block in (blocks := sorted(unpacked.glob("audit/*"))):
             decode_block(block.read_bytes())
         return cls(read_backup(io.BytesIO(read_member(unpacked, _EXPORT))), lasting, blocks)
@@ -79,6 +76,14 @@ class StoredState:
         present = await store.contents()
         is_used = present.credentials or present.revocations or await store.records(Person).list()
         return bool(is_used) and present.sealing_key == self.contents.sealing_key
+
+
+def _read_records(unpacked: Path, kind: type[Record]) -> list[Any]:
+    """A backup that is older than the kind has none of it."""
+    if not (file := unpacked / "records" / f"{kind.kind}.json").exists():
+        return []
+    records: list[Any] = msgspec.json.decode(file.read_bytes(), type=GenericAlias(list, kind))
+    return records
 
 
 async def _add_lacking(records: Records[Record], saved: list[Record]) -> None:

@@ -212,6 +212,16 @@ def test_a_key_that_the_operator_has_given_stays_out_of_the_backup(tmp_path):
     assert "only if server.accounts_key is what it was" in Server(tmp_path / "new").cli("restore", file).stderr
 
 
+def test_a_backup_that_is_older_than_a_kind_of_record_is_restored(idle, tmp_path):
+    idle.cli("tokens", "create", "agent")
+    idle.cli("backup", file := tmp_path / "backup")
+    with tarfile.open(file) as whole, tarfile.open(older := tmp_path / "older", "w:gz") as without_records:
+        for member in whole.getmembers():
+            if not member.name.startswith("records/"):
+                without_records.addfile(member, whole.extractfile(member))
+    assert "credentials: 1," in Server(tmp_path / "new").cli("restore", older).stdout
+
+
 KILLED_AT = """
 import os, signal, sys
 from mcphost.cli import main
