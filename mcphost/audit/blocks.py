@@ -56,20 +56,26 @@ _decode_chunk = msgpack.Decoder(list[AuditRecord]).decode
 def pack(lane: Lane, records: list[AuditRecord]) -> list[Block]:
     """This takes a while, so it belongs in a thread."""
     records.sort(key=attrgetter("time"))
+    weights = _weights_of_callers(records)
+    least = max(CHUNK_RECORDS, BUSY_SHARE * weights.total())
     blocks = []
-    for caller in _busy_callers(records):
-        own = [each for each in records if each.caller == caller]
-        records = [each for each in records if each.caller != caller] if len(own) < len(records) else []
-        blocks += _pack(lane, caller.encode(errors="replace").decode(), own)
+    for caller, weight in weights.items():
+        if caller and weight >= least:
+            own = [each for each in records if each.caller == caller]
+            records = [each for each in records if each.caller != caller] if len(own) < len(records) else []
+            blocks += _pack(lane, caller.encode(errors="replace").decode(), own)
     return blocks + _pack(lane, None, records) if records else blocks
 
 
-def _busy_callers(records: list[AuditRecord]) -> list[str]:
-    weights = Counter(map(attrgetter("caller"), records))
-    for each in filter(attrgetter("arguments"), records):
+def _weights_of_callers(records: list[AuditRecord]) -> Counter[str | None]:
+    """About how much room each takes, in records without arguments. Of many records, a sample is counted."""
+    weights: Counter[str | None] = Counter()
+    step = len(records) // CHUNK_RECORDS or 1
+    for each in records[::step]:
+        weights[each.caller] += step
+    for each in [each for each in records if each.arguments]:
         weights[each.caller] += len(each.arguments or "") // _RECORD_BYTES
-    least = max(CHUNK_RECORDS, BUSY_SHARE * weights.total())
-    return [caller for caller, weight in weights.items() if caller and weight >= least]
+    return weights
 
 
 def _pack(lane: Lane, owner: str | None, records: list[AuditRecord]) -> list[Block]:
