@@ -21,6 +21,7 @@ from mcphost.serving.exchange import Exchange, RequestRecord
 
 MAX_ARGUMENTS = 2**14  # characters of JSON
 _MAX_CLIENT = 100
+_CALLS_LANE = Lane.CALLS  # Looking up an enum's member is slow on Python 3.11, and every call needs this one.
 _CALL_METHODS = frozenset({"tools/call", "resources/read", "prompts/get", "completion/complete"})
 # A caller can draw these at no cost to a plugin, so they must not take the room of calls that ran.
 _REFUSED = frozenset({Fault.INSUFFICIENT_SCOPE, Fault.OVERLOADED, Fault.TOOL_LIMITED, Fault.UNKNOWN_ITEM})
@@ -68,7 +69,7 @@ class CallAudit:
             request.arguments,
         )
         if refusal is None:
-            trail.add(record, Lane.CALLS)
+            trail.add(record, _CALLS_LANE)
             return
         if refusal.fault is Fault.FAILED and isinstance(refusal.data, dict):
             record.incident = refusal.data.get("incident")
