@@ -81,7 +81,7 @@ $(BIN)/uv:
 .cache/servers1/ready .cache/servers2/ready: PACKAGES = -r tests/published/$(notdir $(@D)).txt
 .cache/servers1/ready: tests/published/servers1.txt
 .cache/servers2/ready: tests/published/servers2.txt
-.cache/bench/ready: PACKAGES = --constraint constraints.txt -e '.[redis]' tomli-w
+.cache/bench/ready: PACKAGES = --constraint constraints.txt -e '.[redis,otel]' tomli-w
 .cache/bench/ready: pyproject.toml constraints.txt
 .cache/lowest/ready: PACKAGES = --constraint .cache/lowest.txt $(PROJECT) --group dev
 .cache/lowest/ready: .cache/lowest.txt

@@ -9,6 +9,7 @@ from benchmarks import against_peers as peers
 from benchmarks import (
     audit_trail,
     console,
+    features,
     footprint,
     remote_servers,
     rest_apis,
@@ -38,6 +39,7 @@ TABLES = [
     (["Tool search", "Searches", "Each", ""], [tool_search.search_speed]),
     (audit_trail.HEADERS, [audit_trail.audit]),
     (console.HEADERS, [console.console]),
+    (features.HEADERS, [features.features]),
 ]
 GROUP_NAMES = list(dict.fromkeys(group.__name__ for _, groups in TABLES for group in groups))
 
