@@ -108,7 +108,7 @@ class _Browser(http.client.HTTPConnection):
     def open(self, path):
         """The page, and the seconds that it took."""
         began = time.perf_counter()
-        self.request("GET", f"/console/{path}", headers=self.cookie)
+        self.request("GET", f"/console/{path}", headers=self.cookie | {"X-Console-Key": self.form_key})
         page = (reply := self.getresponse()).read()
         if reply.status != 200:
             raise RuntimeError(f"{path} has the status {reply.status}: {page[-600:]}")

@@ -53,7 +53,7 @@ class Viewer(NamedTuple):
 
 
 class SessionSecrets(NamedTuple):
-    """Browsers send a cookie to every port of its host, so a change also needs `form_key`, which they do not send."""
+    """Browsers send a cookie to every port of its host, so the console also asks for `form_key`, which they do not."""
 
     cookie: str
     form_key: str

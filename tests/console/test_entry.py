@@ -69,7 +69,8 @@ def test_of_many_who_use_a_link_at_once_one_gets_in(server):
 
 def test_signing_out_or_revoking_links_ends_a_copy_of_the_cookie_too(server):
     with HttpViewer(server.origin) as leaving, HttpViewer(server.origin) as other:
-        other.cookies = leaving.enter(new_link(server)).cookies
+        leaving.enter(new_link(server))
+        other.cookies, other.headers = leaving.cookies, leaving.headers
         assert opens(other)
         leaving.submit("/sign-out")
         assert not opens(other)

@@ -1,6 +1,7 @@
 """What keeps other sites, and others' text, from acting in the console."""
 
 import html
+import itertools
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -54,7 +55,7 @@ def neighbour():
         site.shutdown()
 
 
-def test_a_page_on_another_loopback_port_cannot_act_even_with_the_cookie(browser, server, neighbour):
+def test_a_page_on_another_loopback_port_can_neither_read_nor_act_even_with_the_cookie(browser, server, neighbour):
     with operator_tab(browser, server) as tab:
         target, before, page = tab.home + "/plugins/demo", reloads(server), tab.context.new_page()
         page.goto(f"http://127.0.0.1:{neighbour.server_port}/console/")
@@ -68,7 +69,15 @@ def test_a_page_on_another_loopback_port_cannot_act_even_with_the_cookie(browser
         page.get_by_text("sent from another site").wait_for()
 
         headers = {"Cookie": neighbour.cookies[0], "Origin": server.origin}
-        assert "mcph_cf_" not in server.http.get(target, headers=headers).raise_for_status().text
+        assert "mcph_cf_" not in tab.open("/plugins/demo").page.content()
+        paths = [*tab.page.locator("a[href^='/']").evaluate_all("all => all.map(each => each.href)"), target + "-gone"]
+        assert len(paths) > 8
+        [loader] = {server.http.get(path, headers=headers).text for path in paths}
+        assert "demo" not in loader and "sidebar" not in loader
+        for url in (target, tab.home + "/enter", tab.home + "/signed-out", target + "?q=%ff"):
+            for method, key in itertools.product(("GET", "POST", "PUT"), ({}, {"X-Console-Key": "guess"})):
+                assert "sidebar" not in server.http.request(method, url, headers=headers | key).text
+        assert server.http.get(target, headers=headers | {"X-Console-Key": ""}).status_code == 403
         assert server.http.post(target, headers=headers).status_code == 403
         assert reloads(server) == before
 
@@ -81,6 +90,7 @@ def test_a_browser_that_has_lost_its_key_is_told_how_to_get_in_again(browser, se
         tab.expect_status(403)
         tab.open("/plugins/demo").page.evaluate("localStorage.clear()")
         assert "Nothing was changed" in tab.press("Reload").text and "mcphost console" in tab.text
+        assert "mcphost console" in tab.open("/plugins/demo", 403).text
         assert "Reloaded demo" in tab.enter(new_link(server)).open("/plugins/demo").press("Reload").text
 
 

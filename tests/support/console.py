@@ -52,6 +52,11 @@ class Tab(contextlib.AbstractContextManager):
         self.page.on("console", self._hear)  # Chromium reports a breach of the content security policy here.
         self.page.on("pageerror", lambda error: self.complaints.append(str(error)))
         self.page.on("dialog", self._answer)
+        self.page.on("response", self._note_status)
+
+    def _note_status(self, response):
+        if response.request.resource_type in ("document", "xhr"):  # Over plain HTTP a script asks for the page.
+            self._status = response.status
 
     def _hear(self, message):
         if message.type == "error" and "/favicon.ico" not in message.location["url"]:  # The provider has none.
@@ -86,7 +91,8 @@ class Tab(contextlib.AbstractContextManager):
         """`path` follows /console."""
         if status >= 400:
             self.expect_status(status)
-        assert self.page.goto(self.home + path).status == status, self.text
+        self.page.goto(self.home + path)
+        assert self._status == status, self.text
         return self
 
     def press(self, name, within=None):
@@ -151,6 +157,7 @@ class HttpViewer(Visitor):
     def _arrive(self, redirect):
         assert redirect.status_code == 303, redirect.text
         self.form_key = redirect.headers["location"].partition("#key=")[2]
+        self.headers["X-Console-Key"] = self.form_key
         return self
 
     def __enter__(self):

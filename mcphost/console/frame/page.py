@@ -37,6 +37,7 @@ _GUARD_HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
+_KEY_HEADER = "x-console-key"
 _ANSWER_SECONDS = 3600  # A reload, a tool or an export may take longer than a stranger is given.
 _NOTICE_SECONDS = 60
 _TITLES = {
@@ -67,6 +68,7 @@ class OpenPage(BrowserHandler):
     """A page that needs no sign-in. Whatever is raised in it becomes a page that says what went wrong."""
 
     found_viewer: Viewer | None = None
+    _cookie_owner: Viewer | None = None  # who may not be the sender, so nothing of theirs is shown
     _notice: str | None = None
     _incident: str | None = None
 
@@ -84,9 +86,28 @@ class OpenPage(BrowserHandler):
     async def count_request(self) -> None:
         """A viewer has a limit of their own, so that strangers at the same address cannot lock them out."""
         host = self.host
-        self.found_viewer = await self.sessions.viewer(self.cookie.read(), host.config, host.gate.authenticator.roles)
-        identity = self.found_viewer.identity if self.found_viewer else None
-        await host.gate.limits.count(identity, self.address, Traffic.PAGE)
+        self._cookie_owner = await self.sessions.viewer(self.cookie.read(), host.config, host.gate.authenticator.roles)
+        if self._cookie_owner and self._is_sent_by(self._cookie_owner):
+            self.found_viewer = self._cookie_owner
+        if not self._needs_loader:  # The request that the loader makes is counted instead.
+            identity = self.found_viewer.identity if self.found_viewer else None
+            await host.gate.limits.count(identity, self.address, Traffic.PAGE)
+
+    @property
+    def _is_change(self) -> bool:
+        return self.request.method not in ("GET", "HEAD")
+
+    def _is_sent_by(self, viewer: Viewer) -> bool:
+        """Over plain HTTP, any port of this machine may have been sent the cookie, so reading needs the key too."""
+        if self._is_change:
+            return viewer.has_form_key(self.get_body_argument("_xsrf", ""))
+        return self.origin.startswith("https:") or viewer.has_form_key(self.headers.get(_KEY_HEADER, ""))
+
+    @property
+    def _needs_loader(self) -> bool:
+        """A browser that follows a link sends no key. It gets a script that asks for the page again, with the key."""
+        has_sent_key = self._is_change or _KEY_HEADER in self.headers
+        return self._cookie_owner is not None and self.found_viewer is None and not has_sent_key
 
     @property
     def host(self) -> Host:
@@ -127,6 +148,7 @@ class OpenPage(BrowserHandler):
         shared = {
             "page": self,
             "viewer": viewer,
+            "session_mark": self._cookie_owner.session.form_key_digest[-16:] if self._cookie_owner else "",
             "navigation": [each for each in self.sections if viewer and each.audience.includes(viewer)],
             "notice": self._notice,
             "url": self.url,
@@ -168,30 +190,34 @@ class OpenPage(BrowserHandler):
 
 
 class ConsolePage(OpenPage):
-    """Its methods run only for a viewer in its section's audience, and a POST only with that viewer's form key."""
+    """Its methods run only for a viewer in its section's audience."""
 
     viewer: Viewer
 
     async def prepare(self) -> None:  # type: ignore[override]
         await super().prepare()
-        is_change = self.request.method not in ("GET", "HEAD")
+        if self._needs_loader:
+            self.show("frame/loader.html")
+            raise Finish
         if self.found_viewer is None:
-            self._ask_to_sign_in("Your sign-in has ended, so nothing was changed." if is_change else None)
+            self._ask_to_sign_in()
         self.viewer = self.found_viewer
         if self.section and not self.section.audience.includes(self.viewer):
             raise Problem(f"This page is for {self.section.audience.value}, and none of your roles makes you one.", 403)
-        if is_change and not self.viewer.has_form_key(self.get_body_argument("_xsrf", "")):
-            self._ask_to_sign_in("Nothing was changed: this browser lacks your sign-in's key, or blocks JavaScript.")
         self.site.extend_deadline(self.request.connection, _ANSWER_SECONDS)
-        if not is_change and (sealed := self._notice_cookie.read()):
+        if not self._is_change and (sealed := self._notice_cookie.read()):
             self._notice_cookie.clear()
             with suppress(Refusal):
                 self._notice, _ = unseal(await self.host.store.sealing_key(), sealed, self.viewer.session.key)
 
-    def _ask_to_sign_in(self, cause: str | None) -> NoReturn:
-        self.found_viewer = None
+    def _ask_to_sign_in(self) -> NoReturn:
+        cause = None
+        if self._is_change and self._cookie_owner:
+            cause = "Nothing was changed: this browser lacks your sign-in's key, or blocks JavaScript."
+        elif self._is_change:
+            cause = "Your sign-in has ended, so nothing was changed."
         self.set_status(403)
-        way_back = None if cause else (self.request.uri or "").removeprefix(self.home)
+        way_back = None if self._is_change else (self.request.uri or "").removeprefix(self.home)
         self.show("entry/signed_out.html", way_back=way_back, cause=cause)
         raise Finish
 
