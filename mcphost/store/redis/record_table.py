@@ -14,6 +14,7 @@ from mcphost.store.redis.connector import PREFIX
 from mcphost.store.redis.pipeline import Argument, RedisPipeline
 
 SWEEP_SECONDS = 60.0
+_READ_AT_ONCE = 100  # records; Redis serves nobody else meanwhile
 
 
 class RedisRecordTable(RecordTable):
@@ -25,8 +26,11 @@ class RedisRecordTable(RecordTable):
 
     async def find(self, kind: str, owner: str | None) -> list[StoredRecord]:
         keys = await self._redis.run("records", "keys", kind, *([] if owner is None else [owner]))
-        replies = await self._redis.run_each("records", (("get", kind, key) for key in keys))
-        return [each for reply in replies if (each := _decode(kind, reply)) and owner in (None, each.owner)]
+        found: list[StoredRecord] = []
+        for start in range(0, len(keys), _READ_AT_ONCE):
+            replies = await self._redis.run("records", "get_each", kind, *keys[start : start + _READ_AT_ONCE])
+            found += (each for reply in replies if (each := _decode(kind, reply)) and owner in (None, each.owner))
+        return found
 
     async def write(self, kind: str, changes: Mapping[str, StoredRecord | None]) -> None:
         puts_first = sorted(changes, key=lambda key: changes[key] is None)  # so that a full Redis refuses them

@@ -41,6 +41,13 @@ local operations = {}
 
 function operations.get(kind, key) return {key, read(kind, key)} end
 
+-- After the kind come more keys than `unpack` can take.
+function operations.get_each(kind)
+  local found = {}
+  for i = 3, #ARGV do found[i - 2] = operations.get(kind, ARGV[i]) end
+  return found
+end
+
 function operations.keys(kind, owner)
   return owner and call('SMEMBERS', owned_by(kind, owner)) or call('HKEYS', owners(kind))
 end
