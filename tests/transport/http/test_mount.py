@@ -38,12 +38,12 @@ def new_host(tmp_path, monkeypatch):
     return make
 
 
-def embedded(hosts, visit, run=asyncio.run, **server_options):
+def embedded(hosts, visit, run=asyncio.run, route=".*", **server_options):
     """Mounts each host at its prefix, and calls `visit(http, on_loop)` from another thread."""
 
     async def main():
         loop = asyncio.get_running_loop()
-        application = Application([(".*", Everything)], xsrf_cookies=True)
+        application = Application([(route, Everything)], xsrf_cookies=True)
         server = HTTPServer(application, **server_options)
         server.add_sockets(sockets := bind_sockets(0, "127.0.0.1"))
         origin = f"http://127.0.0.1:{sockets[0].getsockname()[1]}"
@@ -90,6 +90,17 @@ def test_a_mounted_host_serves_under_its_prefix_and_leaves_other_paths_alone(new
             assert http.get(path).text == "the application's"
 
     embedded({"/a.b/c/": new_host()}, visit, run)
+
+
+@pytest.mark.parametrize(
+    ("route", "is_kept"), [("/console(?:/.*)?", True), ("^/console/logs$", True), ("/console-2", False), (".*", False)]
+)
+def test_an_application_keeps_a_route_that_names_the_consoles_path(new_host, route, is_kept):
+    def visit(http, on_loop):
+        assert (http.get("/console/logs").text == "the application's") == is_kept
+        assert ("Sign in to the console" in http.get("/console").text) != is_kept
+
+    embedded({"": new_host(plugins={})}, visit, route=route)
 
 
 def test_two_hosts_in_one_process_share_nothing(new_host):
