@@ -1,12 +1,18 @@
 """Finding, creating, rotating and revoking tokens and OAuth clients."""
 
+import asyncio
+
 from msgspec import Struct
 
 from mcphost.access.credentials import CredentialError, create_credential, revoke_credential, rotate_credential
+from mcphost.operations.base import Operation, OperationContext
 from mcphost.operations.stored import StoreContext, StoreOperation
 from mcphost.protocol.errors import shorten
+from mcphost.protocol.principal import ALL_SCOPES
 from mcphost.store import Credential, CredentialKind
 from mcphost.store.records import CredentialPage, CredentialQuery
+
+_MOST_CHECKED_SCOPES = 20
 
 
 class Issued(Struct):
@@ -56,6 +62,20 @@ class CreateCredential(StoreOperation[Issued], tag="create_credential"):
         made, secret = await create_credential(context.store, self.kind, self.name, self.scopes, **terms)
         context.record(f"{made.kind}.created", made.principal_id, name=made.name, scopes=made.scopes, **terms)
         return Issued(made, secret)
+
+
+class CheckScopes(Operation[list[str]], tag="check_scopes"):
+    """A sentence for each scope that opens nothing now."""
+
+    answer_type = list[str]
+    scopes: tuple[str, ...]
+
+    async def run(self, context: OperationContext) -> list[str]:
+        from mcphost.serving.unmatched_rules import known_scopes, scope_faults
+
+        catalog, plugins = context.host.fleet.catalog, [*context.host.fleet.supervisors]
+        doubtful = [scope for scope in self.scopes[:_MOST_CHECKED_SCOPES] if scope != ALL_SCOPES]
+        return await asyncio.to_thread(lambda: scope_faults(doubtful, known_scopes(catalog, plugins)))
 
 
 class RotateCredential(StoreOperation[Issued], tag="rotate_credential"):

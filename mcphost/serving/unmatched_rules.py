@@ -16,7 +16,7 @@ from mcphost.serving.approvals.rules import paths_of
 def rule_warnings(config: Config, catalog: Catalog, plugins: Collection[str]) -> list[RuleWarning]:
     """`plugins` names them all, served or not. Finding a near name among thousands is slow, so use a thread."""
     items = {item.facts.path: item.facts for of_kind in catalog.items.values() for item in of_kind.values()}
-    scopes = {METRICS_SCOPE, *plugins, *(scope for item in items.values() for scope in item.scopes)}
+    scopes = known_scopes(catalog, plugins)
     warnings = []
     for section, tables in (("roles", config.roles), ("toolsets", config.toolsets)):
         for name, table in tables.items():
@@ -53,6 +53,11 @@ def _hint(pattern: str, paths: Collection[str], plugins: Collection[str]) -> str
     prefixed = sorted(fnmatch.filter(own, f"*{name}"), key=len)
     near = [name] if fnmatch.filter(own, name) else prefixed or difflib.get_close_matches(name, own, n=1)
     return f" (did you mean {plugin}/{near[0]}?)" if near else ""
+
+
+def known_scopes(catalog: Catalog, plugins: Collection[str]) -> set[str]:
+    items = (item for of_kind in catalog.items.values() for item in of_kind.values())
+    return {METRICS_SCOPE, *plugins, *(scope for item in items for scope in item.facts.scopes)}
 
 
 def scope_faults(scopes: Collection[str], known: Collection[str]) -> list[str]:

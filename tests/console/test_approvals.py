@@ -10,7 +10,7 @@ from tests.support.console import HOSTILE, HOSTILE_SHOWN, HttpViewer, Tab, new_l
 from tests.support.credentials import new_key
 from tests.support.operating import until
 from tests.support.server import TOKEN
-from tests.support.sign_in import Application, Provider, host_with_sign_in
+from tests.support.sign_in import Application, host_with_sign_in
 
 RULES = {
     "roles": {
@@ -33,12 +33,6 @@ def aside(action, *arguments):
     """Playwright has this thread's event loop."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(action, *arguments).result()
-
-
-@pytest.fixture(scope="module")
-def provider():
-    with Provider() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

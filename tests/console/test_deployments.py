@@ -12,7 +12,7 @@ from tornado.netutil import bind_sockets
 from tornado.web import Application
 
 from mcphost.embedding import Host, Log, load_config, mount
-from tests.support.cluster import balancer, cluster
+from tests.support.cluster import ON_REDIS, balancer, cluster
 from tests.support.console import HttpViewer, Tab, new_link
 from tests.support.nginx import ADVISED, nginx_before
 from tests.support.operating import until
@@ -89,12 +89,13 @@ def test_embedded_under_a_prefix(browser, provider, tmp_path, monkeypatch):
     assert logged and not any("/console" in handler.request.path for handler in logged)  # A link holds a secret.
 
 
-def test_across_hosts_on_redis(browser, tmp_path):
+def test_across_hosts_on_redis(browser, provider, tmp_path):
     plugins = {"demo": "import os; print('my pid is', os.getpid())"}
     with cluster(tmp_path, plugins) as (_, *hosts), balancer(tmp_path, hosts) as url:
         base = url.removesuffix("/_mcp")
+        settings = provider.settings_for(base, tmp_path) | ON_REDIS | ADMINS | {"server": {"public_url": base}}
         for host in hosts:
-            host.configure(plugins, {"store": {"url": {"env": "REDIS_URL"}}, "server": {"public_url": base}})
+            host.configure(plugins, settings)
             host.reload()
         with Tab(browser, base).enter(new_link(hosts[0])) as tab:
             until(lambda: tab.open("/plugins").page.locator(".tabs a").count() == 2)
@@ -108,9 +109,18 @@ def test_across_hosts_on_redis(browser, tmp_path):
                     each.wait_for_log("reloaded", since=since, restarted=["demo"])
             tab.open("/plugins").check("plugins-hosts")
 
+        first, second = (f"http://127.0.0.1:{host.port}" for host in hosts)
+        with HttpViewer(base) as person:  # They leave from one host, come back to the other, and are known to both.
+            login = provider.hire(groups=["platform"])
+            back = person.log_in(person.get(first + "/console/sign-in"), login)
+            person.arrive(person.get(back.replace(base, second)))
+            assert [person.get(each + "/console/me").status_code for each in (first, second)] == [200, 200]
+            hosts[0].cli("people", "revoke", f"{login}@example.test")
+            assert [person.get(each + "/console/me").status_code for each in (first, second)] == [403, 403]
+
         with HttpViewer(base).enter(new_link(hosts[1])) as viewer:
             hosts[1].process.send_signal(signal.SIGSTOP)
             try:
-                assert "it did not answer" in viewer.get(f"http://127.0.0.1:{hosts[0].port}/console/plugins").text
+                assert "it did not answer" in viewer.get(first + "/console/plugins").text
             finally:
                 hosts[1].process.send_signal(signal.SIGCONT)

@@ -149,12 +149,12 @@ class HttpViewer(Visitor):
         self.home, self.form_key = base + "/console", ""
 
     def enter(self, link):
-        return self._arrive(self.post(link))
+        return self.arrive(self.post(link))
 
     def sign_in_as(self, login):
-        return self._arrive(self.get(self.log_in(self.get(self.home + "/sign-in"), login)))
+        return self.arrive(self.get(self.log_in(self.get(self.home + "/sign-in"), login)))
 
-    def _arrive(self, redirect):
+    def arrive(self, redirect):
         assert redirect.status_code == 303, redirect.text
         self.form_key = redirect.headers["location"].partition("#key=")[2]
         self.headers["X-Console-Key"] = self.form_key

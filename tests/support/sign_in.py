@@ -41,7 +41,14 @@ ROLES = {
     "partners": {"members": ["email:*@partner.test"], "tools": ["demo/whoami"]},
 }
 BROWSER_OPTIONS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-BROWSER_OPTIONS += ["--disable-sync", "--no-first-run"]
+# Chromium draws each window's toolbar in a process of its own, which takes most of a new browser context's time.
+_UNUSED = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,WebUIReloadButton,"
+_UNUSED += "PreloadTopChromeWebUI,SpareRendererForSitePerProcess,"
+# Only the last --disable-features counts, so this repeats Playwright's own.
+_UNUSED += "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,LensOverlay,MediaRouter,"
+_UNUSED += "HttpsFirstBalancedModeAutoEnable,PaintHolding,ThirdPartyStoragePartitioning,OptimizationHints,AimEnabled,"
+_UNUSED += "AvoidCorsURLLoaderRestartOnRedirect,NetworkTimeServiceQuerying,PreconnectToSearch"
+BROWSER_OPTIONS += ["--disable-sync", "--no-first-run", f"--disable-features={_UNUSED}"]
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody, and is quick to make.
 
 

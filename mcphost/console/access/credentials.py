@@ -1,30 +1,26 @@
 """Tokens and clients: the lists, making one, and one's own page."""
 
-import asyncio
 import secrets
 import time
 from contextlib import suppress
 from typing import Any
 
-from mcphost.access.policy import METRICS_SCOPE
 from mcphost.access.secrets import digest_of
 from mcphost.console.frame.page import ConsolePage, Paged, Problem
 from mcphost.operations.control import ControlError
 from mcphost.operations.credentials import (
+    CheckScopes,
     CreateCredential,
     FindCredentials,
     RevokeCredential,
     RotateCredential,
     ShowCredential,
 )
-from mcphost.protocol.principal import ALL_SCOPES
-from mcphost.serving.unmatched_rules import scope_faults
-from mcphost.store import Credential, CredentialKind, Record, StoreError
+from mcphost.store import CredentialKind, Record, StoreError
 from mcphost.store.records import CredentialQuery
 
 _PER_PAGE = 50
 _DAY = 86400
-_MOST_CHECKED_SCOPES = 20
 LIFETIMES = {"": "Never", "1": "In a day", "7": "In 7 days", "30": "In 30 days", "90": "In 90 days", "365": "In a year"}
 OVERLAPS = {"0": "Stops at once", "3600": "Works for an hour", "86400": "Works for a day", "604800": "Works for a week"}
 LIMITS = {"requests_per_minute": "Requests a minute", "tools_per_minute": "Tool calls a minute"}
@@ -69,18 +65,11 @@ class _IssuingPage(ConsolePage):
             raise
         with suppress(StoreError):  # This must not cost the secret.
             await forms.put(SentForm(key=key, expires=session.expires, credential_id=issued.credential.id))
-        warnings = await asyncio.to_thread(self._warnings_about, issued.credential, [*self.host.fleet.supervisors])
+        warnings = [f"For now, {fault}" for fault in await self.run(CheckScopes(issued.credential.scopes))]
+        if kind == "client" and not self.host.config.oauth.enabled:
+            warnings.append("This client can get no token until oauth.enabled is true.")
         is_new = isinstance(operation, CreateCredential)
         self.show("access/issued.html", tab=f"{kind}s", kind=kind, issued=issued, is_new=is_new, warnings=warnings)
-
-    def _warnings_about(self, credential: Credential, plugins: list[str]) -> list[str]:
-        items = (item for of_kind in self.host.fleet.catalog.items.values() for item in of_kind.values())
-        known = {METRICS_SCOPE, *plugins, *(scope for item in items for scope in item.scopes)}
-        doubtful = [scope for scope in credential.scopes[:_MOST_CHECKED_SCOPES] if scope != ALL_SCOPES]
-        warnings = [f"For now, {fault}" for fault in scope_faults(doubtful, known)]
-        if credential.kind == "client" and not self.host.config.oauth.enabled:
-            warnings.append("This client can get no token until oauth.enabled is true.")
-        return warnings
 
 
 class NewCredentialPage(_IssuingPage):

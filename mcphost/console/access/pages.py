@@ -2,7 +2,7 @@
 
 from mcphost.console.access.connections import end_connection
 from mcphost.console.access.credentials import CredentialPage, CredentialsPage, NewCredentialPage
-from mcphost.console.frame.page import ConsolePage, Paged, Problem
+from mcphost.console.frame.page import ConsolePage, Problem
 from mcphost.console.frame.section import Section
 from mcphost.operations.access import ExplainAccess
 from mcphost.operations.control import ControlError
@@ -13,16 +13,9 @@ _PER_PAGE = 50
 
 class PeoplePage(ConsolePage):
     async def get(self) -> None:
-        text, asked = self.get_query_argument("q", ""), self.get_query_argument("from", "")
-        start = int(asked) if asked.isdecimal() and len(asked) < 10 else 0
+        text, start = self.get_query_argument("q", ""), self.page_start(_PER_PAGE)
         found = await self.run(ListPeople(text, start, _PER_PAGE))
-        end = start + len(found.people)
-        paged = Paged(
-            found.people,
-            f"{start + 1:,} to {end:,} of {found.total:,}",
-            self.here(**{"from": max(0, start - _PER_PAGE)}) if start else None,
-            self.here(**{"from": end}) if end < found.total else None,
-        )
+        paged = self.paged_part(found.people, start, found.total, _PER_PAGE)
         self.show("access/people.html", tab="people", text=text, paged=paged)
 
 

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 from tornado.iostream import StreamClosedError
 
 from mcphost.audit import AuditFilter
-from mcphost.console.activity.time_pages import TimePages
 from mcphost.console.activity.wording import ACTIONS, OUTCOMES, notes_on, tone_of
 from mcphost.console.frame.page import ConsolePage, Problem
 from mcphost.console.frame.section import Section
+from mcphost.console.frame.time_pages import TimePages
 from mcphost.operations.audit import SearchAudit
 from mcphost.operations.export import export_audit
 from mcphost.operations.tasks import CancelTask, ListTasks

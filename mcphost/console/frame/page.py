@@ -133,14 +133,22 @@ class OpenPage(BrowserHandler):
 
     def paged(self, rows: Sequence[A], per_page: int = 50, parameter: str = "page") -> Paged[A]:
         """The part of `rows` that the query asks for. frame/paging.html shows the rest of it, as `paged`."""
-        asked, last = self.get_query_argument(parameter, ""), max(1, -(-len(rows) // per_page))
-        number = min(max(int(asked), 1), last) if asked.isdecimal() and len(asked) < 10 else 1
-        start, end = (number - 1) * per_page, min(number * per_page, len(rows))
+        start = min(self.page_start(per_page, parameter), max(len(rows) - 1, 0) // per_page * per_page)
+        return self.paged_part(rows[start : start + per_page], start, len(rows), per_page, parameter)
+
+    def page_start(self, per_page: int, parameter: str = "page") -> int:
+        """How many rows come before the page that the query asks for."""
+        asked = self.get_query_argument(parameter, "")
+        return max(int(asked) - 1, 0) * per_page if asked.isdecimal() and len(asked) < 10 else 0
+
+    def paged_part(self, rows: Sequence[A], start: int, total: int, per_page: int, parameter: str = "page") -> Paged[A]:
+        """As `paged`, for a list of which only one page was read."""
+        number, end = start // per_page + 1, start + len(rows)
         return Paged(
-            rows[start:end],
-            f"{start + 1:,} to {end:,} of {len(rows):,}",
-            self.here(**{parameter: number - 1}) if number > 1 else None,
-            self.here(**{parameter: number + 1}) if number < last else None,
+            rows,
+            f"{start + 1:,} to {end:,} of {total:,}",
+            self.here(**{parameter: number - 1}) if start else None,
+            self.here(**{parameter: number + 1}) if end < total else None,
         )
 
     def html(self, template: str, **values: Any) -> bytes:

@@ -1,6 +1,6 @@
-from mcphost.console.activity.time_pages import TimePages
 from mcphost.console.frame.page import ConsolePage
 from mcphost.console.frame.section import Section
+from mcphost.console.frame.time_pages import TimePages
 from mcphost.history.incidents import KEPT_DAYS, MOST_KEPT
 from mcphost.operations.incidents import FindIncident, ListIncidents
 from mcphost.protocol.errors import shorten

@@ -1,11 +1,10 @@
 """How to connect, the viewer's tools, their clients and accounts, and their calls. No page here takes another's id."""
 
-import math
-from contextlib import suppress
-
 from mcphost.console.access.connections import end_connection
+from mcphost.console.activity.wording import tone_of
 from mcphost.console.frame.page import ConsolePage, Problem
 from mcphost.console.frame.section import Audience, Section
+from mcphost.console.frame.time_pages import TimePages
 from mcphost.console.me.client_settings import client_settings
 from mcphost.operations.audit import ListOwnCalls
 from mcphost.operations.people import ShowPerson
@@ -49,11 +48,9 @@ class ConnectionsPage(ConsolePage):
 
 class CallsPage(ConsolePage):
     async def get(self) -> None:
-        until = None
-        with suppress(ValueError):
-            until = given if math.isfinite(given := float(self.get_query_argument("until", ""))) else None
-        found = await self.run(ListOwnCalls(until, _CALLS_PER_PAGE))
-        self.show("me/calls.html", tab="calls", found=found, until=until)
+        pages = TimePages(self)
+        found = await self.run(ListOwnCalls(pages.before, _CALLS_PER_PAGE))
+        self.show("me/calls.html", tab="calls", paged=pages.paged(found.records, found.next_until), tone_of=tone_of)
 
 
 SECTION = Section(

@@ -136,7 +136,7 @@ def test_a_form_sent_many_times_at_once_makes_one_token_and_lists_are_paged(serv
         assert "can mean several" in viewer.open("/access/explain?who=ci").text
         assert "No tools yet" in viewer.open("/try").text
         assert "may use nothing" in viewer.open("/access/explain?who=first").text
-        for path in ("tokens?before=-1&q=%00%25", "token/%00", "people?from=9", "person/%C3%A9", "explain?who=%00"):
+        for path in ("tokens?before=-1&q=%00%25", "token/%00", "people?page=9", "person/%C3%A9", "explain?who=%00"):
             assert viewer.open(f"/access/{path}").status_code in (200, 404), path
 
 

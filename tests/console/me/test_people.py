@@ -1,6 +1,7 @@
 """What people who sign in see and do: their own pages, trying a tool as themselves, and an operator's view of them."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -94,6 +95,16 @@ def test_a_person_ends_their_own_clients_and_accounts_and_nobody_elses(browser, 
             tab.press("Calls")
         ends = [each for each in changes(server, principal) if each[0] in ("sign_in.ended", "account.disconnected")]
         assert ends == [("sign_in.ended", principal), ("account.disconnected", principal)]
+
+
+def test_a_persons_calls_have_pages(server, provider):
+    with Employee(server, provider) as ada, HttpViewer(server.origin).sign_in_as(ada.login) as viewer:
+        client = ada.client()
+        for _ in range(51):
+            client.result("tools/call", {"name": "whoami"})
+        first = viewer.open("/me/calls").text
+        second = viewer.get(server.origin + re.search(r'rel="next" href="(.*?)"', first)[1]).text
+        assert [page.count(">whoami<") for page in (first, second)] == [50, 1] and 'rel="prev"' in second
 
 
 def test_an_operator_finds_a_person_and_revokes_them(browser, server, provider):
