@@ -175,8 +175,10 @@ class Log:
         return line
 
     def _keep_output(self, _: Any, level: str, record: EventDict) -> EventDict:
-        if record["event"] in ("plugin_output", "plugin_log"):
+        if record["event"] in ("plugin_output", "plugin_log", "tool_refused"):
             text = str(record.get("line", record.get("message"))).encode(errors="replace")
+            if record["event"] == "tool_refused":  # Its caller was given only the request's id.
+                text = b"refused request %b: %b" % (record["request_id"].encode(), text)
             text += b" " + _ENCODER.encode(record["fields"]) if record.get("fields") else b""
             kept = _OWN_SECRETS.sub(HIDDEN.encode(), text)[:_KEPT_LINE_BYTES].decode(errors="ignore")
             lines = self.recent_output.setdefault(record["plugin"], deque(maxlen=_KEPT_LINES))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -11,6 +12,7 @@ from mcphost.access.identity import Identity
 from mcphost.access.limits import Traffic
 from mcphost.access.policy import Rights, may_use
 from mcphost.access.roles import tool_set_rules
+from mcphost.audit import Actor
 from mcphost.protocol.errors import Refusal, shorten, too_large
 from mcphost.protocol.item_kinds import ItemKind
 from mcphost.protocol.messages import parse_message
@@ -111,5 +113,19 @@ async def call_from_browser(
     except (Refusal, StoreError) as error:
         host.outcomes.refuse(exchange, error)
         return exchange, None
-    _, reply = await host.dispatcher.serve(exchange)
+    try:
+        _, reply = await host.dispatcher.serve(exchange)
+    except asyncio.CancelledError:
+        if exchange.approval_id:  # A client may only have timed out, and be back. Somebody who leaves a page will not.
+            await asyncio.shield(_withdraw(host, caller, exchange.approval_id))
+        raise
     return exchange, (reply or {}).get("result")
+
+
+async def _withdraw(host: "Host", caller: BrowserCaller, request_id: str) -> None:
+    from mcphost.serving.approvals.ledger import Ledger
+
+    principal = caller.identity.principal
+    who = Actor(principal.id, principal.name, caller.address, "console")
+    with suppress(StoreError):
+        await Ledger(host.store, host.audit).withdraw(principal.id, request_id, who, "Cancelled in the console")

@@ -1,7 +1,11 @@
 """The Plugins pages."""
 
+import re
+import sys
+
 import pytest
 
+from tests.support import plain_server
 from tests.support.console import HOSTILE, HOSTILE_SHOWN, HttpViewer, new_link, operator_tab
 from tests.support.operating import until
 from tests.support.server import Server
@@ -99,7 +103,10 @@ def test_a_reload_restarts_one_plugin_and_shows_its_failure_or_how_it_differs_fr
     tab.expect_status(409)
     assert "the old version goes on serving" in tab.press("Reload").text
     tab.screenshot("plugin-reload-failed")
-    assert "no such database" in tab.open("/plugins/notes").text
+    assert "no such database" in tab.press("Go to notes").text
+    row = tab.open("/activity?action=host.reloaded").page.locator("tbody tr").first.inner_text()
+    assert "notes" in row and "failed" in row
+    tab.open("/plugins/notes")
 
     server.write_plugin("notes", NOTES.format("Reads, and mails.", "new") + "\nplugin.tool(read_note, name='crash')")
     tab.press("Reload").check("plugin-pins")
@@ -116,3 +123,14 @@ def test_warnings_and_unknown_plugins_are_explained(serve):
         assert warning[:30] in viewer.open("/plugins/a").text
         assert "No plugin is called c." in viewer.open("/plugins/c").text
         assert "no plugin is called c" in viewer.submit("/plugins/c").text
+
+
+def test_an_operator_can_read_a_tools_masked_error(serve):
+    server = serve(config={"plugins": {"plain": {"command": [sys.executable, plain_server.__file__]}}})
+    told = server.client().call("fail_closed", how="result").text
+    assert "the cause" not in told
+    with HttpViewer(server.origin).enter(new_link(server)) as viewer:
+        request = re.search(r"request (\w+)", told)[1]
+        assert f"refused request {request}: the cause" in viewer.open("/plugins/plain").text
+        tried = viewer.submit("/try/tool?name=fail_closed", do="run", json='{"how": "result"}').text
+        assert "The tool reported an error" in tried and ">the cause<" in tried

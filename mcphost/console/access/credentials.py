@@ -45,7 +45,7 @@ class CredentialsPage(ConsolePage):
 
 
 class _IssuingPage(ConsolePage):
-    """The secret is in the answer to the POST and is kept nowhere. A reload sends the form again, to no effect."""
+    """The secret is in the answer to the POST and is kept nowhere. Sending the form again has no effect."""
 
     def show_form(self, template: str, kind: CredentialKind, **values: Any) -> None:
         self.show(template, tab=f"{kind}s", kind=kind, once=secrets.token_hex(16), **values)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from tornado.iostream import StreamClosedError
 
 from mcphost.audit import AuditFilter
-from mcphost.console.activity.wording import ACTIONS, OUTCOMES, notes_on, tone_of
+from mcphost.console.activity.wording import ACTIONS, OUTCOMES, notes_on, subject_of, tone_of
 from mcphost.console.frame.page import ConsolePage, Problem
 from mcphost.console.frame.section import Section
 from mcphost.console.frame.time_pages import TimePages
@@ -51,6 +51,7 @@ class TrailPage(_FilteredPage):
             suggestions={"action": ACTIONS, "outcome": OUTCOMES},
             is_recording=self.host.config.audit.enabled,
             notes_on=notes_on,
+            subject_of=subject_of,
             tone_of=tone_of,
         )
 

@@ -8,7 +8,8 @@ from mcphost.protocol.errors import Fault, shorten
 # Both are only suggestions: any word can be searched for.
 ACTIONS = ("call", "request", "sign_in", "token", "client", "approval", "task", "account", "plugin", "host", "gap")
 OUTCOMES = ("ok", "tool_error", *sorted(fault.label for fault in Fault))
-_TONES = {"ok": "good", "completed": "good", "working": "info", "cancelled": "", "failed": "bad"}
+# A task is "completed" also when its tool gave an error or its approval was denied, so that is not shown as good.
+_TONES = {"ok": "good", "completed": "", "working": "info", "cancelled": "", "failed": "bad"}
 _MOST_SHOWN = 1000  # characters of one note; an export has it whole
 
 
@@ -17,9 +18,17 @@ def tone_of(outcome: str) -> str:
     return _TONES.get(outcome, "warn")
 
 
+def subject_of(record: AuditRecord) -> str:
+    """What an event is about, by name where the record has one."""
+    details = record.details or {}
+    restarted = shorten(", ".join(details.get("restarted", ())))
+    return str(details.get("name") or restarted or record.subject or record.method or "")
+
+
 def notes_on(record: AuditRecord) -> dict[str, str]:
     """All that the record's row does not show."""
     notes = {
+        "About": record.subject if record.subject != subject_of(record) else None,
         "Caller": record.caller,
         "Client": record.client,
         "Address": record.address,

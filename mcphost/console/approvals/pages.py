@@ -15,7 +15,7 @@ from mcphost.operations.approvals import (
 
 _PER_PAGE = 20
 _LONGEST_IN_LIST = 4000  # characters of arguments. Longer ones are never cut: they are decided on their own page.
-_GONE = "This request is not waiting for you. It may have been decided already, or have been withdrawn or expired."
+_GONE = "This request is not waiting for you. Somebody else may have approved or denied it, or it may have ended."
 
 
 class ApproverPage(ConsolePage):

@@ -50,11 +50,11 @@ _TITLES = {
 
 
 class Problem(HTTPError):
-    """Raise it to show the error page, with `message` as its text."""
+    """Raise it to show the error page, with `message` as its text. `way_on` is its button's name and URL."""
 
-    def __init__(self, message: str, status: int = 400) -> None:
+    def __init__(self, message: str, status: int = 400, way_on: tuple[str, str] | None = None) -> None:
         super().__init__(status)
-        self.message = message
+        self.message, self.way_on = message, way_on
 
 
 class Paged(NamedTuple, Generic[A]):
@@ -194,7 +194,8 @@ class OpenPage(BrowserHandler):
         elif self._incident:
             message = f"The cause was recorded as incident {self._incident}."
         self.set_status(max(status_code, 400))
-        self.show("frame/problem.html", title=_TITLES.get(status_code, "Something went wrong"), message=message)
+        title = _TITLES.get(status_code, "Something went wrong")
+        self.show("frame/problem.html", title=title, message=message, way_on=getattr(error, "way_on", None))
 
 
 class ConsolePage(OpenPage):

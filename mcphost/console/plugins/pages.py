@@ -65,7 +65,7 @@ class PluginPage(_OfOneHost):
             causes = [each.describe() for each in reloaded.failed] if reloaded else [str(error)]
             problems += [f"On {host}: {cause}" if len(hosts) > 1 else cause for cause in causes]
         if problems:
-            raise Problem("\n".join(problems), 409)
+            raise Problem("\n".join(problems), 409, (name, self.here()))
         is_gone = all(each.name != name for each in self.host.fleet.reports())
         where = f" on {len(hosts)} hosts" if len(hosts) > 1 else ""
         await self.done(self.url("plugins") if is_gone else self.here(), f"Reloaded {name}{where}.")

@@ -23,7 +23,7 @@ _BOUNDS = {
     "maxLength": "length at most {}",
     "minItems": "at least {}",
     "maxItems": "at most {}",
-    "format": "as {}",
+    "format": "in the format {}",
     "pattern": "matching {}",
 }
 

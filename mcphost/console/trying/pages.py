@@ -18,6 +18,7 @@ from mcphost.console.trying.live import LiveReports
 from mcphost.console.trying.results import show_result
 from mcphost.console.trying.sheets import AnswerSheet, ArgumentSheet, Round
 from mcphost.hosting.catalog.items import Item
+from mcphost.hosting.errors import ToolRefused
 from mcphost.operations.trying import BrowserCaller, call_from_browser, find_tools
 from mcphost.protocol.errors import Fault, shorten
 from mcphost.serving.exchange import Exchange
@@ -126,6 +127,7 @@ class ToolPage(ConsolePage):
         data = refusal.data if refusal and isinstance(refusal.data, dict) else {}
         values = {
             "refusal": refusal,
+            "masked": exchange.failure.cause if isinstance(exchange.failure, ToolRefused) else None,
             "result": shown,
             "seconds": seconds,
             "request_id": exchange.request_id,

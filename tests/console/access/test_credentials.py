@@ -55,10 +55,10 @@ def test_a_token_is_created_once_explained_rotated_and_revoked(tab, server):
     first = page.inner_text("#secret")
     principal = server.client(token=first).text("whoami")
 
+    tab.press("Tokens").page.go_back()
+    assert page.inner_text("h2") == "New token" and first not in page.content()
     page.reload()
-    assert "already sent" in tab.text
-    assert principal in tab.text
-    assert first not in page.content()
+    assert principal in tab.press("Tokens").press(MARKUP).text
     [stored] = [each for each in server.cli_json("tokens", "list") if each["name"] == MARKUP]
     assert (stored["roles"], stored["tools_per_minute"], bool(stored["expires"])) == (["support"], 7, True)
     tab.check("access-token")
@@ -127,6 +127,7 @@ def test_a_form_sent_many_times_at_once_makes_one_token_and_lists_are_paged(serv
     with HttpViewer(server.origin).enter(new_link(server)) as viewer, ThreadPoolExecutor(6) as threads:
         answers = threads.map(lambda _: create(viewer, "same", name="first").status_code, range(6))
         assert sorted(answers) == [200, *[303] * 5]
+        assert "already sent" in viewer.open("/access/tokens").text
         for number in range(50):
             create(viewer, number)
         newest = viewer.open("/access/tokens").text

@@ -5,7 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.console import HOSTILE, HOSTILE_SHOWN, MARKUP, operator_tab
+from tests.support.console import HOSTILE, HOSTILE_SHOWN, MARKUP, HttpViewer, new_link, operator_tab
+from tests.support.operating import until
 from tests.support.server import WAIT_SECONDS, Server
 
 expect.set_options(timeout=WAIT_SECONDS * 1000)
@@ -233,6 +234,27 @@ def test_a_held_call_waits_for_its_approver_and_is_audited(tab, server):
     assert "guarded" in tab.open("/me/calls").text
     [call] = [each for each in server.cli_json("audit", "--tool", "guarded") if each["action"] == "call"]
     assert (call["caller"], call["client"], call["approval_id"]) == ("local", "console", request)
+
+
+def test_cancelling_a_held_call_withdraws_its_request(tab, server):
+    page = tab.open("/try/tool?name=guarded").page
+    page.locator("#run").click()
+    expect(page.locator("#progress")).to_contain_text("Waiting for approval")
+    request = page.locator("#progress").inner_text().split()[-1]
+    with HttpViewer(server.origin).enter(new_link(server)) as approver:
+        assert request in approver.open("/approvals").text
+        page.locator("#cancel").click()
+        until(lambda: request not in approver.open("/approvals").text)
+
+
+def test_enter_runs_a_tool_and_with_shift_starts_a_line(tab):
+    (text := tab.open("/try/tool?name=hostile").page.get_by_role("textbox")).press_sequentially("one\n")
+    expect(outcome(tab)).to_contain_text("['one', 'b']")
+    settle(tab)
+    text.press("End")
+    text.press("Shift+Enter")
+    text.press_sequentially("two\n")
+    assert text.input_value() == "one\ntwo\n"
 
 
 def test_an_ended_session_is_said_in_place_and_keeps_what_was_typed(tab):

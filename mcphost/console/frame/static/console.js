@@ -1,5 +1,8 @@
 "use strict";
 {
+  // Back and reload then open the form afresh, where the browser would show an error page or send it again.
+  if (document.documentElement.dataset.method === "POST") history.replaceState(null, "", location.href);
+
   document.addEventListener("submit", (event) => {
     const question = event.submitter?.dataset.confirm;
     if (question && !confirm(question)) event.preventDefault();

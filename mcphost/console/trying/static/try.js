@@ -91,7 +91,10 @@
   cancel.addEventListener("click", () => request?.abort());
 
   document.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    // A text field is a text area so that it can hold any string, but until it has two lines it acts like an input.
+    const isOneLine = event.target.matches(".bench textarea:not(.mono)") && !event.target.value.includes("\n");
+    const isPlain = isOneLine && !event.shiftKey && !event.isComposing;
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey || isPlain)) {
       event.preventDefault();
       event.target.closest(".bench form")?.querySelector(".primary").click();
     }
