@@ -84,6 +84,12 @@ async def usable_tool_sets(config: "Config", catalog: "Catalog", rights: Rights)
     return await asyncio.to_thread(count)
 
 
+def needs_approval(host: "Host", tool: "Item") -> bool:
+    from mcphost.serving.approvals.rules import paths_of
+
+    return any(rule.paths.match(path) for rule in host.dispatcher.holds.rules for path in paths_of(tool))
+
+
 class BrowserCaller(NamedTuple):
     identity: Identity
     address: str

@@ -68,7 +68,7 @@ def test_an_approver_approves_one_call_and_denies_another(browser, server, provi
         tab.page.get_by_label("Reason").fill("Not on a Friday.\n" + HOSTILE)
         assert "Nothing is waiting" in tab.press("Deny").text
         tab.check("approvals-empty")
-        assert "decided already" in tab.open(f"/approvals/{request_id}", 404).text
+        assert "may have approved or denied" in tab.open(f"/approvals/{request_id}", 404).text
         tab.check("approvals-gone")
     assert said(server.client(), "drop", table=first, options=options).startswith("dropped")
     assert said(server.client(), "drop", table=second).endswith("denied it: Not on a Friday.\n" + HOSTILE)

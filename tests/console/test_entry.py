@@ -45,6 +45,7 @@ def test_the_printed_link_survives_previews_works_once_and_is_audited(browser, s
         tab.check("link")
         tab.page.keyboard.press("Enter")
         tab.page.wait_for_url(lambda url: "enter" not in url and "#" not in url)
+        assert tab.open(link.removeprefix(tab.home)).page.inner_text("h1") == "Overview"
         tab.open("/nothing", 404).check("missing")
         assert "Sign in to the console" in tab.press("Sign out").text
         tab.open("/plugins", 403).check("signed-out")

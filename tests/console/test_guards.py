@@ -132,7 +132,7 @@ def test_the_cookie_is_out_of_scripts_reach_and_every_page_has_a_strict_policy(s
         ("/plugins/demo?q=%ff", 400),
         ("/plugins/%ff", 400),
         ("/plugins/demo/tool", 400),
-        ("/enter?code=%00", 403),
+        ("/enter?code=%00", 303),
         ("/static/frame/page.py", 404),
         ("/sign-in", 404),
     ],

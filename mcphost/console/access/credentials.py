@@ -68,6 +68,8 @@ class _IssuingPage(ConsolePage):
         warnings = [f"For now, {fault}" for fault in await self.run(CheckScopes(issued.credential.scopes))]
         if kind == "client" and not self.host.config.oauth.enabled:
             warnings.append("This client can get no token until oauth.enabled is true.")
+        if isinstance(operation, RotateCredential):
+            warnings.insert(0, f"The old secret {OVERLAPS[str(operation.overlap_seconds)].lower()}.")
         is_new = isinstance(operation, CreateCredential)
         self.show("access/issued.html", tab=f"{kind}s", kind=kind, issued=issued, is_new=is_new, warnings=warnings)
 

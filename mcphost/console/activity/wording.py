@@ -10,12 +10,18 @@ ACTIONS = ("call", "request", "sign_in", "token", "client", "approval", "task", 
 OUTCOMES = ("ok", "tool_error", *sorted(fault.label for fault in Fault))
 # A task is "completed" also when its tool gave an error or its approval was denied, so that is not shown as good.
 _TONES = {"ok": "good", "completed": "", "working": "info", "cancelled": "", "failed": "bad"}
+_PLAIN_OUTCOMES = {"declined": "tool error", "insufficient_scope": "not allowed"}
 _MOST_SHOWN = 1000  # characters of one note; an export has it whole
 
 
 def tone_of(outcome: str) -> str:
     """Of a record or of a task."""
     return _TONES.get(outcome, "warn")
+
+
+def plain_words(outcome: str) -> str:
+    """For staff, who do not search the trail by its own words."""
+    return _PLAIN_OUTCOMES.get(outcome, outcome.replace("_", " "))
 
 
 def subject_of(record: AuditRecord) -> str:

@@ -54,6 +54,8 @@ class LinkPage(OpenPage):
     async def get(self) -> None:
         if link := await self.sessions.find_link(self.get_query_argument("code", "")):
             self.show("entry/link.html", link=link)
+        elif self.cookie_owner and self.cookie_owner.is_operator:  # as after Back, from the page that it led to
+            self.redirect(self.home, status=303)
         else:
             self._refuse()
 
@@ -92,10 +94,10 @@ class SignOutPage(ConsolePage):
 
 class SignedOutPage(OpenPage):
     def get(self) -> None:
-        if self.found_viewer:
+        if self.cookie_owner:
             self.redirect(self.home, status=303)
         else:
-            self.show("entry/signed_out.html", way_back=None, cause=None)
+            self.show("entry/signed_out.html", way_back=None, cause="You have signed out.")
 
 
 ENTRY_ROUTES: dict[str, type[RequestHandler]] = {

@@ -68,7 +68,7 @@ class OpenPage(BrowserHandler):
     """A page that needs no sign-in. Whatever is raised in it becomes a page that says what went wrong."""
 
     found_viewer: Viewer | None = None
-    _cookie_owner: Viewer | None = None  # who may not be the sender, so nothing of theirs is shown
+    cookie_owner: Viewer | None = None  # who may not be the sender, so nothing of theirs is shown
     _notice: str | None = None
     _incident: str | None = None
 
@@ -86,9 +86,9 @@ class OpenPage(BrowserHandler):
     async def count_request(self) -> None:
         """A viewer has a limit of their own, so that strangers at the same address cannot lock them out."""
         host = self.host
-        self._cookie_owner = await self.sessions.viewer(self.cookie.read(), host.config, host.gate.authenticator.roles)
-        if self._cookie_owner and self._is_sent_by(self._cookie_owner):
-            self.found_viewer = self._cookie_owner
+        self.cookie_owner = await self.sessions.viewer(self.cookie.read(), host.config, host.gate.authenticator.roles)
+        if self.cookie_owner and self._is_sent_by(self.cookie_owner):
+            self.found_viewer = self.cookie_owner
         if not self._needs_loader:  # The request that the loader makes is counted instead.
             identity = self.found_viewer.identity if self.found_viewer else None
             await host.gate.limits.count(identity, self.address, Traffic.PAGE)
@@ -107,7 +107,7 @@ class OpenPage(BrowserHandler):
     def _needs_loader(self) -> bool:
         """A browser that follows a link sends no key. It gets a script that asks for the page again, with the key."""
         has_sent_key = self._is_change or _KEY_HEADER in self.headers
-        return self._cookie_owner is not None and self.found_viewer is None and not has_sent_key
+        return self.cookie_owner is not None and self.found_viewer is None and not has_sent_key
 
     @property
     def host(self) -> Host:
@@ -156,7 +156,7 @@ class OpenPage(BrowserHandler):
         shared = {
             "page": self,
             "viewer": viewer,
-            "session_mark": self._cookie_owner.session.form_key_digest[-16:] if self._cookie_owner else "",
+            "session_mark": self.cookie_owner.session.form_key_digest[-16:] if self.cookie_owner else "",
             "navigation": [each for each in self.sections if viewer and each.audience.includes(viewer)],
             "notice": self._notice,
             "url": self.url,
@@ -221,7 +221,7 @@ class ConsolePage(OpenPage):
 
     def _ask_to_sign_in(self) -> NoReturn:
         cause = None
-        if self._is_change and self._cookie_owner:
+        if self._is_change and self.cookie_owner:
             cause = "Nothing was changed: this browser lacks your sign-in's key, or blocks JavaScript."
         elif self._is_change:
             cause = "Your sign-in has ended, so nothing was changed."

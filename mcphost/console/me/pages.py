@@ -1,7 +1,6 @@
 """How to connect, the viewer's tools, their clients and accounts, and their calls. No page here takes another's id."""
 
 from mcphost.console.access.connections import end_connection
-from mcphost.console.activity.wording import tone_of
 from mcphost.console.frame.page import ConsolePage, Problem
 from mcphost.console.frame.section import Audience, Section
 from mcphost.console.frame.time_pages import TimePages
@@ -50,7 +49,7 @@ class CallsPage(ConsolePage):
     async def get(self) -> None:
         pages = TimePages(self)
         found = await self.run(ListOwnCalls(pages.before, _CALLS_PER_PAGE))
-        self.show("me/calls.html", tab="calls", paged=pages.paged(found.records, found.next_until), tone_of=tone_of)
+        self.show("me/calls.html", tab="calls", paged=pages.paged(found.records, found.next_until))
 
 
 SECTION = Section(

@@ -237,7 +237,8 @@ def test_a_held_call_waits_for_its_approver_and_is_audited(tab, server):
 
 
 def test_cancelling_a_held_call_withdraws_its_request(tab, server):
-    page = tab.open("/try/tool?name=guarded").page
+    assert tab.open("/try").text.count("needs approval") == 1
+    page = tab.press("guarded").page
     page.locator("#run").click()
     expect(page.locator("#progress")).to_contain_text("Waiting for approval")
     request = page.locator("#progress").inner_text().split()[-1]
