@@ -65,4 +65,10 @@ def _csv(rows: Iterable[Iterable[object]]) -> str:
 def _cells(record: AuditRecord) -> list[object]:
     details = record.details and json.dumps(record.details, ensure_ascii=False)
     fields = structs.asdict(record) | {"time": time_text(record.time), "details": details}
-    return [_FORMULA_START.sub("'", one_line(each)) if isinstance(each, str) else each for each in fields.values()]
+    return [_inert(each) if isinstance(each, str) else each for each in fields.values()]
+
+
+def _inert(text: str) -> str:
+    """The search is slow, and finds nothing in the usual cell, which is one that starts with a letter or a digit."""
+    line = one_line(text)
+    return line if line[:1].isalnum() and ";" not in line else _FORMULA_START.sub("'", line)
