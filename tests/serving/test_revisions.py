@@ -36,7 +36,8 @@ def test_the_server_declares_what_the_revision_can_use(server, client, revision)
     else:
         hello = server.client().result("initialize", {"protocolVersion": revision})
         assert hello["protocolVersion"] == revision
-    assert set(hello["capabilities"]) == defined(revision, "tools", "resources", "prompts", "logging", completions=1)
+    always = "tools", "resources", "prompts", "logging"
+    assert set(hello["capabilities"]) == defined(revision, *always, completions=1, extensions=4)
 
 
 def test_listed_items_have_the_revisions_members(client, revision):
