@@ -26,9 +26,9 @@ def installed(idle, tmp_path):
 def test_an_environment_gets_exactly_the_libraries_that_the_sdk_imports():
     graph = grimp.build_graph("mcphost", include_external_packages=True, cache_dir=None)
     # An object's own library brings what its adapter needs, and the HTTP adapters run on the host's Python.
-    on_demand = tuple(
-        f"mcphost.sdk.{each}" for each in ("adapters.objects", "adapters.remote", "adapters.openapi", "upstream")
-    )
+    adapters = "adapters.objects", "adapters.remote", "adapters.openapi", "upstream"
+    tracing = "handlers.traced_invocation", "handlers.span_provider"  # Only for a plugin that has OpenTelemetry.
+    on_demand = tuple(f"mcphost.sdk.{each}" for each in (*adapters, *tracing))
     for module in [each for each in graph.modules if each.startswith(on_demand)]:
         graph.remove_module(module)
     imported = graph.find_upstream_modules("mcphost.sdk", as_package=True)
