@@ -31,14 +31,14 @@ COUNT = 4500  # more than an export reads at once
 START = (time.time() // 86400 - 1) * 86400  # yesterday in UTC
 
 
-def with_old_records(folder):
+def with_old_records(folder, count=COUNT):
     """A call each second, whose subject is its number, and before them a record with hostile text in every field."""
     server = Server(folder, {"jobs": PLUGIN})
 
     async def fill():
         async with open_trail(load_config(server.config_file)) as trail:
             trail.add(AuditRecord(START - 1, *[HOSTILE] * 10, 1.5, *[HOSTILE] * 6, {HOSTILE: HOSTILE}, 3))
-            for n in range(COUNT):
+            for n in range(count):
                 caller, outcome = ("ann", "bo")[n % 2], "ok" if n % 10 else "tool_error"
                 who = f"token:{caller}", caller, None, "127.0.0.1"
                 trail.add(AuditRecord(START + n, "call", outcome, "here:1", *who, "old", str(n), "tools/call", 2.5))
@@ -131,7 +131,8 @@ def test_a_running_task_is_shown_and_cancelled(browser, server):
 
 
 def test_an_export_that_fails_midway_does_not_pass_for_a_whole_one(tmp_path):
-    with with_old_records(tmp_path) as server, HttpViewer(server.origin).enter(new_link(server)) as viewer:
+    server = with_old_records(tmp_path, 4 * COUNT)  # A page reads ahead, and the first must not reach the damage.
+    with server, HttpViewer(server.origin).enter(new_link(server)) as viewer:
         assert viewer.open("/activity/export.csv").status_code == 405
         with closing(sqlite3.connect(server.state / "audit.db", timeout=30)) as trail, trail:
             oldest = "SELECT block FROM parts WHERE number < 16 GROUP BY block HAVING count(*) = 2"

@@ -34,6 +34,7 @@ def complete_city(client):
 
 
 USES = {
+    "caller.py": (lambda client: client.call("whoami").text, "local"),
     "notes.py": (
         lambda client: client.prompt("summarise", {"title": "a"}).text,
         "Summarise notes://a in one sentence.",

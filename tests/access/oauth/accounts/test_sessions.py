@@ -52,16 +52,18 @@ def sent(remote, verb):
 @pytest.mark.parametrize("remote", ["session", "sse"], indirect=True)
 def test_a_stream_is_open_during_each_call_and_closed_after_it(remote):
     def hold_stream(handler, request):
+        if handler.command == "GET":
+            streams.append(handler.connection.dup())  # The server may close its own while the test reads.
         if handler.command == "GET" and remote.era == "session":
             handler.begin_stream()
-            streams.append(handler.connection)
             handler.rfile.read()
         else:
-            streams.extend([handler.connection] if handler.command == "GET" else [])
             handler.serve_as_usual(request)
 
     def is_closed(stream):
-        return stream.fileno() < 0 or stream.recv(1) == b""
+        with stream, contextlib.suppress(ConnectionResetError):
+            return stream.recv(1) == b""
+        return True
 
     async def run():
         async with calling(remote) as call:
