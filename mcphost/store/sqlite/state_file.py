@@ -80,12 +80,13 @@ def credentials_between(
     as_stored = json.encode(query.text)[1:-1].decode()
     pattern = literal(query.text) if query.is_whole_name else f"%{literal(query.text)}%"
     # The first two tests of the text are cheap, and spare most records from being parsed.
+    # The + makes SQLite read forwards and then sort, which takes a third of the time when the file is not cached.
     rows = db.execute(
         r"""SELECT rowid, record FROM credentials WHERE rowid >= :start AND rowid < :end
         AND instr(record, :kind) AND CAST(record AS TEXT) LIKE :stored ESCAPE '\'
         AND (json_extract(CAST(record AS TEXT), '$.name') LIKE :pattern ESCAPE '\'
             OR (NOT :is_whole_name AND id LIKE :pattern ESCAPE '\'))
-        ORDER BY rowid DESC LIMIT :limit""",
+        ORDER BY +rowid DESC LIMIT :limit""",
         {
             "start": start,
             "end": end,
