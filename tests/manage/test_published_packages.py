@@ -85,8 +85,10 @@ def test_a_script_is_installed_once_it_has_its_arguments_and_then_managed_as_any
     notes_wheel(tmp_path, "1", ("notes-mcp", "serve"), ("notes-new", "escape"))
     server.cli("plugins", "upgrade", "acme-notes")
     assert shutil.which("notes-new", path=json.loads(server.client().text("b_where"))["env"]["PATH"])
-    assert [each.added for each in Environments(server.state).installed().values()] == [["iniconfig"]]
-    assert list(environments(server)[-1].glob("lib/*/site-packages/iniconfig"))
+    folders = Environments(server.state)
+    [upgraded] = folders.installed().values()  # The old environment may still be there, or half removed.
+    assert upgraded.added == ["iniconfig"]
+    assert list((folders.root / upgraded.folder).glob("lib/*/site-packages/iniconfig"))
 
     assert "[plugins.second] still names it" in server.cli("plugins", "uninstall", "acme-notes").stdout
     assert server.client().tool_names() == []
