@@ -28,7 +28,7 @@ from mcphost.serving.approvals.webhooks import check_webhooks
 from mcphost.serving.dispatcher import Dispatcher
 from mcphost.serving.outcomes import Outcomes
 from mcphost.serving.tracing.switch import open_tracer
-from mcphost.serving.unmatched_rules import rule_warnings
+from mcphost.serving.unmatched_rules import has_rules, rule_warnings
 from mcphost.store import Store, open_store
 from mcphost.store.folder import refuse_unfinished_restore
 from mcphost.store.temporary import temporary_store
@@ -162,12 +162,10 @@ class Host:
 
     async def rule_warnings(self) -> list[RuleWarning]:
         """What in the rules matches nothing now. A host that runs only some plugins cannot tell."""
-        config = self.config
-        has_rules = config.approvals or config.audit.arguments or config.roles or config.toolsets
-        if self._only is not None or not has_rules:
+        if self._only is not None or not has_rules(self.config):
             return []
         plugins = [report.name for report in self.fleet.reports()]
-        return await asyncio.to_thread(rule_warnings, config, self.fleet.catalog, plugins)
+        return await asyncio.to_thread(rule_warnings, self.config, self.fleet.catalog, plugins)
 
     async def _log_rule_warnings(self) -> None:
         for warning in await self.rule_warnings():

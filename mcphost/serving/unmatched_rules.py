@@ -13,6 +13,11 @@ from mcphost.protocol.principal import covers
 from mcphost.serving.approvals.rules import paths_of
 
 
+def has_rules(config: Config) -> bool:
+    """Whether `rule_warnings` has anything to look at."""
+    return bool(config.roles or config.toolsets or config.approvals or config.audit.arguments)
+
+
 def rule_warnings(config: Config, catalog: Catalog, plugins: Collection[str]) -> list[RuleWarning]:
     """`plugins` names them all, served or not. Finding a near name among thousands is slow, so use a thread."""
     items = {item.facts.path: item.facts for of_kind in catalog.items.values() for item in of_kind.values()}
