@@ -18,12 +18,11 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
-from mcphost.redaction import HIDDEN, HostSecrets
+from mcphost.redaction import HostSecrets, without_own_secrets
 
 MAX_BACKLOG_BYTES = 16 * 2**20
 _GATHER_SECONDS = 0.02
 _KEPT_LINES, _KEPT_LINE_BYTES = 100, 1000  # of each plugin's output, for the console
-_OWN_SECRETS = re.compile(rb"mcph_[a-z]{2}_[A-Za-z0-9_-]{43}")
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _NAMING_FIELDS = ("event", "plugin", "incident")
 _PLUGINS_FIELDS = ("line", "message", "fields", "exception", "traceback", "diff")  # These quote the line's plugin.
@@ -91,7 +90,7 @@ class _Backlog:
             if lost := self._dropped - reported:
                 reported += lost
                 lines.append(_render(None, "warning", {"count": lost, "event": "log_lines_dropped"}))
-            data = _OWN_SECRETS.sub(HIDDEN.encode(), b"\n".join([*lines, b""]))
+            data = without_own_secrets(b"\n".join([*lines, b""]))
             with contextlib.suppress(Exception):  # a full disk or a closed pipe: there is nowhere to say so
                 self._write(data)
             self._taken_bytes += size
@@ -171,7 +170,7 @@ class Log:
 
     def _share_incident(self, _: Any, level: str, line: Any) -> Any:
         for read in self.incident_readers:
-            read(_OWN_SECRETS.sub(HIDDEN.encode(), line))
+            read(without_own_secrets(line))
         return line
 
     def _keep_output(self, _: Any, level: str, record: EventDict) -> EventDict:
@@ -180,7 +179,7 @@ class Log:
             if record["event"] == "tool_refused":  # Its caller was given only the request's id.
                 text = b"refused request %b: %b" % (record["request_id"].encode(), text)
             text += b" " + _ENCODER.encode(record["fields"]) if record.get("fields") else b""
-            kept = _OWN_SECRETS.sub(HIDDEN.encode(), text)[:_KEPT_LINE_BYTES].decode(errors="ignore")
+            kept = without_own_secrets(text)[:_KEPT_LINE_BYTES].decode(errors="ignore")
             lines = self.recent_output.setdefault(record["plugin"], deque(maxlen=_KEPT_LINES))
             lines.append(OutputLine(time.time(), level, kept))
         return record

@@ -11,6 +11,7 @@ from urllib.parse import quote, quote_plus
 
 import msgspec
 
+from mcphost import secret_shape
 from mcphost.protocol.errors import shorten
 
 HIDDEN = "[hidden]"
@@ -23,6 +24,7 @@ _STUB_LENGTHS = range(4, _SHORTEST_OPERATOR_PIECE)
 _ELLIPSIS = re.compile(r"\.{3,}|…".encode())
 _MOST_ELLIPSES = 1000  # in one text; no program cuts more, and each takes microseconds to look at
 _WORD_BYTES = 4
+_SEARCHED_OF_A_NAME = 1000  # characters; more than is kept, so that the cut leaves no half of a secret unrecognised
 _MOST_PASSING = 500  # secrets in each of two generations
 
 
@@ -127,6 +129,10 @@ class Redactor:
                     yield end, end + len(stub)
 
 
+def without_own_secrets(data: bytes) -> bytes:
+    return secret_shape.IN_BYTES.sub(HIDDEN.encode(), data)
+
+
 def redactor_for_callers() -> Redactor:
     return Redactor(lambda size: max(_SHORTEST_CALLER_PIECE, size // 2))
 
@@ -167,6 +173,14 @@ class HostSecrets:
         for each in self._passing.get(author or "", ()):
             value = each.hide(value)
         return value
+
+    def hide_in_request(self, text: str, plugin: str | None = None) -> str:
+        """A caller's words may also hold a secret that mcphost has made, of which it knows only the shape."""
+        return secret_shape.IN_TEXT.sub(HIDDEN, self.hide_from_operator(text, plugin))
+
+    def quote_name(self, name: str) -> str:
+        """The start of a name that a caller has made up, fit for the log and the audit trail."""
+        return shorten(self.hide_in_request(name[:_SEARCHED_OF_A_NAME]))
 
     def hide_from_caller(self, plugin: str, value: Any) -> Any:
         return own.hide(value) if (own := self._by_plugin.get(plugin)) else value

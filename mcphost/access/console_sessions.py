@@ -1,10 +1,10 @@
 """The way into the console: one-time links, browsers' sessions, and what each viewer may do there."""
 
 import hmac
-import secrets
 import time
 from typing import NamedTuple
 
+from mcphost import secret_shape
 from mcphost.access.identity import LOCAL_PRINCIPAL, Identity
 from mcphost.access.oauth.sign_in.people import keep_person_until
 from mcphost.access.oauth.sign_in.records import ConsoleSession, Person
@@ -68,7 +68,7 @@ class ConsoleSessions:
 
     async def make_link(self, name: str) -> str:
         """Returns what follows the site's own URL in the link."""
-        code = _new_secret("cl")
+        code = secret_shape.new("cl")
         await self._links.put(ConsoleLink(key=digest_of(code), expires=time.time() + LINK_SECONDS, name=name))
         return f"{CONSOLE_PATH}/enter?code={code}"
 
@@ -95,7 +95,7 @@ class ConsoleSessions:
         held = sorted(await self._sessions.list(owner), key=lambda each: each.expires or 0, reverse=True)
         for oldest in held[SESSIONS_PER_OWNER - 1 :]:
             await self.end(oldest)
-        made = SessionSecrets(_new_secret("cv"), _new_secret("cf"))
+        made = SessionSecrets(secret_shape.new("cv"), secret_shape.new("cf"))
         await self._sessions.put(
             ConsoleSession(
                 key=digest_of(made.cookie),
@@ -132,8 +132,3 @@ class ConsoleSessions:
         for record in (*await self._links.list(), *sessions):
             await self._store.revoke_record(record)
         return len(sessions)
-
-
-def _new_secret(letters: str) -> str:
-    """In the shape that the log hides."""
-    return f"mcph_{letters}_{secrets.token_urlsafe(32)}"

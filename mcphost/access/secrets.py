@@ -2,19 +2,19 @@
 
 import base64
 import hmac
-import secrets
 
 from cryptography.hazmat.primitives import hashes
 
+from mcphost import secret_shape
 from mcphost.store.records import SecretKind
 
-_PREFIXES: dict[SecretKind, str] = {"token": "mcph_tk_", "client_secret": "mcph_cs_", "access_token": "mcph_at_"}
+_LETTERS: dict[SecretKind, str] = {"token": "tk", "client_secret": "cs", "access_token": "at"}
 _EMPTY_HASH = hashes.Hash(hashes.SHA256())  # A copy is quicker to make than a new one.
-PERSON_TOKEN_PREFIX = "mcph_pa_"
+PERSON_TOKEN_PREFIX = secret_shape.prefix("pa")
 
 
 def new_secret(kind: SecretKind) -> str:
-    return _PREFIXES[kind] + secrets.token_urlsafe(32)
+    return secret_shape.new(_LETTERS[kind])
 
 
 def derived(secret: str, purpose: str) -> str:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from mcphost import secret_shape
+
 
 class ConfigError(Exception):
     """The configuration cannot be used. The text names the key and the cause, on one line."""
@@ -37,7 +39,7 @@ class SecretReference:
 
 def variable_name(name: str) -> str:
     """What is refused may be the secret itself, so it is never quoted."""
-    if name.startswith("mcph_") or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+    if name.startswith(secret_shape.START) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("must name an environment variable, such as MCP_TOKEN, and not hold the secret itself")
     return name
 

@@ -1,7 +1,6 @@
 """What the audit trail is told of a request that has ended: every call, and whatever a guard turns away."""
 
 import json
-import re
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,7 +15,6 @@ from mcphost.hosting.catalog.items import Item
 from mcphost.hosting.fleet import Fleet
 from mcphost.logs import Log, RequestLine
 from mcphost.protocol.errors import Fault, shorten
-from mcphost.redaction import HIDDEN
 from mcphost.serving.exchange import Exchange, RequestRecord
 
 MAX_ARGUMENTS = 2**14  # characters of JSON
@@ -28,7 +26,6 @@ _REFUSED = frozenset({Fault.INSUFFICIENT_SCOPE, Fault.OVERLOADED, Fault.TOOL_LIM
 _GUARDS = frozenset(
     {Fault.FORBIDDEN, Fault.TOO_LARGE, Fault.RATE_LIMITED, Fault.UNAUTHORIZED, Fault.INSUFFICIENT_SCOPE, Fault.FAILED}
 )
-_OWN_SECRET = re.compile(r"mcph_[a-z]{2}_[\w-]{43,}")
 
 
 class CallAudit:
@@ -42,7 +39,7 @@ class CallAudit:
         if self.trail.config.enabled and _is_named(tool.facts.path, tuple(self.trail.config.arguments)):
             # More is read than is kept, so that the cut cannot leave half of a secret unrecognised.
             text = _json_start(arguments, 5 * MAX_ARGUMENTS)
-            exchange.arguments = shorten(self._without_secrets(text, tool.plugin), MAX_ARGUMENTS)
+            exchange.arguments = shorten(self._secrets.hide_in_request(text, tool.plugin), MAX_ARGUMENTS)
 
     def record(self, request: RequestRecord, line: RequestLine) -> None:
         """Every call comes this way, so it only gathers what is at hand. A thread does the rest, in batches."""
@@ -79,7 +76,7 @@ class CallAudit:
             self._name_tool(record, request)
             trail.add(record, Lane.REFUSALS)
         elif refusal.fault in _GUARDS or request.method in _CALL_METHODS:
-            record.action, record.method = "request", self._without_secrets(record.method or "") or None
+            record.action, record.method = "request", line.method or None
             trail.add(record, Lane.REFUSALS if principal else Lane.STRANGERS)
 
     def _name_tool(self, record: AuditRecord, request: RequestRecord) -> None:
@@ -89,10 +86,7 @@ class CallAudit:
             if isinstance(name, str):
                 tool = self._fleet.catalog.tools.get(name)
                 record.plugin = tool.plugin if tool else None
-                record.subject = tool.key if tool else shorten(self._without_secrets(name[:1000]))
-
-    def _without_secrets(self, text: str, plugin: str | None = None) -> str:
-        return _OWN_SECRET.sub(HIDDEN, self._secrets.hide_from_operator(text, plugin))
+                record.subject = tool.key if tool else self._secrets.quote_name(name)
 
 
 def actor_in(exchange: Exchange) -> Actor:

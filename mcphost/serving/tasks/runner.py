@@ -18,7 +18,7 @@ from mcphost.background import TaskSet
 from mcphost.budget import Budget
 from mcphost.hosting.errors import NoAnswer, TimedOut
 from mcphost.hosting.fleet import Fleet
-from mcphost.protocol.errors import Fault, Refusal, cancelled, unavailable
+from mcphost.protocol.errors import Fault, Refusal, cancelled, masked, unavailable
 from mcphost.protocol.revisions import Dialect
 from mcphost.serving.call_audit import actor_in
 from mcphost.serving.exchange import Exchange
@@ -201,12 +201,12 @@ class TaskRunner:
         if calling.cancelled():
             ending = task.stopped_by or _HOST_STOPPED
             why = cancelled() if ending.status == "cancelled" else Refusal(Fault.UNAVAILABLE, str(ending.message))
-            self._outcomes.refuse(task.exchange, why)
+            self._refuse(task, why)
             return ending
         try:
             ending = await self._keep(task, calling.result())
         except Exception as error:
-            refusal = self._outcomes.refuse(task.exchange, error)
+            refusal = self._refuse(task, error)
             has_died = isinstance(error, NoAnswer) and not isinstance(error, TimedOut)
             reply = refusal.render(Dialect.STATELESS, "tools/call")[1]
             if refusal.fault is not Fault.FAILED and "result" in reply:  # The model should read it, as a tool's error.
@@ -215,6 +215,16 @@ class TaskRunner:
             return Ending.failed(refusal, _PROCESS_ENDED if has_died else None)
         self._outcomes.succeed(task.exchange)
         return ending
+
+    def _refuse(self, task: RunningTask, error: Exception) -> Refusal:
+        """A call that is recorded as unavailable never ran. A task may have, so that end is recorded as an incident."""
+        stored, outcomes = task.stored, self._outcomes
+        recorded = refusal = outcomes.refusal_for(task.exchange, error)
+        if refusal.fault is Fault.UNAVAILABLE:
+            about = {"plugin": stored.plugin, "item": stored.tool, "caller": stored.owner}
+            recorded = masked(outcomes.log.incident(**about, request_id=stored.request_id, exception=refusal.message))
+        outcomes.record_refusal(task.exchange, recorded)
+        return refusal
 
     async def _keep(self, task: RunningTask, result: Any) -> Ending:
         text = msgspec.json.encode(result)

@@ -11,6 +11,7 @@ import msgspec
 from authlib.oauth2.rfc7636.challenge import CODE_VERIFIER_PATTERN, compare_s256_code_challenge
 from msgspec.structs import replace
 
+from mcphost import secret_shape
 from mcphost.access.identity import Identity
 from mcphost.access.oauth.grants import choose_resource, token_response
 from mcphost.access.oauth.requests import OAuthError, OAuthRequest, ProviderFailure
@@ -38,7 +39,7 @@ GRANTS_PER_PERSON = 100
 _ACCESS_TOKENS_PER_GRANT = 8
 _LEASE_SECONDS = RENEWAL_SECONDS + 20  # longer than all the requests to the provider in one refresh may take
 _WAIT_SECONDS, _POLL_SECONDS = 10, 0.05
-_CODE_PREFIX, _REFRESH_PREFIX = "mcph_ac_", "mcph_rt_"
+_REFRESH_PREFIX = secret_shape.prefix("rt")
 _SECRET_LENGTH = 43
 
 
@@ -112,7 +113,7 @@ class PersonTokens:
         return has_role
 
     async def issue_code(self, consent: Consent, person: Person, tokens: ProviderTokens) -> str:
-        code = _CODE_PREFIX + secrets.token_urlsafe(32)
+        code = secret_shape.new("ac")
         await self._codes.put(
             Code(
                 key=digest_of(code),
