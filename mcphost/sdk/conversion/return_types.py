@@ -90,7 +90,10 @@ class ReturnType:
     @cached_property
     def _flat_rows(self) -> FlatRows | None:
         row_type = flat_row_type(self._adapter) if self._is_list else None
-        return FlatRows(*row_type) if row_type else None
+        try:
+            return FlatRows(*row_type) if row_type else None
+        except ValueError:  # msgspec refuses some names, such as one with a quote.
+            return None
 
     def _is_rows_as_dicts(self, value: Any) -> bool:
         """Dicts that stand in for flat models, with no field to drop. Fitting each would take ten times as long."""

@@ -66,8 +66,8 @@ class Open(Row):
 
 def written(returns, rows):
     try:
-        return json.dumps(json.loads(returns.to_json(rows)))
-    except (TypeError, ValueError) as error:
+        return json.dumps(json.loads(returns.to_json(rows)), sort_keys=True)
+    except (TypeError, ValueError, OverflowError) as error:
         return repr(error)
 
 
@@ -77,7 +77,7 @@ def test_it_agrees_with_the_general_way(row_type, make):
     quick, general = ReturnType(list[row_type], {}), ReturnType(list[row_type], {})
     general._flat_rows = None
     assert quick._flat_rows.to_json([{"id": 1, "price": None}]) == b'[{"id":1,"price":null}]'
-    values = [2**70, 0.0, 1e308, None, True, "1", "\ud800", Decimal(1), math.nan, math.inf, [1]]
+    values = [1, 2**70, 10**400, -math.inf, 0.0, 1e308, None, True, "1", "\ud800", Decimal(1), math.nan, math.inf, [1]]
     last_rows = [{"id": 1, "price": 0.5, name: value} for name in ("id", "price", "secret") for value in values]
     for last in (*last_rows, {"price": 0.5, "id": 1}, {"id": 1}):
         rows = [make(id=0, price=1e308), make(**last)]
@@ -87,3 +87,8 @@ def test_it_agrees_with_the_general_way(row_type, make):
 @pytest.mark.parametrize("row_type", [Aliased, Hidden, HiddenAtTimes, Doubled, Rounded, Computed, Whole, Open, int])
 def test_rows_that_are_not_written_as_stored_are_left_alone(row_type):
     assert ReturnType(list[row_type], {})._flat_rows is None
+
+
+def test_a_field_that_msgspec_cannot_name_is_written_in_the_general_way():
+    returns = ReturnType(list[TypedDict("Quoted", {'a"b': int})], {})
+    assert json.loads(returns.to_json([{'a"b': 1}])) == [{'a"b': 1}]
