@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from mcphost.hosting.catalog.validation import Checker, SchemaMismatch
 from mcphost.protocol.errors import Fault, Refusal
@@ -27,8 +27,8 @@ def check_arguments(given: Arguments, rules: ArgumentRules, size_on_loop: int | 
     checker, headers = rules.checker, rules.headers if rules.param_headers else None
     if size_on_loop is not None:
         checker.require_quick(size_on_loop)
-    if not isinstance(given, dict) and headers is None and (rewritten := checker.rewritten_if_plain(given)):
-        return rewritten
+    if not isinstance(given, dict) and headers is None and (plain := checker.read_if_plain(given)) is not UNSET:
+        return _encoded_anew(plain)
     arguments = given if isinstance(given, dict) else decode_json(given)
     if headers is not None:
         check_param_headers(headers, rules.param_headers, arguments)
@@ -41,8 +41,12 @@ def check_arguments(given: Arguments, rules: ArgumentRules, size_on_loop: int | 
         raise Refusal(Fault.INVALID_ARGUMENTS, f"Invalid arguments: {mismatch}") from None
     if headers is not None:  # again, since `accept` may have unpacked an object that was sent as a string
         check_param_headers(headers, rules.param_headers, arguments)
-    # Encoded anew, so that the plugin reads exactly what was checked, whatever its parser makes of a repeated key.
-    return arguments if isinstance(given, dict) else msgspec.Raw(msgspec.json.encode(arguments))
+    return arguments if isinstance(given, dict) else _encoded_anew(arguments)
+
+
+def _encoded_anew(arguments: Any) -> msgspec.Raw:
+    """The plugin then reads exactly what was checked and approved, whatever its parser makes of a repeated key."""
+    return msgspec.Raw(msgspec.json.encode(arguments))
 
 
 def with_sorted_keys(arguments: msgspec.Raw) -> msgspec.Raw:

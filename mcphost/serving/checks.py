@@ -67,8 +67,10 @@ class CallChecks:
 
     def read_result(self, call: ItemCall, reply: msgspec.Raw) -> Result | Coroutine[Any, Any, Result | msgspec.Raw]:
         """The result, or what to await for it. Either raises PluginFailure or Refusal."""
+        item = call.item
+        max_bytes = None if item.is_foreign else self.server.max_result_bytes
         rules = ResultRules(
-            call.method, call.revision, call.item.output, call.item.masks_errors, call.plain_uri, call.links
+            call.method, call.revision, item.output, item.masks_errors, call.plain_uri, call.links, max_bytes
         )
         try:
             return read_on_loop(reply, rules)

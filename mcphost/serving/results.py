@@ -3,7 +3,7 @@
 These functions need nothing of the host, so reading can also run in a worker process.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import UNSET, Struct
@@ -46,13 +46,16 @@ _DECODERS: dict[str, msgspec.json.Decoder[Result]] = {
 
 
 class _UnreadToolResult(ToolResult):
-    """Data that no schema describes is passed on as text, which takes a tenth of the memory."""
+    """Its data is passed on as text, which takes a tenth of the memory and need not be encoded again."""
 
     structured_content: msgspec.Raw = msgspec.Raw(b"null")
 
     def __post_init__(self) -> None:
-        if str(self.structured_content, "utf-8") == "null":  # This also raises for text in another encoding.
+        text = str(self.structured_content, "utf-8")  # This also raises for text in another encoding.
+        if text == "null":
             self.structured_content = UNSET  # type: ignore[assignment]
+        elif "\r" in text:  # It is white space to JSON, but would end a line of an event stream.
+            self.structured_content = msgspec.Raw(text.replace("\r", ""))
         super().__post_init__()
 
 
@@ -70,6 +73,7 @@ class ResultRules(Struct):
     masks_errors: bool
     plain_uri: str | None  # a plain client's spelling of the resource, which its result repeats
     links: list[str] | None = None  # if it is a list, reading adds the URIs that the result links to
+    max_bytes_with_copy: int | None = None  # if it is set, data that comes alone gets its text copy, up to this in all
 
 
 def read_on_loop(reply: msgspec.Raw, rules: ResultRules) -> Result:
@@ -129,8 +133,11 @@ def _read(
         result = CompletionResult(result.completion)
     elif result.result_type == "input_required":
         return result
-    elif isinstance(result, ToolResult) and not checked:
-        _check_tool_result(result, rules, size_on_loop)
+    elif isinstance(result, ToolResult):
+        if not checked:
+            _check_tool_result(result, rules, size_on_loop)
+        if result.content is None and rules.max_bytes_with_copy and result.structured_content is not UNSET:
+            result.content = [_text_copy(result.structured_content, len(reply), rules.max_bytes_with_copy)]
     elif isinstance(result, ResourceResult):
         asked = rules.plain_uri and uris.canonical(rules.plain_uri)
         for contents in result.contents or ():
@@ -149,10 +156,18 @@ def _read_plain_data(reply: msgspec.Raw, output: Checker) -> ToolResult | None:
         return None
     if not isinstance(result, _UnreadToolResult) or result.is_error or result.result_type == "input_required":
         return None
-    if not result.structured_content or (data := output.rewritten_if_plain(result.structured_content)) is None:
-        return None
-    result.structured_content = data
-    return result
+    return (
+        result if result.structured_content and output.read_if_plain(result.structured_content) is not UNSET else None
+    )
+
+
+def _text_copy(data: Any, reply_bytes: int, max_bytes: int) -> TextBlock:
+    """The SDK leaves this to the host, which makes a copy in less time than it would take to read one."""
+    if reply_bytes > MAX_LOOP_BYTES:
+        raise PluginFailure("the result is not valid MCP: content is missing")
+    if 2 * reply_bytes > max_bytes:
+        raise PluginFailure(f"its result, with the text copy, is more than max_result_bytes ({max_bytes})")
+    return TextBlock(str(data if isinstance(data, msgspec.Raw) else msgspec.json.encode(data), "utf-8"))
 
 
 def _decode_mended(reply: msgspec.Raw, decoder: msgspec.json.Decoder[Result], size_on_loop: int | None) -> Result:

@@ -1,8 +1,8 @@
 """Checking long JSON while it is decoded, against msgspec types that are made from a plain schema.
 
 For 1,000 rows that takes under half the time of decoding, validating and encoding dicts. The types accept only what the
-schema does, but not all of that, so their refusal means nothing: the validator then decides. What they accept is
-written with its members in the schema's order.
+schema does, but not all of that, so their refusal means nothing: the validator then decides. What they decode is
+encoded with its members in the schema's order.
 """
 
 import operator

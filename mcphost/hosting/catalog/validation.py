@@ -59,14 +59,17 @@ class Checker:
     def typed_decoder(self) -> msgspec.json.Decoder[Any] | None:
         return typed_decoder(msgspec.json.decode(self._text))
 
-    def rewritten_if_plain(self, text: msgspec.Raw) -> msgspec.Raw | None:
-        """The JSON of a valid value, written anew. None only says that the value must be checked in the usual way."""
+    def read_if_plain(self, text: msgspec.Raw) -> Any:
+        """A valid value, fit only to be encoded. UNSET only says that the value must be checked in the usual way.
+
+        Each occurrence of a repeated key is checked, so `text` is valid whichever of them a parser keeps.
+        """
         if self.typed_decoder is None:
-            return None
+            return msgspec.UNSET
         try:
-            return msgspec.Raw(msgspec.json.encode(self.typed_decoder.decode(text)))
+            return self.typed_decoder.decode(text)
         except (ValueError, RecursionError):
-            return None
+            return msgspec.UNSET
 
     def require_usable(self) -> None:
         """Raises ValueError for a schema that cannot be compiled, such as one with a remote `$ref`."""

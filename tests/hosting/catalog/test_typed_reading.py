@@ -61,9 +61,9 @@ def test_what_it_accepts_is_valid_and_unchanged():
     @given(schemas_with_values())
     def check(case):
         checker, text = Checker(case[0]), json.dumps(case[1], sort_keys=True)
-        if (rewritten := checker.rewritten_if_plain(msgspec.Raw(text))) is not None:
+        if (read := checker.read_if_plain(msgspec.Raw(text))) is not msgspec.UNSET:
             assert checker.is_valid(case[1])
-            assert json.dumps(json.loads(bytes(rewritten)), sort_keys=True) == text
+            assert json.dumps(json.loads(msgspec.json.encode(read)), sort_keys=True) == text
             accepted.append(case)
 
     check()
