@@ -5,6 +5,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
 
+# The SDK sends data of these sizes alone, since the host makes its text copy in less time than it could read one.
+COPIED_BY_HOST = range(2 * 2**10, 1000 * 2**10)
+
 _NO_TEXT, _NULL = msgspec.Raw(), msgspec.Raw(b"null")
 
 

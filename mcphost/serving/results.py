@@ -16,6 +16,7 @@ from mcphost.protocol.broken_text import with_valid_utf8
 from mcphost.protocol.json_size import count_marks, count_values, has_few_brackets, may_hold_long_numbers
 from mcphost.protocol.messages import SHORT_BYTES
 from mcphost.protocol.results import (
+    COPIED_BY_HOST,
     CompletionResult,
     Content,
     LinkBlock,
@@ -111,14 +112,17 @@ def _is_mostly_strings(reply: msgspec.Raw) -> bool:
 
 def read_in_worker(reply: msgspec.Raw, rules: ResultRules) -> tuple[Result | msgspec.Raw, list[str] | None]:
     """The same, with the links. A result that the host only passes on comes back as JSON, which costs it nothing."""
-    is_dense = count_values(reply, _LOOP_VALUES) > _LOOP_VALUES
-    needs_no_data = is_dense and rules.method == "tools/call" and rules.output is None
+    needs_no_data = rules.method == "tools/call" and rules.output is None and _is_dense(reply)
     result = _read(reply, rules, None, _UNREAD_DATA if needs_no_data else _DECODERS[rules.method])
     if result.result_type != "input_required" and not (isinstance(result, ToolResult) and result.is_error):
         return msgspec.Raw(msgspec.json.encode(result)), rules.links
-    if is_dense:
+    if _is_dense(reply):
         raise PluginFailure(f"its error result or its questions hold more than {_LOOP_VALUES} values")
     return result, rules.links
+
+
+def _is_dense(reply: msgspec.Raw) -> bool:
+    return count_values(reply, _LOOP_VALUES) > _LOOP_VALUES
 
 
 def _read(
@@ -162,8 +166,7 @@ def _read_plain_data(reply: msgspec.Raw, output: Checker) -> ToolResult | None:
 
 
 def _text_copy(data: Any, reply_bytes: int, max_bytes: int) -> TextBlock:
-    """The SDK leaves this to the host, which makes a copy in less time than it would take to read one."""
-    if reply_bytes > MAX_LOOP_BYTES:
+    if reply_bytes > COPIED_BY_HOST.stop + SHORT_BYTES:  # The host's budgets count only what a plugin has sent.
         raise PluginFailure("the result is not valid MCP: content is missing")
     if 2 * reply_bytes > max_bytes:
         raise PluginFailure(f"its result, with the text copy, is more than max_result_bytes ({max_bytes})")

@@ -59,7 +59,7 @@ def server(tmp_path_factory):
 
 
 @pytest.mark.parametrize("tool", ["plain", "bounded", "untyped"])
-@pytest.mark.parametrize("count", [1, 1000, 9000, 20_000])
+@pytest.mark.parametrize("count", [1, 1000, 20_000, 50_000])
 def test_data_of_any_size_comes_with_its_text_copy(server, tool, count):
     rows = [{"name": f'r\u00e9 "{number}"\r'} for number in range(count)]
     request = {"name": tool, "arguments": {"count": count}}
@@ -83,7 +83,7 @@ def test_another_servers_data_gets_no_text_copy():
 
 
 @pytest.mark.parametrize(
-    ("count", "max_bytes", "cause"), [(2000, 6000, "max_result_bytes"), (200_000, 2**24, "missing")]
+    ("count", "max_bytes", "cause"), [(2000, 6000, "max_result_bytes"), (600_000, 2**24, "missing")]
 )
 def test_a_text_copy_is_within_the_limits(count, max_bytes, cause):
     with pytest.raises(PluginFailure, match=cause):

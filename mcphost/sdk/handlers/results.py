@@ -10,9 +10,6 @@ from mcphost.sdk.content import MEDIA, Audio, EmbeddedResource, Image, Link, Mes
 from mcphost.sdk.conversion.return_types import UNDECLARED, ReturnType
 from mcphost.sdk.handlers.other_libraries import refuse_foreign_content
 
-# Data of these sizes goes without its text copy. The host makes one for as much as it reads on its event loop.
-_COPIED_BY_HOST = range(2 * 2**10, 250 * 2**10)
-
 
 def tool_result(value: Any, has_output_schema: bool, declared: ReturnType = UNDECLARED) -> results.ToolResult:
     if not has_output_schema:
@@ -29,7 +26,7 @@ def tool_result(value: Any, has_output_schema: bool, declared: ReturnType = UNDE
     is_structured = has_output_schema or data.startswith((b"{", b"["))
     if value is None and not is_structured:
         return results.ToolResult([])
-    if len(data) in _COPIED_BY_HOST and data.startswith((b"{", b"[")):
+    if len(data) in results.COPIED_BY_HOST and data.startswith((b"{", b"[")):
         return results.ToolResult(None, msgspec.Raw(data))
     return results.ToolResult([_text_copy(data)], msgspec.Raw(data) if is_structured else msgspec.UNSET)
 
