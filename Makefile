@@ -28,9 +28,10 @@ unexport PYTHONDONTWRITEBYTECODE
 run: .venv/installed
 	$(BIN)/mcphost dev $(ARGS)
 
+# Tests also wait, so four workers keep two cores busy. tests/conftest.py gives the order.
 test: .venv/developed .cache/mcp1/ready .cache/peers/ready .cache/servers1/ready .cache/servers2/ready \
 		.cache/fastmcp2/ready .cache/fastmcp3/ready node-packages releases
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-lowest test-newest: test-%: .cache/%/ready
 	.cache/$*/bin/pytest -n 2 --dist loadfile $(or $(ARGS),$(CORE_TESTS))
@@ -68,15 +69,17 @@ $(BIN)/uv:
 	$(INSTALL) --python .venv --constraint constraints.txt $(PROJECT)
 	touch $@
 
+# A sandboxed plugin cannot write bytecode, so what many of them import is compiled beforehand.
 .venv/developed: .venv/installed
-	$(INSTALL) --python .venv --constraint constraints.txt --group dev
+	$(INSTALL) --python .venv --compile-bytecode --constraint constraints.txt --group dev
+	$(BIN)/python -m compileall -q mcphost plugins/*/src
 	touch $@
 
 # Other servers and older clients get environments of their own, and so does the host under benchmark.
-.cache/mcp1/ready: PACKAGES = 'mcp==1.30.0'
+.cache/mcp1/ready: PACKAGES = --compile-bytecode 'mcp==1.30.0'
 .cache/fastmcp2/ready: PACKAGES = 'fastmcp==2.14.7' 'mcp==1.30.0'
 .cache/fastmcp3/ready: PACKAGES = 'fastmcp==3.4.18' 'mcp==1.30.0'
-.cache/peers/ready: PACKAGES = -r benchmarks/peers/requirements.txt
+.cache/peers/ready: PACKAGES = --compile-bytecode -r benchmarks/peers/requirements.txt
 .cache/peers/ready: benchmarks/peers/requirements.txt
 .cache/servers1/ready .cache/servers2/ready: PACKAGES = -r tests/published/$(notdir $(@D)).txt
 .cache/servers1/ready: tests/published/servers1.txt

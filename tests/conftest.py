@@ -9,6 +9,13 @@ from tests.support.server import Server
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# These have the longest files. Begun last, one of them would keep its worker busy long after the others had finished.
+RUN_FIRST = ("tests/manage/", "tests/published/", "tests/transport/http/server/", "tests/upgrade/")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(RUN_FIRST))
+
 
 @pytest.fixture
 def serve(tmp_path):
