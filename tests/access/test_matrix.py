@@ -19,7 +19,7 @@ from tests.support.approvals import decide, is_held, request_for
 from tests.support.console import HttpViewer, new_link
 from tests.support.credentials import eventually, in_store, new_key, status_with
 from tests.support.issuer import Issuer
-from tests.support.redis import free_port
+from tests.support.ports import free_port
 from tests.support.server import DIALECTS, Client, Server, events, merged, reply_of
 from tests.support.sign_in import Application, Provider
 from tests.support.tasks import WITH_TASKS, start, text_of, until_ended, until_task

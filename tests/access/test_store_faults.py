@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from tests.support.credentials import OAUTH, new_key, status_with
-from tests.support.redis import RedisServer, free_port
+from tests.support.ports import free_port
+from tests.support.redis import RedisServer
 from tests.support.server import TOKEN, Server
 
 

@@ -1,6 +1,6 @@
 from tests.support.conformance import SUITE, assert_passed, checks_in
+from tests.support.ports import free_port
 from tests.support.programs import node
-from tests.support.redis import free_port
 from tests.support.sign_in import Application, Provider, Talker, Visitor, host_with_sign_in
 
 

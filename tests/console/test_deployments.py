@@ -16,7 +16,7 @@ from tests.support.cluster import ON_REDIS, balancer, cluster
 from tests.support.console import HttpViewer, Tab, new_link
 from tests.support.nginx import ADVISED, nginx_before
 from tests.support.operating import until
-from tests.support.redis import free_port
+from tests.support.ports import free_port
 from tests.support.server import WAIT_SECONDS, merged
 from tests.support.sign_in import host_with_sign_in
 

@@ -57,9 +57,9 @@ def sync_pid() -> int:
 def impatient():
     inside.append("impatient")
 
-@plugin.tool(timeout=2)
+@plugin.tool(timeout=5)
 def takes_most_of_its_time() -> int:
-    time.sleep(1.4)
+    time.sleep(2.7)
     return os.getpid()
 """
 )

@@ -81,7 +81,7 @@ def private_site(folder):
             return self.end_headers()
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Guarded, directory=folder)) as site:
-        threading.Thread(target=site.serve_forever, daemon=True).start()
+        threading.Thread(target=site.serve_forever, args=(0.02,), daemon=True).start()
         yield f"127.0.0.1:{site.server_port}", asked
         site.shutdown()
 

@@ -15,6 +15,7 @@ from tests.support.ecosystem import environments, listed
 from tests.support.operating import until
 from tests.support.packages import commit_all, publish, steady_calls, tool_returning, write_wheel
 from tests.support.server import MCPHOST, Server
+from tests.support.supervision import is_gone
 
 WAITS_FOR_A_FILE = """
 import asyncio
@@ -152,7 +153,7 @@ def test_credentials_in_a_url_are_used_and_never_shown(idle, tmp_path):
             return self.send_error(401)
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Guarded, directory=tmp_path)) as site:
-        threading.Thread(target=site.serve_forever, daemon=True).start()
+        threading.Thread(target=site.serve_forever, args=(0.02,), daemon=True).start()
         url = f"http://me:{password}@127.0.0.1:{site.server_port}/{wheel.name}?key={password}"
         runs = [idle.cli("plugins", *words) for words in (["install", url], ["upgrade"], ["show", "demo", "--json"])]
         wheel.unlink()
@@ -209,11 +210,11 @@ class TestNothingChangesWhenAnInstall:
         ],
     )
     def test_fails_its_checks(self, server, tmp_path, name, source, options, cause):
-        since = len(server.log)
+        since = len(server.log_so_far())
         done = server.cli("plugins", "install", str(write_wheel(tmp_path, name, "2", source, **options)), check=False)
         assert done.returncode == 1
         assert cause in done.stderr.splitlines()[-1]
-        assert "reloaded" not in [record["event"] for record in server.log[since:]]
+        assert "reloaded" not in [record["event"] for record in server.log_so_far()[since:]]
 
     def test_is_refused_by_the_running_service(self, server, tmp_path):
         source = "@plugin.lifespan\ndef start():\n    raise RuntimeError('no database')\n    yield"
@@ -247,7 +248,7 @@ class TestNothingChangesWhenAnInstall:
         assert install.returncode == 1
         assert not (tmp_path / "started").exists()
         assert len(building) >= 2  # uv and the backend
-        until(lambda: all(map(has_ended, building)))
+        until(lambda: all(is_gone(each.pid) for each in building))
 
     def test_is_interrupted_while_the_service_starts_it(self, server, tmp_path):
         command = [*MCPHOST, "plugins", "install", demo(tmp_path, "2", STARTS_ON_A_FILE)]
@@ -267,10 +268,3 @@ class TestNothingChangesWhenAnInstall:
             install.kill()
         assert len(environments(server)) == 2
         server.reload()
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

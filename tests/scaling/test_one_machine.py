@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.cluster import PLUGIN, host_on, http_client, running
 from tests.support.operating import until
-from tests.support.redis import RedisServer, free_port
+from tests.support.ports import free_port
+from tests.support.redis import RedisServer
 from tests.support.server import TOKEN, Client, Server
 
 KEEPING = """

@@ -24,7 +24,7 @@ from tests.support.operating import (
     wait_until_holding,
     write_certificate,
 )
-from tests.support.redis import free_port
+from tests.support.ports import free_port
 from tests.support.server import TOKEN, WAIT_SECONDS, Client, Server, events
 
 TIDY = """

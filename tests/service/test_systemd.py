@@ -15,8 +15,8 @@ import httpx
 import pytest
 
 from tests.support.operating import PLUGIN, StartingServer
+from tests.support.ports import free_port
 from tests.support.programs import ROOT, require
-from tests.support.redis import free_port
 from tests.support.server import MCPHOST, TOKEN, WAIT_SECONDS, Client, Server
 
 UNITS = ROOT / "systemd"

@@ -14,7 +14,8 @@ from mcphost.store.sqlite import state_file
 from mcphost.store.sqlite.database import Database
 from tests.store.programs import on_a_small_disk, run_together, start
 from tests.store.samples import query, token, until, working
-from tests.support.redis import RedisServer, free_port
+from tests.support.ports import free_port
+from tests.support.redis import RedisServer
 
 pytestmark = pytest.mark.anyio
 

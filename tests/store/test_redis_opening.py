@@ -9,7 +9,8 @@ import pytest
 from mcphost.store import StoreError
 from mcphost.store.notices import SessionEnded
 from tests.store.samples import notices_of, token
-from tests.support.redis import PASSWORD, RedisServer, free_port
+from tests.support.ports import free_port
+from tests.support.redis import PASSWORD, RedisServer
 
 pytestmark = pytest.mark.anyio
 

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from tests.support.operating import until
+from tests.support.ports import free_port
 from tests.support.programs import ROOT, require
-from tests.support.redis import RedisServer, free_port
+from tests.support.redis import RedisServer
 from tests.support.server import WAIT_SECONDS, Client, Server, merged
 
 EXAMPLE = (ROOT / "etc" / "nginx-cluster.conf").read_text()

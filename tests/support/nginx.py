@@ -3,21 +3,16 @@
 import contextlib
 import re
 import shutil
-import socket
 import ssl
 import subprocess
 import tomllib
 
 from tests.support.operating import until, write_certificate
+from tests.support.ports import is_listening
 from tests.support.programs import ROOT, require
 
 EXAMPLE = (ROOT / "etc" / "nginx.conf").read_text()
 ADVISED = tomllib.loads("\n".join(re.findall(r"^#   (.*)", EXAMPLE, re.MULTILINE)))
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextlib.contextmanager

@@ -3,13 +3,13 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 import redis
 
+from tests.support.ports import free_port
 from tests.support.programs import require
 
 PASSWORD = "hunter2-of-the-test-redis"
@@ -74,9 +74,3 @@ class RedisServer:
     def command(self, *words):
         with redis.Redis("127.0.0.1", self.port, password=self.password or None, protocol=2) as client:
             return client.execute_command(*words)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from datetime import UTC, datetime
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -109,10 +110,22 @@ class Server:
         assert isinstance(found, dict), f"no {event} {fields} in the log, which ends: {self.log[-10:]}"
         return found
 
+    def _from_now_on(self):
+        """Arguments for `wait_for_log`. The log arrives a little late, so its length alone lets earlier lines in."""
+        now = datetime.now(UTC)
+        return {"since": len(self.log), "timestamp": lambda text: datetime.fromisoformat(text) >= now}
+
+    def log_so_far(self):
+        """The log with all that has happened by now, which `log` may yet lack. It costs a ping."""
+        later = self._from_now_on()
+        self.client().post("ping")
+        self.wait_for_log("request", method="ping", **later)
+        return self.log[:]
+
     def reload(self):
-        since = len(self.log)
+        later = self._from_now_on()
         self.process.send_signal(signal.SIGHUP)
-        return self.wait_for_log("reloaded", since=since)
+        return self.wait_for_log("reloaded", **later)
 
     def stop(self, how=signal.SIGTERM):
         """Returns the exit status. The log is then complete."""

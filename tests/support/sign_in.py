@@ -19,8 +19,8 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support.operating import write_certificate
+from tests.support.ports import free_port
 from tests.support.programs import NODE_PROJECT, node
-from tests.support.redis import free_port
 from tests.support.server import WAIT_SECONDS, Client, Server, merged
 
 REDIRECT = "http://127.0.0.1/callback"

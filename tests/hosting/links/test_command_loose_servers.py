@@ -9,6 +9,8 @@ import pytest
 from mcphost.protocol.revisions import CLIENT_KEY, SERVER_INFO, SERVER_META
 from tests.hosting.links.test_command_odd_servers import ERAS, command, heard
 from tests.support.credentials import new_key
+from tests.support.operating import until
+from tests.support.programs import node
 from tests.support.server import TOKEN, Server, events, reply_of
 
 EXCLUDED = ["ui://odd/barred", "made://barred", "file:///secret", "file:///private/{name}"]
@@ -73,7 +75,7 @@ def test_loose_tools_are_served_and_a_broken_one_is_held_back_alone(server):
 
 
 def test_no_item_spoils_the_list_for_the_first_typescript_client(server):
-    done = subprocess.run(["node", LIST_TOOLS, server.url, TOKEN], capture_output=True, text=True, timeout=60)
+    done = subprocess.run([node(), LIST_TOOLS, server.url, TOKEN], capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     assert {"any_value", "patterned", "no_schema"} <= set(seen["names"])
@@ -177,7 +179,7 @@ def test_a_listen_that_the_server_ends_is_opened_again(start_plugin):
 
     for count, ending in enumerate([{"id": "ID", "result": {}}, {"id": "ID", "error": {"code": 1, "message": "a"}}], 1):
         client.call("tell", {"messages": [ending | {"id": listens()[-1]["id"]}]})
-        assert any(len(listens()) > count for _ in range(2000))
+        until(lambda count=count: len(listens()) > count)
     assert [each["params"]["notifications"] for each in listens()] == [{"toolsListChanged": True}] * 3
 
 

@@ -93,7 +93,7 @@ def test_errors_are_masked_and_logged(server):
 
 
 def test_a_masked_error_result_says_that_the_tool_refused_and_is_no_incident(server):
-    since = len(server.log)
+    since = len(server.log_so_far())
     result = reply_of(server.client("session").call("fail"))["result"]
     record = server.wait_for_log("tool_refused", since=since, message="s3cret", level="info")
     text = f"The tool refused the call; its reason is in the host's log (request {record['request_id']})"

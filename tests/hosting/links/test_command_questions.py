@@ -1,6 +1,5 @@
 """Servers whose libraries can ask midway only in the session era, with and without `era`."""
 
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.operating import until
+from tests.support.ports import free_port, is_listening
 from tests.support.programs import python_with
 from tests.support.server import Server, events
 
@@ -16,15 +16,9 @@ ANSWER = {"action": "accept", "content": {"name": "Ada"}}
 CAN_ANSWER = {"elicitation": {}}
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     sources = {
         "sdk2": {"command": [sys.executable, SCRIPT, "sdk2"]},
         "fastmcp": {"command": [str(python_with("peers")), SCRIPT, "fastmcp"]},

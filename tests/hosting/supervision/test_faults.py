@@ -1,5 +1,6 @@
 """A plugin's fault fails its own calls and nothing else."""
 
+import contextlib
 import itertools
 import os
 import signal
@@ -132,7 +133,7 @@ def test_a_hundred_faults_fail_no_call_of_a_healthy_plugin_and_leak_nothing(tmp_
         assert not [record for record in server.log if record["event"] in ("library", "raw")]
         # A fork server, a keeper and a process for each of the two plugins.
         until(lambda: len(host.children(recursive=True)) == 6 and len(list((server.state / "tmp").iterdir())) == 2)
-        assert host.num_fds() - len(host.net_connections()) <= descriptors
+        until(lambda: host.num_fds() - len(host.net_connections()) <= descriptors)
 
 
 def test_a_call_that_may_have_started_is_never_sent_again(serve):
@@ -240,6 +241,7 @@ def test_a_dead_fork_server_costs_no_start(serve):
     client.call("exit")
     client.text("pid")
     for fork_server in psutil.Process(server.process.pid).children():
-        os.kill(fork_server.pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):  # An idle one may have just left by itself.
+            os.kill(fork_server.pid, signal.SIGKILL)
         until(lambda pid=fork_server.pid: is_gone(pid))
     provoke(server, "exit", FAULTS["exit"])

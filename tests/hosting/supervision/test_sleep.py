@@ -117,7 +117,7 @@ def test_many_first_calls_share_one_start(server):
     for number in range(12):
         release(server, "held", f"many{number}")
     assert len({text_of(call.result(WAIT_SECONDS)) for call in calls}) == 1
-    assert [each["event"] for each in server.log[since:]].count("plugin_started") == 1
+    assert [each["event"] for each in server.log_so_far()[since:]].count("plugin_started") == 1
 
 
 def test_a_call_in_flight_keeps_it_awake(server):

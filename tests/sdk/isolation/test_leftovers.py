@@ -49,8 +49,7 @@ def test_nothing_outlives_the_host(serve, how, sandbox):
     family = breed(server) + [child.pid for child in psutil.Process(server.process.pid).children()]
     assert server.client().call("block_loop").status_code == 500
     server.stop(how)
-    until(lambda: all(map(is_gone, family)))
-    assert not temp_folders(server)
+    until(lambda: all(map(is_gone, family)) and not temp_folders(server))  # A replacement may have one too.
 
 
 def test_nothing_outlives_a_host_that_is_killed_while_a_plugin_loads(tmp_path):

@@ -19,7 +19,8 @@ from mcphost.hosting.process.personal_files import personal_paths
 from mcphost.hosting.process.sandbox_plan import plan_build_sandbox
 from tests.support.cluster import host_on
 from tests.support.operating import until
-from tests.support.redis import RedisServer, free_port
+from tests.support.ports import free_port
+from tests.support.redis import RedisServer
 from tests.support.sandbox import needs_protection, probes, run
 from tests.support.server import Server
 from tests.support.supervision import containing

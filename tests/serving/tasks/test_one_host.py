@@ -155,7 +155,7 @@ def test_a_task_fails_with_its_process_and_does_not_run_again(server, client):
     assert task["status"] == "failed"
     assert task["statusMessage"].startswith("The plugin's process ended")
     until(lambda: not client.call("quick").json()["result"].get("isError"))
-    assert sum(each.get("line") == "crashing" for each in server.log) == 1
+    assert sum(each.get("line") == "crashing" for each in server.log_so_far()) == 1
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

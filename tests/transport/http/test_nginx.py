@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.nginx import ADVISED, nginx_before
 from tests.support.operating import PLUGIN, release
-from tests.support.redis import free_port
+from tests.support.ports import free_port
 from tests.support.server import DIALECTS, TOKEN, WAIT_SECONDS, Client, Server, events
 
 REPORTING = """

@@ -14,8 +14,8 @@ from mcphost.access.oauth.sign_in.redirects import MAX_URI_LENGTH
 from tests.support.cluster import ON_REDIS, balancer, cluster, http_client
 from tests.support.nginx import ADVISED, nginx_before
 from tests.support.operating import until
+from tests.support.ports import free_port
 from tests.support.programs import NODE_PROJECT, ROOT, node, python_with, require
-from tests.support.redis import free_port
 from tests.support.server import merged
 from tests.support.sign_in import BROWSER_OPTIONS, PLUGIN, REDIRECT, Application, Talker, host_with_sign_in
 

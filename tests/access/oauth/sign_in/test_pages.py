@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from mcphost.access.oauth.sign_in.authority import MAX_STATE_LENGTH
 from mcphost.transport.http.pages.cookies import MOST_KEPT_BYTES
-from tests.support.redis import free_port
+from tests.support.ports import free_port
 from tests.support.sign_in import REDIRECT, Application, Visitor, answer_in, host_with_sign_in, problem_on
 
 MARKUP = "<script>alert(1)</script><b x='\""

@@ -338,7 +338,7 @@ def test_a_call_outlives_its_token_but_not_a_revocation(server, provider, app):
         return replace(grant, access_tokens=((grant.access_tokens[0][0], expires),)) if grant.owner == person else grant
 
     change_all(server, Grant, shortened)
-    since, waiting = len(server.log), {"name": "wait", "_meta": {"progressToken": 1}}
+    since, waiting = len(server.log_so_far()), {"name": "wait", "_meta": {"progressToken": 1}}
     with app.calling(tokens, "stateless").stream("tools/call", waiting) as call:
         assert call.status_code == 200
         with (

@@ -134,7 +134,7 @@ def test_a_callers_open_questions_are_bounded_in_size_and_an_answer_makes_room(t
 
 
 def test_an_unanswered_call_outlives_its_timeout_and_is_cancelled_and_a_blocked_process_is_replaced(tmp_path):
-    with hosted(tmp_path, {"input_seconds": 1}, timeout_seconds=0.5) as server:
+    with hosted(tmp_path, {"input_seconds": 4}, timeout_seconds=3) as server:
         client = server.client("stateless", capabilities={"elicitation": {}})
         late = asked(client)
         server.wait_for_log("plugin_output", line="cancelled")

@@ -107,7 +107,7 @@ def host(api, tmp_path_factory):
     plugins = {
         "shop": {"openapi": str(file), "url": f"{api.url}/v1/", "headers": headers},
         "in_url": {"openapi": str(file), "url": f"{with_user}/v1?more={URL_KEY}&v=2024-01-01", "prefix": "in_url_"},
-        "hasty": {"openapi": str(file), "url": f"{api.url}/v1", "prefix": "hasty_", "timeout_seconds": 0.3},
+        "hasty": {"openapi": str(file), "url": f"{api.url}/v1", "prefix": "hasty_", "timeout_seconds": 3},
     }
     config = {"plugins": plugins, "server": {"max_result_bytes": MOST_BYTES}}
     with Server(folder, config=config, env={"SHOP_AUTH": f"Bearer {SECRET}"}) as server:

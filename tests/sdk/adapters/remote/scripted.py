@@ -9,6 +9,8 @@ import threading
 from collections import namedtuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.ports import free_port
+
 Received = namedtuple("Received", "verb headers message port")
 ACCESS_TOKEN = "issued/5be0c1d7+a93f=="
 CAPABILITIES = {"tools": {"listChanged": True}, "resources": {"subscribe": True}, "logging": {}}
@@ -22,7 +24,7 @@ class ScriptedServer:
     """`era` is "stateless", "session" or "sse". The tool `act` runs `script(handler, request)`."""
 
     def __init__(self, era):
-        self.era, self.port = era, 0
+        self.era, self.port = era, free_port()  # It stays ours while the server is stopped.
         self.tools = {"echo": {"type": "object"}, "act": {"type": "object"}}
         self.script = self.override = None  # An override answers every request.
         self.received, self.sessions, self.connections = [], {}, set()
@@ -32,7 +34,6 @@ class ScriptedServer:
     def start(self):
         self._http = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
         self._http.owner, self._http.handle_error = self, lambda *_: None
-        self.port = self._http.server_port
         self.url = f"http://127.0.0.1:{self.port}/mcp"
         threading.Thread(target=self._http.serve_forever, args=[0.01], daemon=True).start()
 

@@ -154,12 +154,12 @@ def test_a_call_that_is_refused_just_as_a_ping_is_goes_to_a_new_session(host, re
 
 @pytest.mark.parametrize("era", ERAS)
 def test_a_gateway_that_answers_404_to_everything_is_an_outage_and_no_new_server(host, remote, era):
-    since = len(host.log)
+    since = len(host.log_so_far())
     remote.override = lambda handler, request: handler.reply(404, "no backend", "text/plain")
     assert_fails(host, f"{era}_echo", "HTTP 404")
     remote.override = None
     assert host.client().text(f"{era}_echo") == era
-    assert not [each for each in host.log[since:] if each["event"] == "plugin_started"]
+    assert not [each for each in host.log_so_far()[since:] if each["event"] == "plugin_started"]
 
 
 @pytest.mark.parametrize("era", ["issued"])

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import socket
 import subprocess
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import ElicitResult
 
 from tests.support.operating import until
+from tests.support.ports import free_port, is_listening
 from tests.support.programs import NODE_PACKAGES, node, python_with
 from tests.support.server import DIALECTS, TOKEN, Server, events
 
@@ -34,8 +34,7 @@ async def echo(message: str) -> str:
 
 class Program:
     def __init__(self, name):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         if name in PYTHON_SERVERS:
             environment, library, path = PYTHON_SERVERS[name]
             self.command = [python_with(environment), HERE / "python_server.py", library, path, str(self.port)]
@@ -50,8 +49,7 @@ class Program:
         self.process = subprocess.Popen(self.command, env={"PORT": str(self.port)}, stdout=subprocess.DEVNULL)
 
     def is_listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        return is_listening(self.port)
 
     def kill(self):
         self.process.kill()
