@@ -65,11 +65,11 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
+# A sandboxed plugin cannot write bytecode, so what many of them import is compiled beforehand.
 .venv/installed: pyproject.toml constraints.txt $(PLUGINS) | $(BIN)/uv
-	$(INSTALL) --python .venv --constraint constraints.txt $(PROJECT)
+	$(INSTALL) --python .venv --compile-bytecode --constraint constraints.txt $(PROJECT)
 	touch $@
 
-# A sandboxed plugin cannot write bytecode, so what many of them import is compiled beforehand.
 .venv/developed: .venv/installed
 	$(INSTALL) --python .venv --compile-bytecode --constraint constraints.txt --group dev
 	$(BIN)/python -m compileall -q mcphost plugins/*/src
