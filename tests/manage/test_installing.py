@@ -265,6 +265,7 @@ class TestNothingChangesWhenAnInstall:
         command = [*MCPHOST, "plugins", "install", demo(tmp_path, "2", "import time; time.sleep(60)")]
         with subprocess.Popen(command, env=server.env, stderr=subprocess.PIPE) as install:
             assert b"Checking demo\n" in install.stderr
+            building = environments(server)  # Once it is killed, the host may tidy up at any moment.
             install.kill()
-        assert len(environments(server)) == 2
+        assert len(building) == 2
         server.reload()

@@ -27,9 +27,9 @@ def postgres_port(program):
             command = [Path(initdb).resolve().with_name(program), "--pgdata", "data", *arguments]
             subprocess.run(command, cwd=folder, user=user, check=True)
 
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
         run("initdb", "--username=admin", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        with socket.create_server(("127.0.0.1", 0)) as probe:  # Only now, so that nobody has long to take the port.
+            port = probe.getsockname()[1]
         run("pg_ctl", "start", "--log=log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F")
         try:
             yield port
