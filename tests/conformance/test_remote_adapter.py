@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.support.conformance import FIXTURE, REQUIRED_COUNTS, SUITE, assert_conforms, assert_passed
-from tests.support.programs import ROOT, node
+from tests.support.programs import ROOT, node, require
 from tests.support.server import TOKEN, Server
 
 CLIENT = shlex.join([sys.executable, "-m", "tests.conformance.remote_client"])
@@ -30,6 +30,7 @@ UNSCORED = [("2026-07-28", "json-schema-2020-12-preservation"), ("2025-11-25", "
 
 @pytest.mark.parametrize("revision", CLIENT_SCENARIOS)
 def test_only_the_scenarios_in_which_a_person_signs_in_are_left_out(revision):
+    require(SUITE.is_dir(), "`make node-packages`")
     listed = (SUITE / "requirements" / f"{revision}.yaml").read_text().split("\nclient:")[1].split("\nnot_scored:")[0]
     required = re.findall(r"^  - (\S+)", listed, re.MULTILINE)
     assert [name for name in required if not name.startswith("auth/")] == CLIENT_SCENARIOS[revision]

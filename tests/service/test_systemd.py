@@ -1,5 +1,6 @@
 """The units, socket activation and the notify protocol."""
 
+import os
 import re
 import shutil
 import signal
@@ -30,17 +31,24 @@ def program(name):
     return require(shutil.which(name), name)
 
 
+def analyzer():
+    """It needs /run/systemd, which only root can make where systemd is installed but has not booted."""
+    path = program("systemd-analyze")
+    require(os.geteuid() == 0 or Path("/run/systemd").is_dir(), "a booted systemd, or root")
+    return path
+
+
 def test_the_units_verify_without_a_word(tmp_path):
     for unit in UNITS.iterdir():
         (tmp_path / unit.name).write_text(
             unit.read_text().replace("/opt/mcphost/bin", str(Path(sys.executable).parent))
         )
-    done = subprocess.run([program("systemd-analyze"), "verify", *tmp_path.iterdir()], capture_output=True, text=True)
+    done = subprocess.run([analyzer(), "verify", *tmp_path.iterdir()], capture_output=True, text=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
 
 def test_the_services_exposure_is_at_most_one_and_a_half():
-    command = [program("systemd-analyze"), "security", "--offline=true", UNITS / "mcphost.service"]
+    command = [analyzer(), "security", "--offline=true", UNITS / "mcphost.service"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert float(re.search(r"Overall exposure level for mcphost.service: ([\d.]+)", report)[1]) <= 1.5
 
