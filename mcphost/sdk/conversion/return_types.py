@@ -52,6 +52,7 @@ class ReturnType:
         if self._is_list:  # pydantic is slow to write a Sequence, and ignores the type of a Collection's members.
             self._hint = GenericAlias(list, get_args(self._hint))
 
+    @cached_property
     def output_schema(self) -> Schema | None:
         """There is none unless the result is structured JSON: not for text, numbers, content or untyped lists."""
         if self.content_kinds or self._is_scalar:

@@ -24,6 +24,11 @@ RESULT_FORMATS = {
 _UNPORTABLE_KEYWORDS = ("pattern", "multipleOf", "uniqueItems")
 
 
+def is_own_json(value: Any) -> bool:
+    """True of the usual defaults, which a schema can hold as they are."""
+    return value is None or type(value) in (bool, int) or (type(value) is str and value.isascii())
+
+
 class _ForClients(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
@@ -32,7 +37,7 @@ class _ForClients(GenerateJsonSchema):
 
     def encode_default(self, dft: Any) -> Any:
         """A default that JSON cannot hold, such as infinity, is left out."""
-        if dft is None or type(dft) in (bool, int) or (type(dft) is str and dft.isascii()):
+        if is_own_json(dft):
             return dft  # pydantic would build an adapter for it.
         try:
             to_json(dft)

@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -38,6 +38,20 @@ def _without_unset(annotations: Annotations | None) -> Mapping[str, Any] | None:
     return annotations
 
 
+def _is_hashable(hint: Any) -> bool:
+    try:
+        hash(hint)
+    except TypeError:
+        return False
+    return True
+
+
+@lru_cache(256)
+def _shared_return_type(hint: Any) -> ReturnType:
+    """Handlers that return the same type need only one schema and serializer between them."""
+    return ReturnType(hint, {})
+
+
 @dataclass(kw_only=True)
 class Declaration(ABC):
     """A function with its options. The signature is read on first use, when all names in its hints are defined."""
@@ -62,7 +76,10 @@ class Declaration(ABC):
 
     @cached_property
     def return_type(self) -> ReturnType:
-        return ReturnType(self.signature.returns, self.local_names)
+        hint = self.signature.returns
+        if self.local_names or not _is_hashable(hint):
+            return ReturnType(hint, self.local_names)
+        return _shared_return_type(hint)
 
     @cached_property
     def listing(self) -> dict[str, Any]:
@@ -110,7 +127,7 @@ class Tool(Declaration):
         meta = {LIMIT_KEY: self.calls_per_minute, TASK_KEY: support, ASKS_FIRST_KEY: bool(signature.questions) or None}
         return {
             "inputSchema": signature.input_schema if self.input_schema is None else self.input_schema,
-            "outputSchema": self.return_type.output_schema() if self.output_schema is None else self.output_schema,
+            "outputSchema": self.return_type.output_schema if self.output_schema is None else self.output_schema,
             "annotations": _without_unset(self.annotations),
             "_meta": _present(**meta),
         }

@@ -8,15 +8,14 @@ from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
-from pydantic.fields import FieldInfo
-from typing_extensions import TypedDict
+from pydantic import ValidationError
 
 from mcphost.sdk.context import Context
 from mcphost.sdk.conversion.hints import alternatives, mentioned_types, unannotated, without
-from mcphost.sdk.conversion.pydantic_internals import json_validator, resolved_adapter
-from mcphost.sdk.conversion.schemas import describe_problems, schema_of
+from mcphost.sdk.conversion.pydantic_internals import json_validator
+from mcphost.sdk.conversion.schemas import describe_problems
 from mcphost.sdk.errors import ArgumentError, DeclarationError, naming
+from mcphost.sdk.handlers.arguments import Argument, adapter_for, input_schema
 from mcphost.sdk.handlers.docstrings import parameter_descriptions
 from mcphost.sdk.handlers.other_libraries import refuse_foreign_content, refuse_foreign_context
 from mcphost.sdk.questions import InputRequired, Question
@@ -38,7 +37,7 @@ class Signature:
         self.context_name: str | None = None
         self.questions: dict[str, tuple[Question, Any]] = {}
         self._local_names = local_names
-        self._fields: dict[str, Any] = {}
+        self._arguments: dict[str, Argument] = {}
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise DeclarationError("a handler returns its result and cannot yield; use ctx.progress")
         signature = inspect.signature(function)
@@ -52,26 +51,27 @@ class Signature:
         with naming("return type"):
             self.returns = without(self._hint(signature.return_annotation, Any), InputRequired)
             refuse_foreign_content(mentioned_types(self.returns))
-        self.argument_names = list(self._fields)
+        self.argument_names = list(self._arguments)
         for name, (question, hint) in self.questions.items():
             with naming(f"parameter {name}"):
                 question.check(hint, self.argument_names)
-        if takes_object and len(self._fields) > 1:
+        if takes_object and len(self._arguments) > 1:
             raise DeclarationError("with input_schema, the handler takes the arguments as one parameter")
         self._takes_object = takes_object
         if not takes_object:
             with self._blaming_a_parameter():
-                self.input_schema = schema_of(_adapter_for(self._fields, local_names), "validation")
-            del self.input_schema["title"]
+                self.input_schema = input_schema(self._arguments, local_names)
 
     @functools.cached_property
     def _validate(self) -> Callable[[bytes], Any]:
-        """It is built again for the first call, since most of a large plugin's handlers are never called."""
-        return json_validator(_adapter_for(self._fields, self._local_names))
+        """It is built for the first call, since most of a large plugin's handlers are never called."""
+        return json_validator(adapter_for(self._arguments, self._local_names))
 
     def _hint(self, annotation: Any, otherwise: Any) -> Any:
         if annotation is inspect.Parameter.empty:
             return otherwise
+        if type(annotation) is type:  # It holds no name to look up.
+            return annotation
         written = underlying(self.function)
         module_names = getattr(written, "__globals__", None) or vars(inspect.getmodule(written))
         holder: Any = SimpleNamespace(__annotations__={"hint": annotation})
@@ -97,22 +97,16 @@ class Signature:
         elif any(isinstance(part, Question) for part in mentioned_types(hint)):
             raise DeclarationError("write Annotated[T | None, ...], with the question outermost")
         else:
-            extras = [Field(description=mark) for mark in marks if isinstance(mark, str)]
-            if (default := parameter.default) is not parameter.empty:
-                extras.append(default if isinstance(default, FieldInfo) else Field(default=default))
-            is_described = any(isinstance(mark, FieldInfo) and mark.description for mark in (*marks, *extras))
-            if name in self._documented and not is_described:
-                extras.append(Field(description=self._documented[name]))
-            self._fields[name] = Annotated[hint, *extras] if extras else hint
+            self._arguments[name] = Argument(hint, parameter.default, self._documented.get(name))
 
     @contextlib.contextmanager
     def _blaming_a_parameter(self) -> Iterator[None]:
         try:
             yield
         except Exception:
-            for name, hint in self._fields.items():
+            for name, argument in self._arguments.items():
                 with naming(f"parameter {name}"):
-                    schema_of(_adapter_for({name: hint}, self._local_names), "validation")
+                    input_schema({name: argument}, self._local_names)
             raise
 
     def bind(self, arguments: bytes) -> dict[str, Any]:
@@ -124,8 +118,3 @@ class Signature:
         except ValidationError as error:
             raise ArgumentError(describe_problems(error)) from None
         return bound
-
-
-def _adapter_for(fields: dict[str, Any], local_names: Mapping[str, Any]) -> TypeAdapter[Any]:
-    arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
-    return resolved_adapter(with_config(ConfigDict(allow_inf_nan=False))(arguments), local_names)

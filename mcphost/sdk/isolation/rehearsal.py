@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from pydantic import BaseModel
@@ -29,6 +30,11 @@ def rehearse() -> None:
         """A tool of the usual kind."""
         return Row(name=text)
 
+    def plain(a: float, b: bool, c: str | None, d: int | None, e: list[str], f: list[str] | None) -> dict[str, Any]:
+        """Every plugin then finds the schemas of the commonest hints ready."""
+        return {}
+
     plugin = api.Plugin()
     plugin.tool(tool)
+    plugin.tool(plain)
     NativeAdapter(plugin, Path(), lambda method, params: None).describe()
