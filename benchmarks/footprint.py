@@ -1,6 +1,7 @@
 """Memory and start-up with fifty large plugins, awake and asleep. Memory is the PSS of all processes."""
 
 import statistics
+import subprocess
 import time
 
 from benchmarks.load import Request, small_call
@@ -15,6 +16,16 @@ for index in range(98):
     async def variant(a: int, b: str = f"{{__name__}} {{index}}") -> int:
         return a
     plugin.tool(name=f"tool_{{index}}")(variant)
+"""
+PYPROJECT = """
+[project]
+name = "bench-small"
+version = "1"
+entry-points."mcphost.plugins".small = "bench_small:plugin"
+
+[build-system]
+requires = ["uv_build"]
+build-backend = "uv_build"
 """
 
 
@@ -37,6 +48,26 @@ def _first_calls(title, running, tools):
     return [title, f"{statistics.median(seconds) * 1e3:.0f} ms", "", ""]
 
 
+def _install_small_plugin(deployment):
+    project = deployment.folder / "project"
+    (package := project / "src/bench_small").mkdir(parents=True)
+    (package / "__init__.py").write_text(plugin_for("small"))
+    (project / "pyproject.toml").write_text(PYPROJECT)
+    subprocess.run(deployment.command("plugins", "install", str(project)), check=True, capture_output=True)
+
+
+def _installed_first_calls():
+    mounts = {f"mount{n}": {"plugin": "small", "prefix": f"m{n}_"} for n in range(5)}
+    with Deployment(mounts, plugin_defaults={"idle_seconds": 1}) as deployment:
+        _install_small_plugin(deployment)
+        with deployment.serve():
+            time.sleep(SETTLING_SECONDS)  # Their items are stored, so the next host starts with them asleep.
+        with deployment.serve() as running:
+            time.sleep(SETTLING_SECONDS)
+            title = "The first call of an installed plugin with 2 tools, in its own environment"
+            return _first_calls(title, running, [f"m{n}_add" for n in range(5)])
+
+
 def footprint(options):
     with Deployment(large_plugins(PLUGINS)) as deployment:
         for title in ("Always running: the first start", "The same after a restart"):
@@ -50,3 +81,4 @@ def footprint(options):
             yield _at_rest("The same after a restart", running)
             yield _first_calls("The first call of a plugin with 2 tools", running, [f"s{n}_add" for n in range(5)])
             yield _first_calls("The first call of a plugin with 100 tools", running, [f"p{n}_add" for n in range(5)])
+    yield _installed_first_calls()
