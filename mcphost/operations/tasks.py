@@ -20,8 +20,9 @@ class TaskSummary(Struct, frozen=True):
 
     id: str
     status: TaskStatus
+    outcome: str  # the status, but for a completed task whose result is an error, such as `not_approved`
     has_ended: bool
-    message: str | None  # its latest progress, or why it has failed
+    message: str | None  # its latest progress, or why it has failed or was refused
     caller: str
     caller_name: str
     plugin: str
@@ -35,6 +36,7 @@ def _summary(task: "StoredTask") -> TaskSummary:
     return TaskSummary(
         id=task.key,
         status=task.status,
+        outcome=(task.ending and task.ending.outcome) or task.status,
         has_ended=task.ending is not None,
         message=task.message,
         caller=task.owner,

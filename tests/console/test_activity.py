@@ -26,6 +26,11 @@ async def build(text: str, ctx: Context) -> str:
         await asyncio.Event().wait()
     finally:
         print("stopped", flush=True)
+
+@plugin.tool(task=True)
+async def check(passes: bool) -> None:
+    if not passes:
+        raise ToolError("It does not pass")
 """
 COUNT = 4500  # more than an export reads at once
 START = (time.time() // 86400 - 1) * 86400  # yesterday in UTC
@@ -128,6 +133,15 @@ def test_a_running_task_is_shown_and_cancelled(browser, server):
         assert tasks.get(client, task)["status"] == "cancelled"
         server.wait_for_log("plugin_output", line="stopped")
         assert task in search(tab, action="task.cancelled", caller="local").page.text_content("tbody")
+
+
+@pytest.mark.parametrize(("passes", "state"), [(True, "completed"), (False, "tool error")])
+def test_a_task_reads_as_completed_only_if_its_tool_gave_no_error(browser, server, passes, state):
+    client = tasks.task_client(server)
+    tasks.until_ended(client, task := tasks.start(client, "check", passes=passes))
+    with operator_tab(browser, server) as tab:
+        row = tab.open("/activity/tasks").page.locator("tr", has_text=task[:8])
+        assert row.locator(".badge").text_content() == state
 
 
 def test_an_export_that_fails_midway_does_not_pass_for_a_whole_one(tmp_path):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from tornado.iostream import StreamClosedError
 
 from mcphost.audit import AuditFilter
-from mcphost.console.activity.wording import ACTIONS, OUTCOMES, notes_on, subject_of, tone_of
+from mcphost.console.activity.wording import ACTIONS, OUTCOMES, notes_on, plain_words, subject_of, tone_of
 from mcphost.console.frame.page import ConsolePage, Problem
 from mcphost.console.frame.section import Section
 from mcphost.console.frame.time_pages import TimePages
@@ -81,7 +81,8 @@ class TasksPage(ConsolePage):
     async def get(self) -> None:
         tasks = await self.run(ListTasks())
         running = sum(not each.has_ended for each in tasks)
-        self.show("activity/tasks.html", paged=self.paged(tasks), running=running, tone_of=tone_of, shorten=shorten)
+        wording = {"tone_of": tone_of, "plain_words": plain_words, "shorten": shorten}
+        self.show("activity/tasks.html", paged=self.paged(tasks), running=running, **wording)
 
 
 class Cancel(ConsolePage):

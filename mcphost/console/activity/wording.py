@@ -8,8 +8,7 @@ from mcphost.protocol.errors import Fault, shorten
 # Both are only suggestions: any word can be searched for.
 ACTIONS = ("call", "request", "sign_in", "token", "client", "approval", "task", "account", "plugin", "host", "gap")
 OUTCOMES = ("ok", "tool_error", *sorted(fault.label for fault in Fault))
-# A task is "completed" also when its tool gave an error or its approval was denied, so that is not shown as good.
-_TONES = {"ok": "good", "completed": "", "working": "info", "cancelled": "", "failed": "bad"}
+_TONES = {"ok": "good", "completed": "good", "working": "info", "cancelled": "", "failed": "bad"}
 _PLAIN_OUTCOMES = {"declined": "tool error", "insufficient_scope": "not allowed"}
 _MOST_SHOWN = 1000  # characters of one note; an export has it whole
 
@@ -20,7 +19,7 @@ def tone_of(outcome: str) -> str:
 
 
 def plain_words(outcome: str) -> str:
-    """For staff, who do not search the trail by its own words."""
+    """For pages on which nobody searches by the trail's own words."""
     return _PLAIN_OUTCOMES.get(outcome, outcome.replace("_", " "))
 
 

@@ -19,6 +19,7 @@ class Ending(Struct, frozen=True, omit_defaults=True):
     result: str | None = None
     parts: int = 0
     size: int = 0  # of the result, in bytes
+    outcome: str | None = None  # as the log has it, if the task has completed but its result is an error
 
     @classmethod
     def failed(cls, refusal: Refusal, message: str | None = None) -> "Ending":

@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from mcphost.background import TaskSet
 from mcphost.budget import Budget
@@ -211,10 +212,11 @@ class TaskRunner:
             reply = refusal.render(Dialect.STATELESS, "tools/call")[1]
             if refusal.fault is not Fault.FAILED and "result" in reply:  # The model should read it, as a tool's error.
                 with suppress(Refusal):
-                    return await self._keep(task, reply["result"])
+                    ending = await self._keep(task, reply["result"])
+                    return replace(ending, outcome=refusal.fault.label, message=refusal.message)
             return Ending.failed(refusal, _PROCESS_ENDED if has_died else None)
         self._outcomes.succeed(task.exchange)
-        return ending
+        return replace(ending, outcome="tool_error") if task.exchange.is_tool_error else ending
 
     def _refuse(self, task: RunningTask, error: Exception) -> Refusal:
         """A call that is recorded as unavailable never ran. A task may have, so that end is recorded as an incident."""
