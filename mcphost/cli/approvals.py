@@ -103,6 +103,8 @@ def _for_people(call: WaitingCall) -> str:
         f"  Asked:   {timestamp(call.created)}, under {', '.join(call.rules)}",
         f"  Expires: {timestamp(call.expires)}",
     ]
+    if call.approved_by:
+        lines.append(f"  So far:  approved by {', '.join(call.approved_by)}; it still needs {', '.join(call.needs)}")
     return "\n".join([*map(_on_one_line, lines), textwrap.indent(printable(call.indented_arguments), "  ")])
 
 

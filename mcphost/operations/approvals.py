@@ -24,8 +24,9 @@ class ApprovalError(ControlError):
 
 
 class UnknownApproval(ApprovalError):
-    def __init__(self) -> None:
-        super().__init__("no request with that id is waiting; it may have been decided, or have expired")
+    def __init__(self, why: str = "somebody may have approved or denied it, or it may have expired") -> None:
+        super().__init__(f"no request with that id is waiting; {why}")
+        self.why = why
 
 
 class Approver(Struct, frozen=True):
@@ -70,6 +71,7 @@ class WaitingCall(Struct):
     is_own: bool
     created: float
     expires: float
+    approved_by: list[str] = []  # the names of those who have approved for the other rules
 
     @property
     def indented_arguments(self) -> str:
@@ -97,9 +99,9 @@ class ListApprovals(Operation[WaitingCalls], tag="approvals"):
         return await self.run_on(context.host.config, _ledger_of(context))
 
     async def run_on(self, config: "Config", ledger: "Ledger") -> WaitingCalls:
-        theirs = [each for each in await ledger.waiting() if _is_for(self.approver, each, config)]
+        theirs = [each for each in await ledger.waiting() if _is_for(self.approver, each.rules, config)]
         calls = [
-            _seen_by(self.approver, request, standing, config)
+            await _seen_by(self.approver, request, standing, config, ledger)
             for standing in theirs[self.skip :][: self.limit]
             if (request := await ledger.request(standing.id))
         ]
@@ -143,7 +145,7 @@ class DecideApproval(Operation[Decision], tag="decide"):
     async def run_on(self, config: "Config", ledger: "Ledger", actor: "Actor") -> Decision:
         if len(reason := self.reason.encode(errors="replace").decode().strip()) > MAX_REASON:
             raise ApprovalError(f"a reason has at most {MAX_REASON} characters")
-        request, call = await _find(self.approver, self.id, config, ledger, or_approved=self.verdict == "deny")
+        request, call = await _find(self.approver, self.id, config, ledger, to_deny=self.verdict == "deny")
         if self.verdict == "deny":
             standing = await ledger.deny(request, actor, reason)
         elif call.may_approve:
@@ -152,7 +154,7 @@ class DecideApproval(Operation[Decision], tag="decide"):
             own = "this is your own call, so it" if call.is_own else "this call"
             raise ApprovalError(f"{own} needs somebody else's approval, for {', '.join(call.needs)}")
         if standing is None:
-            raise UnknownApproval
+            raise await _why_gone(self.approver, self.id, config, ledger)
         needs = _needs_of(standing) if standing.state == "waiting" else []
         return Decision(call.id, call.caller, call.caller_name, call.plugin, call.tool, standing.state, needs)
 
@@ -164,26 +166,40 @@ def _ledger_of(context: OperationContext) -> "Ledger":
 
 
 async def _find(
-    approver: Approver, request_id: str, config: "Config", ledger: "Ledger", *, or_approved: bool = False
+    approver: Approver, request_id: str, config: "Config", ledger: "Ledger", *, to_deny: bool = False
 ) -> tuple["ApprovalRequest", WaitingCall]:
     """A request under other approvers' rules is as unknown as any other id."""
-    if request_id.isascii() and request_id.isalnum() and (request := await ledger.request(request_id)):
+    from mcphost.serving.approvals.callers import has_access
+
+    if not (request_id.isascii() and request_id.isalnum()):
+        raise UnknownApproval
+    if request := await ledger.request(request_id):
         standing = (await ledger.standings_of(request.owner)).get(request_id)
-        states = ("waiting", "approved") if or_approved else ("waiting",)
-        if standing and standing.state in states and _is_for(approver, standing, config):
-            return request, _seen_by(approver, request, standing, config)
-    raise UnknownApproval
+        states = ("waiting", "approved") if to_deny else ("waiting",)
+        if standing and standing.state in states and _is_for(approver, standing.rules, config):
+            if not (to_deny or await has_access(ledger.store, request.owner)):
+                raise UnknownApproval("its caller no longer has access")
+            return request, await _seen_by(approver, request, standing, config, ledger)
+    raise await _why_gone(approver, request_id, config, ledger)
 
 
-def _is_for(approver: Approver, standing: "Standing", config: "Config") -> bool:
-    return any(approver.answers_for(rule, config) for rule in standing.rules)
+async def _why_gone(approver: Approver, request_id: str, config: "Config", ledger: "Ledger") -> UnknownApproval:
+    verdicts = [each for each in await ledger.verdicts_on(request_id) if _is_for(approver, each.rules, config)]
+    told = ", and then ".join(f"{each.approver} {each.verb} it" for each in verdicts)
+    return UnknownApproval(told) if told else UnknownApproval()
+
+
+def _is_for(approver: Approver, rules: tuple["RuleTerms", ...], config: "Config") -> bool:
+    return any(approver.answers_for(rule, config) for rule in rules)
 
 
 def _needs_of(standing: "Standing") -> list[str]:
     return [rule.name for rule in standing.rules if rule.name not in standing.satisfied]
 
 
-def _seen_by(approver: Approver, request: "ApprovalRequest", standing: "Standing", config: "Config") -> WaitingCall:
+async def _seen_by(
+    approver: Approver, request: "ApprovalRequest", standing: "Standing", config: "Config", ledger: "Ledger"
+) -> WaitingCall:
     needs, is_own = _needs_of(standing), approver.has_made(request)
     allowed = (rule for rule in request.rules if approver.answers_for(rule, config))
     return WaitingCall(
@@ -202,4 +218,5 @@ def _seen_by(approver: Approver, request: "ApprovalRequest", standing: "Standing
         is_own=is_own,
         created=request.created,
         expires=standing.expires,
+        approved_by=[each.approver for each in await ledger.verdicts_on(request.key)] if standing.satisfied else [],
     )

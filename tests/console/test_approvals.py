@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import approvals
+from tests.support import approvals, tasks
 from tests.support.approvals import GUARDED, is_held, new_table, runs, said
 from tests.support.console import HOSTILE, HOSTILE_SHOWN, HttpViewer, Tab, new_link, operator_tab
 from tests.support.credentials import new_key
@@ -68,7 +68,7 @@ def test_an_approver_approves_one_call_and_denies_another(browser, server, provi
         tab.page.get_by_label("Reason").fill("Not on a Friday.\n" + HOSTILE)
         assert "Nothing is waiting" in tab.press("Deny").text
         tab.check("approvals-empty")
-        assert "may have approved or denied" in tab.open(f"/approvals/{request_id}", 404).text
+        assert "not waiting for you: Test User approved it." in tab.open(f"/approvals/{request_id}", 404).text
         tab.check("approvals-gone")
     assert said(server.client(), "drop", table=first, options=options).startswith("dropped")
     assert said(server.client(), "drop", table=second).endswith("denied it: Not on a Friday.\n" + HOSTILE)
@@ -138,3 +138,41 @@ def test_the_list_has_pages(server):
     with HttpViewer(server.origin).enter(new_link(server)) as viewer:
         pages = [viewer.open(f"/approvals?page={number}").text for number in (1, 2)]
     assert [[table for table in tables if table in page] for page in pages] == [tables[:20], tables[20:]]
+
+
+def test_an_approver_sees_who_has_decided_before_them(server, provider):
+    _, request_id = held(server, "patient")
+    path = f"/approvals/{request_id}"
+    with (
+        HttpViewer(server.origin).sign_in_as(provider.hire(groups=["dba"], name="Ada <b>")) as first,
+        HttpViewer(server.origin).sign_in_as(provider.hire(groups=["legal"], name="Grace")) as second,
+    ):
+        assert "Approved by" not in second.open(path).text
+        first.submit(path, verdict="approve")
+        assert "<dt>Approved by</dt><dd>Ada &lt;b&gt;</dd>" in second.open(path).text
+        assert "approved by Ada <b>; it still needs law" in server.cli("approvals", "show", request_id).stdout
+        second.submit(path, verdict="deny")
+        for late in (first.open(path), first.submit(path, verdict="deny")):
+            assert (late.status_code, "Ada &lt;b&gt; approved it, and then Grace denied it" in late.text) == (404, True)
+
+
+def test_a_revoked_person_s_request_is_listed_only_once_they_have_signed_in_again(server, provider):
+    application, login = Application(server.http, server.origin), provider.hire(groups=["dba"])
+    _, request_id = held(server, client=application.calling(application.tokens_for(login)))
+    server.cli("people", "revoke", f"{login}@example.test")
+    with HttpViewer(server.origin).enter(new_link(server)) as viewer:
+        assert "Nothing is waiting" in viewer.open("/approvals").text
+        assert "no longer has access" in viewer.submit(f"/approvals/{request_id}", verdict="approve").text
+        application.tokens_for(login)
+        assert request_id in viewer.open("/approvals").text
+
+
+def test_a_denied_task_does_not_read_as_completed(browser, server):
+    client, table = tasks.task_client(server), new_table()
+    task = tasks.start(client, "drop", table=table)
+    aside(approvals.decide, server, aside(approvals.request_for, server, table), "deny", "Not on a Friday")
+    assert tasks.until_ended(client, task)["status"] == "completed"
+    with operator_tab(browser, server) as tab:
+        row = tab.open("/activity/tasks").page.locator("tr", has_text=task[:8])
+        assert row.locator(".badge").text_content() == "not approved"
+        assert "An approver denied it: Not on a Friday" in row.inner_text()

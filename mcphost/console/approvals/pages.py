@@ -15,7 +15,6 @@ from mcphost.operations.approvals import (
 
 _PER_PAGE = 20
 _LONGEST_IN_LIST = 4000  # characters of arguments. Longer ones are never cut: they are decided on their own page.
-_GONE = "This request is not waiting for you. Somebody else may have approved or denied it, or it may have ended."
 
 
 class ApproverPage(ConsolePage):
@@ -40,8 +39,8 @@ class RequestPage(ApproverPage):
     async def get(self, request_id: str) -> None:
         try:
             call = await self.run(ShowApproval(self.approver, request_id))
-        except UnknownApproval:
-            raise Problem(_GONE, 404) from None
+        except UnknownApproval as gone:
+            raise Problem(_account_of(gone), 404) from None
         arguments = await asyncio.to_thread(marked, call.indented_arguments)
         self.show("approvals/request.html", call=call, arguments=arguments, limit=MAX_REASON)
 
@@ -53,9 +52,13 @@ class RequestPage(ApproverPage):
         operation = DecideApproval(self.approver, request_id, "approve" if verdict == "approve" else "deny", reason)
         try:
             decision = await self.run(operation)
-        except UnknownApproval:
-            raise Problem(f"Nothing was changed. {_GONE}", 404) from None
+        except UnknownApproval as gone:
+            raise Problem(f"Nothing was changed. {_account_of(gone)}", 404) from None
         await self.done(self.url("approvals"), _notice_of(decision))
+
+
+def _account_of(gone: UnknownApproval) -> str:
+    return f"This request is not waiting for you: {gone.why}."
 
 
 def _notice_of(decision: Decision) -> str:

@@ -1,21 +1,25 @@
 """Every change to a request for approval. Each is one compare-and-swap, and only its winner records it in the trail."""
 
+import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from mcphost.audit import HOST, Actor, AuditTrail
 from mcphost.protocol.errors import Fault, Refusal
-from mcphost.serving.approvals.records import ApprovalRequest, CallerStandings, Standing, State
-from mcphost.store import Store
+from mcphost.serving.approvals.callers import has_access
+from mcphost.serving.approvals.records import ApprovalRequest, CallerStandings, Standing, State, Verdict
+from mcphost.store import Store, StoreError
 
 MAX_OPEN = 50  # requests of one caller; as many ended ones are remembered
 MAX_ARGUMENT_BYTES = 256 * 2**10  # of one request
 MAX_OPEN_BYTES = 2**20  # of one caller's requests
 _ENDED_SECONDS = 60  # for the other calls that wait on a request to learn how it ended
 _OVERDUE_SECONDS = 7 * 86400  # for a host to come and record an expiry
+_VERDICT_SECONDS = 86400  # for an approver who follows a webhook's link late
 
 
 class Ledger:
@@ -26,16 +30,24 @@ class Ledger:
         self._trail = trail
         self._requests = store.records(ApprovalRequest)
         self._standings = store.records(CallerStandings)
+        self._verdicts = store.records(Verdict)
 
     async def standings_of(self, caller: str) -> dict[str, Standing]:
         """By id. Those whose time is up are expired first."""
         return (await self._load(caller))[1]
 
     async def waiting(self) -> list[Standing]:
-        """Those of all callers, oldest first."""
-        now = time.time()
-        everybody = (each for record in await self._standings.list() for each in record.standings)
-        return sorted((each for each in everybody if each.state == "waiting" and each.expires > now), key=_age)
+        """Those of all callers who still have access, oldest first."""
+        now, found = time.time(), []
+        for record in await self._standings.list():
+            theirs = [each for each in record.standings if each.state == "waiting" and each.expires > now]
+            if theirs and await has_access(self.store, record.key):
+                found += theirs
+        return sorted(found, key=_age)
+
+    async def verdicts_on(self, request_id: str) -> list[Verdict]:
+        """Oldest first."""
+        return sorted(await self._verdicts.list(request_id), key=lambda each: each.made)
 
     async def expire_overdue(self) -> None:
         now = time.time()
@@ -80,6 +92,7 @@ class Ledger:
 
         if standing := await self._move(request.owner, request.key, ("waiting",), approved):
             self._record("approved", who, standing, {"caller": request.owner, "rules": rules, "reason": reason})
+            await self._keep_verdict("approved", who, standing)
         return standing
 
     async def deny(self, request: ApprovalRequest, who: Actor, reason: str) -> Standing | None:
@@ -90,6 +103,7 @@ class Ledger:
 
         if standing := await self._move(request.owner, request.key, ("waiting", "approved"), denied):
             self._record("denied", who, standing, {"caller": request.owner, "reason": reason})
+            await self._keep_verdict("denied", who, standing)
             await self._requests.delete(request.key)
         return standing
 
@@ -145,6 +159,20 @@ class Ledger:
         kept = tuple(each for each in standings if each.id not in forgotten)
         expires = max(each.expires + (_OVERDUE_SECONDS if each.is_open else 0) for each in kept)
         return await self._standings.swap(caller, old, CallerStandings(key=caller, expires=expires, standings=kept))
+
+    async def _keep_verdict(self, verb: Literal["approved", "denied"], who: Actor, standing: Standing) -> None:
+        now = time.time()
+        verdict = Verdict(
+            key=secrets.token_hex(8),
+            owner=standing.id,
+            expires=max(standing.expires, now + _VERDICT_SECONDS),
+            verb=verb,
+            approver=who.name,
+            made=now,
+            rules=standing.rules,
+        )
+        with suppress(StoreError):  # The decision stands, so its approver must not be told that it has failed.
+            await self._verdicts.put(verdict)
 
     def _record(self, verb: str, who: Actor, standing: Standing, details: Mapping[str, Any] | None = None) -> None:
         told = {name: value for name, value in (details or {}).items() if value}

@@ -77,6 +77,16 @@ class CallerStandings(Record, frozen=True, kw_only=True):
     standings: tuple[Standing, ...]
 
 
+class Verdict(Record, frozen=True, kw_only=True):
+    """Who approved or denied a request, for its other approvers. The owner is the request's id, which it outlasts."""
+
+    kind = "approval_verdict"
+    verb: Literal["approved", "denied"]
+    approver: str  # their name
+    made: float
+    rules: tuple[RuleTerms, ...]  # all of the request's, which say who may be told
+
+
 class ApprovedRound(Record, frozen=True, kw_only=True):
     """Lets a stateless client bring its answers to an approved call, once. The key is a digest of the sealed state."""
 

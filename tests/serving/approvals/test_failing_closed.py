@@ -106,12 +106,16 @@ def test_an_approval_does_not_make_up_for_access_lost_meanwhile(host, threads, l
     key, table = new_key(host, "token", roles=["agents"]), new_table()
     client = host.client(token=key.secret)
     call = threads.submit(client.call, "patient", table=table)
-    request_id = request_for(host, table)
+    request_id, [call_waiting] = request_for(host, table), waiting(host, table)
     if loss == "role":
         change(host, {"roles": {"agents": {"tools": ["db/free"]}}})
     else:
         key.revoke()
-    decide(host, request_id)
+
+    async def approve_unaware(config, ledger, trail):
+        assert await ledger.approve(await ledger.request(request_id), call_waiting.needs, APPROVER, "")
+
+    with_ledger(host, approve_unaware)
     assert (call.result().status_code, runs(table, host)) == (status, 0)
 
 

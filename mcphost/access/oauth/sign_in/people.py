@@ -59,6 +59,15 @@ async def grants_of(store: Store, person_id: str) -> list[Grant]:
     return sorted(found, key=lambda each: each.created)
 
 
+async def is_signed_in(store: Store, person_id: str) -> bool:
+    """From any client, or to the console."""
+    for kind in (Grant, ConsoleSession):
+        for record in await store.records(kind).list(person_id):
+            if not await store.is_revoked(record):
+                return True
+    return False
+
+
 async def revoke_person(store: Store, person_id: str) -> int:
     """Returns how many sign-ins it ended. Codes go first, so that none becomes a grant after the grants are listed."""
     for code in await store.records(Code).list(person_id):
