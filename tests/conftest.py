@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 
 import pytest
@@ -15,6 +16,11 @@ RUN_FIRST = ("tests/manage/", "tests/published/", "tests/transport/http/server/"
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.nodeid.startswith(RUN_FIRST))
+
+
+def pytest_collection_finish():
+    """On a busy machine, one scan of all that the tests import pauses a test for longer than a store's timeout."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -45,6 +45,7 @@ def host(api, tmp_path_factory):
     }
     with Server(tmp_path_factory.mktemp("published"), config={"plugins": plugins}) as server:
         yield server
+    published.cache_clear()  # Or the garbage collector would go on scanning them, in the midst of later tests.
 
 
 @pytest.fixture(scope="module")
