@@ -3,7 +3,7 @@
 These functions need nothing of the host, so reading can also run in a worker process.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import UNSET, Struct
@@ -141,7 +141,7 @@ def _read(
         if not checked:
             _check_tool_result(result, rules, size_on_loop)
         if result.content is None and rules.max_bytes_with_copy and result.structured_content is not UNSET:
-            result.content = [_text_copy(result.structured_content, len(reply), rules.max_bytes_with_copy)]
+            _add_text_copy(result, len(reply), rules.max_bytes_with_copy)
     elif isinstance(result, ResourceResult):
         asked = rules.plain_uri and uris.canonical(rules.plain_uri)
         for contents in result.contents or ():
@@ -160,17 +160,22 @@ def _read_plain_data(reply: msgspec.Raw, output: Checker) -> ToolResult | None:
         return None
     if not isinstance(result, _UnreadToolResult) or result.is_error or result.result_type == "input_required":
         return None
-    return (
-        result if result.structured_content and output.read_if_plain(result.structured_content) is not UNSET else None
-    )
+    is_valid = result.structured_content and output.read_if_plain(result.structured_content) is not UNSET
+    return result if is_valid else None
 
 
-def _text_copy(data: Any, reply_bytes: int, max_bytes: int) -> TextBlock:
+def _add_text_copy(result: ToolResult, reply_bytes: int, max_bytes: int) -> None:
     if reply_bytes > COPIED_BY_HOST.stop + SHORT_BYTES:  # The host's budgets count only what a plugin has sent.
         raise PluginFailure("the result is not valid MCP: content is missing")
-    if 2 * reply_bytes > max_bytes:
+    if not isinstance(data := result.structured_content, msgspec.Raw):
+        data = msgspec.Raw(msgspec.json.encode(data))
+    copy, room = TextBlock(str(data, "utf-8")), max_bytes - reply_bytes
+    # Escapes at most double the copy, so it is measured only near the limit.
+    if 2 * len(data) > room and len(msgspec.json.encode(copy.text)) > room:
         raise PluginFailure(f"its result, with the text copy, is more than max_result_bytes ({max_bytes})")
-    return TextBlock(str(data if isinstance(data, msgspec.Raw) else msgspec.json.encode(data), "utf-8"))
+    result.content = [copy]
+    if not result.is_error:  # An error's data stays decoded, to be searched for secrets.
+        result.structured_content = data
 
 
 def _decode_mended(reply: msgspec.Raw, decoder: msgspec.json.Decoder[Result], size_on_loop: int | None) -> Result:

@@ -5,6 +5,8 @@ import pytest
 
 from mcphost.hosting.catalog.validation import Checker
 from mcphost.hosting.errors import PluginFailure
+from mcphost.redaction import Redactor
+from mcphost.serving.error_results import without_secrets
 from mcphost.serving.results import ResultRules, read_in_worker, read_on_loop
 from tests.support.server import Server
 
@@ -88,6 +90,38 @@ def test_another_servers_data_gets_no_text_copy():
 def test_a_text_copy_is_within_the_limits(count, max_bytes, cause):
     with pytest.raises(PluginFailure, match=cause):
         read_apart(msgspec.json.encode({"structuredContent": [1] * count}), NUMBERS, max_bytes)
+
+
+@pytest.mark.parametrize("character", ["x", '"', "\\", "\n", "\u00e9"])
+def test_the_limit_counts_a_text_copy_with_its_escapes(character):
+    data = msgspec.json.encode([character * 3000])
+    reply = b'{"structuredContent":%b}' % data
+    size = len(reply) + len(msgspec.json.encode(data.decode()))
+    assert json.loads(read_apart(reply, None, size))["content"][0]["text"] == data.decode()
+    with pytest.raises(PluginFailure, match="max_result_bytes"):
+        read_apart(reply, None, size - 3)
+
+
+def read_with_copy(reply):
+    return read_on_loop(msgspec.Raw(reply), ResultRules("tools/call", "2026-07-28", None, False, None, None, 2**24))
+
+
+def test_data_is_not_encoded_again_after_its_text_copy():
+    assert read_with_copy(b'{"structuredContent":[1.5]}').structured_content == msgspec.Raw(b"[1.5]")
+
+
+def test_an_error_keeps_no_secret_in_its_data_or_its_text_copy():
+    result = read_with_copy(b'{"isError":true,"structuredContent":{"key":"s3cret-value-123"}}')
+    (redactor := Redactor(lambda length: length)).add("s3cret-value-123")
+    sent = msgspec.json.encode(without_secrets(result, redactor.hide))
+    assert sent.count(b"key") == 2 and b"s3cret" not in sent
+
+
+@pytest.mark.parametrize("members", [b'"id":"unchecked","id":1', b'"\\u0069d":"unchecked","id":1'])
+def test_a_repeated_key_passes_on_no_value_that_fails_the_schema(members):
+    schema = {"type": "array", "items": {"type": "object", "properties": {"id": {"type": "integer"}}}}
+    passed = read_apart(b'{"content":[],"structuredContent":[%b{%b}]}' % (b'{"id":1},' * 1000, members), schema)
+    assert b"unchecked" not in passed and json.loads(passed)["structuredContent"] == [{"id": 1}] * 1001
 
 
 @pytest.mark.parametrize("schema", [NUMBERS, None])
