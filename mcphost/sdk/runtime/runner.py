@@ -21,6 +21,7 @@ from mcphost.sdk.errors import AccountRefused, ArgumentError, DeclarationError, 
 from mcphost.sdk.runtime.adapter import AcceptedCall, Adapter, HostRequest
 from mcphost.sdk.runtime.background_errors import BackgroundErrors
 from mcphost.sdk.runtime.bridge import Bridge
+from mcphost.tuning import release_free_memory
 
 _FAULTS = {
     ToolError: Fault.DECLINED,
@@ -125,6 +126,7 @@ class Runner(channel.LineChannel):
             self._adapter.configure(request.params.settings or {})
         elif request.method == channel.START:
             await self._adapter.start()
+            release_free_memory()  # Compiling and describing a plugin take far more than it keeps.
             if sources := self._new_sources():
                 self.send(sources)
         elif request.method == channel.STOP:
