@@ -19,6 +19,7 @@ from mcphost.hosting.process.launcher import Launcher
 from mcphost.hosting.process.sandbox_plan import Surroundings
 from mcphost.hosting.reload_scope import EVERY_PLUGIN, ReloadScope
 from mcphost.hosting.report import PluginReport
+from mcphost.hosting.supervision.check_turns import CheckTurns
 from mcphost.hosting.supervision.leases import Leases
 from mcphost.hosting.supervision.rollout import bring_up
 from mcphost.hosting.supervision.source_files import host_libraries
@@ -48,6 +49,7 @@ class Fleet:
         self.catalog = Catalog()
         self.supervisors: dict[str, Supervisor] = {}
         self.workers = Workers()
+        self._check_turns = CheckTurns()
         self.restarted: list[str] = []  # The last load started, restarted or stopped these, or tried to.
         self.outdated: list[str] = []  # It left these as they were, although they have changed.
         # Whoever makes the fleet sets this, for plugins with `list_as`. It is a FindLister that takes a name first.
@@ -119,11 +121,13 @@ class Fleet:
                 )
                 for name, release in releases.items()
             }
+            # A reload starts what it is given, so that it takes up changes that the host cannot see.
+            may_recall = start and not self._specs
             try:
-                # A reload starts what it is given, so that it takes up changes that the host cannot see.
-                failures = await bring_up(
-                    releases, supervisors, self._departing, self._log, start=start, may_recall=start and not self._specs
-                )
+                with self._launcher.loading():
+                    failures = await bring_up(
+                        releases, supervisors, self._departing, self._log, start=start, may_recall=may_recall
+                    )
             except BaseException:
                 self._give_up(releases, supervisors)
                 raise
@@ -143,7 +147,11 @@ class Fleet:
 
     def _releases_of(self, specs: list[PluginSpec], config: Config, guard: PinGuard) -> dict[str, Release]:
         surroundings = Surroundings(config)
-        startups = [Startup(spec, surroundings, self._launcher, self.workers) for spec in specs if spec.config.enabled]
+        startups = [
+            Startup(spec, surroundings, self._launcher, self.workers, self._check_turns)
+            for spec in specs
+            if spec.config.enabled
+        ]
         releases = {each.spec.name: Release(each.spec, each, each.fingerprint()) for each in startups}
         libraries = host_libraries()
         for name, release in releases.items():

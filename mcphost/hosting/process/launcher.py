@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mcphost.hosting.process.sandbox_plan import base_environment
 
@@ -22,6 +22,17 @@ class Launcher:
         self._server: socket.socket | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._stays_ready = False
+        self._is_loading = False
+
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        """One server forks all of a load's plugins, however far apart: those of a second would share no pages."""
+        self._is_loading = True
+        try:
+            yield
+        finally:
+            self._is_loading = False
+            self._close_when_idle()
 
     def keep_ready(self, is_wanted: bool) -> None:
         """Starting the server takes several times as long as starting a small plugin, so no call should wait for it."""
@@ -61,7 +72,7 @@ class Launcher:
     def _close_when_idle(self) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
-        if self._server and not self._stays_ready:
+        if self._server and not (self._stays_ready or self._is_loading):
             self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close)
 
     def close(self) -> None:

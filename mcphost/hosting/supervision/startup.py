@@ -27,6 +27,7 @@ from mcphost.hosting.process.plugin_secrets import (
     secrets_of_upstream,
 )
 from mcphost.hosting.process.sandbox_plan import Surroundings, plan_launch
+from mcphost.hosting.supervision.check_turns import CheckTurns
 from mcphost.hosting.supervision.exclusive_lock import starting_alone
 from mcphost.hosting.supervision.source_files import SourceFiles
 from mcphost.hosting.supervision.stored_manifest import FOLDER, SelfDescription
@@ -75,12 +76,15 @@ class _Checked(NamedTuple):
 class Startup:
     """For the processes of one plugin, as one load of the configuration found it."""
 
-    def __init__(self, spec: PluginSpec, surroundings: Surroundings, launcher: Launcher, workers: Workers) -> None:
+    def __init__(
+        self, spec: PluginSpec, surroundings: Surroundings, launcher: Launcher, workers: Workers, turns: CheckTurns
+    ) -> None:
         self.spec = spec
         self.config = surroundings.config
         self._at_load = surroundings  # It serves for plans that launch nothing.
         self._launcher = launcher
         self._workers = workers
+        self._turns = turns
         self._declared: _Checked | None = None  # what the newest process said before its lifespan ran
         self._last_checked: _Checked | None = None  # what any has said since
         self.sources: SourceFiles | None = None  # of the newest process, if the plugin may sleep
@@ -192,14 +196,15 @@ class Startup:
         with contextlib.suppress(NeedsWorker):
             return await asyncio.to_thread(check, *arguments, in_host=True)
         try:
-            return await self._workers.run(
-                f"plugin {self.spec.name}",
-                size,
-                check,
-                *arguments,
-                cpu_seconds=_CPU_SECONDS,
-                memory_bytes=2 * self.config.server.worker_bytes,
-            )
+            async with self._turns.turn():
+                return await self._workers.run(
+                    f"plugin {self.spec.name}",
+                    size,
+                    check,
+                    *arguments,
+                    cpu_seconds=_CPU_SECONDS,
+                    memory_bytes=2 * self.config.server.worker_bytes,
+                )
         except TooCostly as error:
             raise PluginFailure(f"what it declares cannot be checked: {error}") from None
 
