@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from types import GenericAlias, NoneType
 from typing import Any, NewType, Union, get_args, get_origin
@@ -144,6 +144,28 @@ class ReturnType:
     @cached_property
     def _fitter(self) -> Fitter:
         return Fitter(self._schema)
+
+
+def return_type_for(hint: Any, local_names: Mapping[str, Any]) -> ReturnType:
+    """Handlers that return the same type need only one schema and serializer between them."""
+    parts = tuple(mentioned_types(hint))
+    if local_names or not _is_hashable(parts):
+        return ReturnType(hint, local_names)
+    return _shared_return_type(*parts)
+
+
+@lru_cache(256, typed=True)
+def _shared_return_type(hint: Any, *parts: Any) -> ReturnType:
+    """The `parts` are in the key, since `A | B` equals `B | A`, but their order can decide which fields are sent."""
+    return ReturnType(hint, {})
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _is_number(value: Any) -> bool:

@@ -66,7 +66,7 @@ def input_schema(arguments: Mapping[str, Argument], local_names: Mapping[str, An
     schema: Schema = {"properties": {}, "type": "object", "additionalProperties": False}
     if others := {name: each for name, each in arguments.items() if name not in plain}:
         schema = whole_schema(others, local_names)
-        if schema["properties"].keys() != others.keys():  # An alias or a hidden field leaves no way to merge by name.
+        if list(schema["properties"]) != list(others):  # An alias or a hidden field leaves no way to merge by name.
             return whole_schema(arguments, local_names)
     properties = schema.pop("properties") | plain
     needed = {*schema.pop("required", ()), *(name for name in plain if arguments[name].default is _NO_DEFAULT)}

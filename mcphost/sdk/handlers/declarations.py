@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
@@ -18,7 +18,7 @@ from mcphost.protocol.tasks import ASKS_FIRST_KEY, TASK_KEY
 from mcphost.protocol.uris import UriTemplate
 from mcphost.sdk.conversion.exact_json import to_json
 from mcphost.sdk.conversion.hints import unannotated
-from mcphost.sdk.conversion.return_types import ReturnType
+from mcphost.sdk.conversion.return_types import ReturnType, return_type_for
 from mcphost.sdk.errors import DeclarationError, naming
 from mcphost.sdk.handlers import results
 from mcphost.sdk.handlers.signatures import Signature, underlying
@@ -36,20 +36,6 @@ def _without_unset(annotations: Annotations | None) -> Mapping[str, Any] | None:
     if isinstance(annotations, BaseModel):
         return annotations.model_dump(by_alias=True, exclude_none=True)
     return annotations
-
-
-def _is_hashable(hint: Any) -> bool:
-    try:
-        hash(hint)
-    except TypeError:
-        return False
-    return True
-
-
-@lru_cache(256)
-def _shared_return_type(hint: Any) -> ReturnType:
-    """Handlers that return the same type need only one schema and serializer between them."""
-    return ReturnType(hint, {})
 
 
 @dataclass(kw_only=True)
@@ -76,10 +62,7 @@ class Declaration(ABC):
 
     @cached_property
     def return_type(self) -> ReturnType:
-        hint = self.signature.returns
-        if self.local_names or not _is_hashable(hint):
-            return ReturnType(hint, self.local_names)
-        return _shared_return_type(hint)
+        return return_type_for(self.signature.returns, self.local_names)
 
     @cached_property
     def listing(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from datetime import date
 from typing import Annotated, Any, Literal, NotRequired
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import SkipJsonSchema
 
 from mcphost import Plugin
@@ -72,6 +72,26 @@ def test_tools_share_a_return_type_only_if_it_is_the_same():
     assert first.return_type is same.return_type
     assert first.listing["outputSchema"]["items"]["type"] == "integer"
     assert other.listing["outputSchema"]["items"]["type"] == "boolean"
+
+
+def row_with(field):
+    """Every one has the same name, so they print alike."""
+    return create_model("Row", **{field: (int, 0)})
+
+
+def test_each_tool_keeps_its_own_order_of_a_union():
+    a, b = row_with("a"), row_with("b")
+    first, second = tools_returning(a | b, b | a)
+    fits_both = {"a": 1, "b": 2}
+    assert first.return_type.to_json(fits_both) == b'{"a":1}'
+    assert second.return_type.to_json(fits_both) == b'{"b":2}'
+    assert [list(each["properties"]) for each in second.listing["outputSchema"]["anyOf"]] == [["b"], ["a"]]
+
+
+def test_parameters_that_swap_names_keep_their_order():
+    hints = {"a": Annotated[int, Field(alias="b")], "plain": int, "b": Annotated[str, Field(alias="a")]}
+    schema = input_schema({name: Argument(hint, NO_DEFAULT, None) for name, hint in hints.items()}, {})
+    assert list(schema["properties"]) == schema["required"] == ["b", "plain", "a"]
 
 
 def test_a_return_type_may_be_unhashable():
