@@ -1,4 +1,4 @@
-"""Turns for the checks at load that need a worker.
+"""Turns for the checks of manifests that need a worker.
 
 Many plugins' manifests arrive together. More workers than cores would finish no sooner, and each takes time to start
 and about 25 MB.
@@ -23,7 +23,7 @@ class CheckTurns:
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """A check that outlasts its turn goes on beside the next, so a costly plugin does not hold up the others."""
+        """A check that outlasts its turn goes on beside the next, so a costly one delays others by a turn at most."""
         await self._free.acquire()
         with contextlib.ExitStack() as ending:  # Its callbacks run once, whichever end comes first.
             ending.callback(self._free.release)

@@ -153,7 +153,8 @@ class Startup:
             if is_server_object:
                 spec = _ObjectSpec(**{each.name: getattr(spec, each.name) for each in fields(spec)})
             passed = self.config.state_dir / FOLDER / f"{spec.name}.passed"
-            checked = _Checked(data, is_server_object, await self._check(len(data), check_manifest, data, spec, passed))
+            manifest = await self._check(self._turns.turn(), len(data), check_manifest, data, spec, passed)
+            checked = _Checked(data, is_server_object, manifest)
         if is_declared:
             self._declared = checked
         else:
@@ -188,15 +189,18 @@ class Startup:
     async def configure(self, process: PluginProcess, manifest: Manifest, settings: dict[str, Any]) -> None:
         await self._hide_settings(settings, manifest, process.secrets)
         if manifest.settings is not None:
-            settings = await self._check(0, check_settings, manifest.settings, settings, self.spec.name)
+            no_turn = contextlib.nullcontext()  # Each waking comes here, and no call should wait for others' manifests.
+            settings = await self._check(no_turn, 0, check_settings, manifest.settings, settings, self.spec.name)
         await process.link.client.configure(settings, self.spec.config.start_seconds)
 
-    async def _check(self, size: int, check: Callable[..., T], *arguments: Any) -> T:
+    async def _check(
+        self, turn: contextlib.AbstractAsyncContextManager[None], size: int, check: Callable[..., T], *arguments: Any
+    ) -> T:
         """A thread is tried first, since starting a worker takes longer than most checks."""
         with contextlib.suppress(NeedsWorker):
             return await asyncio.to_thread(check, *arguments, in_host=True)
         try:
-            async with self._turns.turn():
+            async with turn:
                 return await self._workers.run(
                     f"plugin {self.spec.name}",
                     size,
