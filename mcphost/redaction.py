@@ -24,7 +24,7 @@ _STUB_LENGTHS = range(4, _SHORTEST_OPERATOR_PIECE)
 _ELLIPSIS = re.compile(r"\.{3,}|…".encode())
 _MOST_ELLIPSES = 1000  # in one text; no program cuts more, and each takes microseconds to look at
 _WORD_BYTES = 4
-_SEARCHED_OF_A_NAME = 1000  # characters; more than is kept, so that the cut leaves no half of a secret unrecognised
+_SEARCHED_OF_A_NAME = 1000  # characters; more than is kept, so that a secret across the last cut is found whole
 _MOST_PASSING = 500  # secrets in each of two generations
 
 
@@ -176,7 +176,7 @@ class HostSecrets:
 
     def hide_in_request(self, text: str, plugin: str | None = None) -> str:
         """A caller's words may also hold a secret that mcphost has made, of which it knows only the shape."""
-        return secret_shape.IN_TEXT.sub(HIDDEN, self.hide_from_operator(text, plugin))
+        return secret_shape.IN_CUT_TEXT.sub(HIDDEN, self.hide_from_operator(text, plugin))
 
     def quote_name(self, name: str) -> str:
         """The start of a name that a caller has made up, fit for the log and the audit trail."""

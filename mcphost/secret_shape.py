@@ -4,9 +4,10 @@ import re
 import secrets
 
 START = "mcph_"
+_PREFIX, _CHARACTER = START + "[a-z]{2}_", "[A-Za-z0-9_-]"
 # A person's tokens are longer than the rest, and a refresh token's secret part is its last.
-IN_TEXT = re.compile(START + r"[a-z]{2}_[A-Za-z0-9_-]{43,}")
-IN_BYTES = re.compile(IN_TEXT.pattern.encode())
+IN_BYTES = re.compile(f"{_PREFIX}{_CHARACTER}{{43,}}".encode())
+IN_CUT_TEXT = re.compile(rf"{_PREFIX}(?:{_CHARACTER}{{43,}}|{_CHARACTER}+\Z)")  # also the start of one, at the end
 
 
 def prefix(letters: str) -> str:

@@ -28,6 +28,14 @@ def test_a_secret_in_a_method_name_is_hidden(server, kind, before):
     assert line["method"] == record.method == "/" * before + "[hidden]"
 
 
+def test_the_last_of_many_secrets_is_hidden_although_the_search_ends_within_it(server):
+    began = time.time()
+    server.client(token="a-guess").post(" ".join([LONG_SECRET] * 11))  # Hiding ten brings the last one into view.
+    [record] = recorded(server, since=began)
+    line = server.wait_for_log("request", request_id=record.request_id)
+    assert line["method"] == record.method == " ".join(["[hidden]"] * 11)
+
+
 def test_all_of_a_long_secret_that_a_plugin_prints_is_hidden(serve):
     server = serve({"a": "@plugin.tool\ndef say(text: str) -> None:\n    print(text, flush=True)"})
     server.client().call("say", text=f"got {LONG_SECRET} from it")
