@@ -22,7 +22,7 @@ class TaskSummary(Struct, frozen=True):
     status: TaskStatus
     outcome: str  # the status, but for a completed task whose result is an error, such as `not_approved`
     has_ended: bool
-    message: str | None  # its latest progress, or why it has failed or was refused
+    message: str | None  # its latest progress, or why it has failed or was not approved
     caller: str
     caller_name: str
     plugin: str

@@ -18,6 +18,9 @@ from tests.support.server import Server
 
 PLUGIN = """
 import asyncio
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 @plugin.tool(task=True)
 async def build(text: str, ctx: Context) -> str:
@@ -31,6 +34,13 @@ async def build(text: str, ctx: Context) -> str:
 async def check(passes: bool) -> None:
     if not passes:
         raise ToolError("It does not pass")
+
+def refuse(card):
+    raise ValueError(f"{card} is no card")
+
+@plugin.tool(task=True)
+async def pay(card: Annotated[str, AfterValidator(refuse)]) -> None:
+    pass
 """
 COUNT = 4500  # more than an export reads at once
 START = (time.time() // 86400 - 1) * 86400  # yesterday in UTC
@@ -142,6 +152,17 @@ def test_a_task_reads_as_completed_only_if_its_tool_gave_no_error(browser, serve
     with operator_tab(browser, server) as tab:
         row = tab.open("/activity/tasks").page.locator("tr", has_text=task[:8])
         assert row.locator(".badge").text_content() == state
+
+
+def test_no_list_of_tasks_shows_a_plugin_s_refusal_which_may_quote_arguments(server):
+    client = tasks.task_client(server)
+    ended = tasks.until_ended(client, task := tasks.start(client, "pay", card="4111-1111"))
+    assert "4111-1111 is no card" in tasks.text_of(ended)
+    [listed] = [each for each in server.cli_json("tasks", "list") if each["id"] == task]
+    assert (listed["outcome"], listed["message"]) == ("invalid_arguments", None)
+    with HttpViewer(server.origin).enter(new_link(server)) as viewer:
+        page = viewer.open("/activity/tasks").text
+    assert (task[:8] in page, "4111-1111" in page) == (True, False)
 
 
 def test_an_export_that_fails_midway_does_not_pass_for_a_whole_one(tmp_path):

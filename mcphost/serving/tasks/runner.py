@@ -213,7 +213,9 @@ class TaskRunner:
             if refusal.fault is not Fault.FAILED and "result" in reply:  # The model should read it, as a tool's error.
                 with suppress(Refusal):
                     ending = await self._keep(task, reply["result"])
-                    return replace(ending, outcome=refusal.fault.label, message=refusal.message)
+                    # Operators see the message, and no quota counts it, so it never holds a plugin's words.
+                    message = refusal.message if refusal.fault is Fault.NOT_APPROVED else None
+                    return replace(ending, outcome=refusal.fault.label, message=message)
             return Ending.failed(refusal, _PROCESS_ENDED if has_died else None)
         self._outcomes.succeed(task.exchange)
         return replace(ending, outcome="tool_error") if task.exchange.is_tool_error else ending
