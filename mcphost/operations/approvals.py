@@ -185,8 +185,10 @@ async def _find(
 
 async def _why_gone(approver: Approver, request_id: str, config: "Config", ledger: "Ledger") -> UnknownApproval:
     verdicts = [each for each in await ledger.verdicts_on(request_id) if _is_for(approver, each.rules, config)]
+    if not verdicts:
+        return UnknownApproval()
     told = ", and then ".join(f"{each.approver} {each.verb} it" for each in verdicts)
-    return UnknownApproval(told) if told else UnknownApproval()
+    return UnknownApproval(f"{told}, but it needed another approval too" if verdicts[-1].is_partial else told)
 
 
 def _is_for(approver: Approver, rules: tuple["RuleTerms", ...], config: "Config") -> bool:

@@ -46,8 +46,9 @@ class Ledger:
         return sorted(found, key=_age)
 
     async def verdicts_on(self, request_id: str) -> list[Verdict]:
-        """Oldest first."""
-        return sorted(await self._verdicts.list(request_id), key=lambda each: each.made)
+        """Oldest first. Hosts' clocks may differ, but the approval that sufficed, and then a denial, come last."""
+        verdicts = await self._verdicts.list(request_id)
+        return sorted(verdicts, key=lambda each: (each.verb == "denied", not each.is_partial, each.made))
 
     async def expire_overdue(self) -> None:
         now = time.time()
@@ -170,6 +171,7 @@ class Ledger:
             approver=who.name,
             made=now,
             rules=standing.rules,
+            is_partial=standing.state == "waiting",
         )
         with suppress(StoreError):  # The decision stands, so its approver must not be told that it has failed.
             await self._verdicts.put(verdict)

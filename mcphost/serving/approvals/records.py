@@ -85,6 +85,7 @@ class Verdict(Record, frozen=True, kw_only=True):
     approver: str  # their name
     made: float
     rules: tuple[RuleTerms, ...]  # all of the request's, which say who may be told
+    is_partial: bool = False  # an approval after which the request still waited for another
 
 
 class ApprovedRound(Record, frozen=True, kw_only=True):

@@ -10,9 +10,12 @@ from tests.support.server import Server
 
 CONFIG = {
     "plugins": {"copy": {"prefix": "my_", "rename": {"drop": "erase"}}},
+    "oauth": {"enabled": True},
     "toolsets": {"search": {"tools": ["*"], "search": True}},
     "approvals": {
         "drops": {"tools": ["db/drop", "db/asking", "copy/drop", "copy/my_free"], "wait_seconds": 0},
+        "one": {"tools": ["copy/brief"], "wait_seconds": 0},
+        "another": {"tools": ["copy/brief"]},
         "slow": {"tools": ["db/patient"]},
         "short": {"tools": ["db/brief"], "expiry_seconds": 1},
     },
