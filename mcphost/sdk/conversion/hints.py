@@ -12,6 +12,8 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
 
 def without(hint: Any, unwanted: type) -> Any:
     """The union `hint` less one member."""
+    if not any(member is unwanted for member in alternatives(hint)):
+        return hint  # Built again, `list[B | A]` could come out of typing's cache as `list[A | B]`.
     if get_origin(hint) is Annotated:
         return Annotated[without(unannotated(hint), unwanted), *get_args(hint)[1:]]
     kept = tuple(member for member in alternatives(hint) if member is not unwanted)

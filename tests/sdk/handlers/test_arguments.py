@@ -88,6 +88,12 @@ def test_each_tool_keeps_its_own_order_of_a_union():
     assert [list(each["properties"]) for each in second.listing["outputSchema"]["anyOf"]] == [["b"], ["a"]]
 
 
+def test_each_tool_keeps_its_own_order_of_a_union_in_a_list():
+    a, b = row_with("a"), row_with("b")
+    tools = tools_returning(list[a | b], list[b | a])
+    assert [each.return_type.to_json([{"a": 1, "b": 2}]) for each in tools] == [b'[{"a":1}]', b'[{"b":2}]']
+
+
 def test_parameters_that_swap_names_keep_their_order():
     hints = {"a": Annotated[int, Field(alias="b")], "plain": int, "b": Annotated[str, Field(alias="a")]}
     schema = input_schema({name: Argument(hint, NO_DEFAULT, None) for name, hint in hints.items()}, {})
