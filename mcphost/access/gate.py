@@ -98,9 +98,14 @@ class Gate:
         self, headers: Mapping[str, str], resource: str, identity: Identity | None, *, is_call: bool
     ) -> bool:
         """For an open stream that was admitted as `identity`. Only a revocation ends a call. Raises StoreError."""
-        authenticator = self.authenticator
-        if not authenticator.store_is_up:  # a stream that listens would miss other hosts' notices
+        if not self.authenticator.store_is_up:  # a stream that listens would miss other hosts' notices
             return is_call
+        return await self._has_good_token(headers, resource, identity, is_call=is_call)
+
+    async def _has_good_token(
+        self, headers: Mapping[str, str], resource: str, identity: Identity | None, *, is_call: bool
+    ) -> bool:
+        authenticator = self.authenticator
         if not (token := token_in(headers)):
             return authenticator.admits_anyone
         if await authenticator.identify(token, resource) or await authenticator.verify_jwt(token, may_fetch=False):
@@ -113,7 +118,7 @@ class Gate:
         """Who a call's caller is now. Its token may have expired or been replaced. Raises StoreError."""
         if identity.credential_id:
             return await self.authenticator.unless_revoked(identity)
-        if not await self.still_admits(headers, resource, identity, is_call=True):
+        if not await self._has_good_token(headers, resource, identity, is_call=True):
             return None
         # A reload may have given a configured token other scopes.
         return self.authenticator.recall(token_in(headers) or "", resource) or identity

@@ -1,10 +1,14 @@
 """A store that fails in a way of its own admits nobody, and the log says why."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from mcphost.config import config_from_mapping
+from mcphost.host import Host
+from mcphost.logs import Log
 from tests.support.credentials import OAUTH, new_key, status_with
 from tests.support.ports import free_port
 from tests.support.redis import RedisServer
@@ -54,3 +58,26 @@ def test_a_host_is_not_ready_while_redis_refuses_writes(tmp_path, cause):
         assert server.http.get(server.origin + "/readyz").status_code == 200
         assert status_with(server, TOKEN) == 200
         assert not redis.command("EXISTS", "mcphost:probe")
+
+
+def test_a_removed_token_is_not_readmitted_while_the_store_is_thought_to_be_down(tmp_path, monkeypatch):
+    """The store can be back a moment before the host has noticed, and an approval could be spent then."""
+    monkeypatch.setenv("OLD", "the-token-that-is-removed")
+    monkeypatch.setenv("NEW", "the-token-that-replaces-it")
+    headers = {"authorization": "Bearer the-token-that-is-removed"}
+
+    def config(variable):
+        return config_from_mapping({"server": {"state_dir": "state"}, "auth": {"token_env": [variable]}}, tmp_path)
+
+    async def readmitted(host, identity):
+        host.gate.authenticator.store_is_up = False
+        return await host.gate.identify_again(headers, "", identity)
+
+    async def run():
+        async with Host(config("OLD"), Log(lambda lines: None), only=()) as host:
+            identity = await host.gate.identify(headers, "127.0.0.1", "")
+            assert (await readmitted(host, identity)).principal.id == "env:OLD"
+            await host.reload(config("NEW"))
+            assert await readmitted(host, identity) is None
+
+    asyncio.run(run())
