@@ -145,7 +145,8 @@ async def test_evicting_any_one_key_revives_nothing(opened, empty_redis):
     store = await opened(empty_redis.url, serving=False)
     digests = (await revoke_after_a_snapshot(store, empty_redis))[:-1]
     for number, key in enumerate(empty_redis.command("KEYS", "*")):
-        saved = empty_redis.command("DUMP", key)
+        if (saved := empty_redis.command("DUMP", key)) is None:
+            continue  # It has expired since it was listed, as the rotated secret does within a millisecond.
         empty_redis.command("DEL", key)
         assert await working(await opened(empty_redis.url, machine=str(number)), *digests) == []
         empty_redis.command("RESTORE", key, 0, saved, "REPLACE")
