@@ -160,7 +160,9 @@ def test_a_private_index_is_reached_however_its_password_is_given(host, tmp_path
         if way in ("variables and uv.toml", "UV_CONFIG_FILE"):
             del host.env["UV_INDEX"]
             (file := tmp_path / "home/.config/uv/uv.toml").parent.mkdir(parents=True)
-            file.write_text(f'pip.strict = false\n[[index]]\nname = "house"\nurl = "http://{address}"')
+            # UV_CONFIG_FILE takes the place of the machine's own file, which may be what trusts its index.
+            common = 'tls-ca-store = "system"\npip.strict = false'
+            file.write_text(f'{common}\n[[index]]\nname = "house"\nurl = "http://{address}"')
             host.env |= {way: str(file)} if way == "UV_CONFIG_FILE" else {"XDG_CONFIG_HOME": str(file.parents[1])}
         assert "provides no plugin" in host.cli("plugins", "install", "acme-lib", check=False).stderr
 
