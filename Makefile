@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet
+PIN := $(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate
 PLUGINS := $(wildcard plugins/*/pyproject.toml)
 PROJECT := -e '.[otel,redis]' $(PLUGINS:%/pyproject.toml=-e %)
 NEWEST_PYTHON ?= python3.15
@@ -17,6 +18,7 @@ CORE_TESTS := tests/serving/test_error_table.py tests/transport/http/test_endpoi
 	tests/sdk/upstream tests/sdk/adapters/openapi/test_reading.py tests/sdk/adapters/openapi/test_calls.py \
 	tests/access/oauth/sign_in/test_tokens.py tests/manage/importing/test_tables.py \
 	tests/serving/test_tracing.py tests/serving/tasks/test_one_host.py tests/audit/test_calls.py tests/console/test_plots.py
+OTHERS := $(patsubst %,.cache/%/ready,mcp1 peers servers1 servers2 fastmcp2 fastmcp3)
 NODE_PACKAGES := tests/node/node_modules tests/published/node_modules .cache/descriptions/ready
 HAS_NODE := node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null
 
@@ -29,8 +31,7 @@ run: .venv/installed
 	$(BIN)/mcphost dev $(ARGS)
 
 # Tests also wait, so four workers keep two cores busy. tests/conftest.py gives the order.
-test: .venv/developed .cache/mcp1/ready .cache/peers/ready .cache/servers1/ready .cache/servers2/ready \
-		.cache/fastmcp2/ready .cache/fastmcp3/ready node-packages releases
+test: .venv/developed $(OTHERS) node-packages releases
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-lowest test-newest: test-%: .cache/%/ready
@@ -57,9 +58,10 @@ bench: .cache/bench/ready .cache/peers/ready benchmarks/node_modules .cache/desc
 stress: .cache/bench/ready releases
 	.cache/bench/bin/python -m benchmarks.stress $(ARGS)
 
+# What other people's servers depend on is pinned too, so that a release elsewhere cannot fail the tests.
 constraints: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev pyproject.toml $(PLUGINS) --all-extras --output-file constraints.txt
+	$(PIN) --group dev pyproject.toml $(PLUGINS) --all-extras --output-file constraints.txt
+	set -e; for each in tests/environments/*.in; do $(PIN) $$each --output-file $${each%.in}.txt; done
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -76,14 +78,9 @@ $(BIN)/uv:
 	touch $@
 
 # Other servers and older clients get environments of their own, and so does the host under benchmark.
-.cache/mcp1/ready: PACKAGES = --compile-bytecode 'mcp==1.30.0'
-.cache/fastmcp2/ready: PACKAGES = 'fastmcp==2.14.7' 'mcp==1.30.0'
-.cache/fastmcp3/ready: PACKAGES = 'fastmcp==3.4.18' 'mcp==1.30.0'
-.cache/peers/ready: PACKAGES = --compile-bytecode -r benchmarks/peers/requirements.txt
-.cache/peers/ready: benchmarks/peers/requirements.txt
-.cache/servers1/ready .cache/servers2/ready: PACKAGES = -r tests/published/$(notdir $(@D)).txt
-.cache/servers1/ready: tests/published/servers1.txt
-.cache/servers2/ready: tests/published/servers2.txt
+$(OTHERS): PACKAGES = $(BYTECODE) -r tests/environments/$(notdir $(@D)).txt
+$(foreach each,$(OTHERS),$(eval $(each): $(each:.cache/%/ready=tests/environments/%.txt)))
+.cache/mcp1/ready .cache/peers/ready: BYTECODE = --compile-bytecode
 .cache/bench/ready: PACKAGES = --constraint constraints.txt -e '.[redis,otel]' tomli-w
 .cache/bench/ready: pyproject.toml constraints.txt
 .cache/lowest/ready: PACKAGES = --constraint .cache/lowest.txt $(PROJECT) --group dev

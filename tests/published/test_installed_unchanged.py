@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.published.servers import SERVERS
+from tests.support.programs import ENVIRONMENTS
 
 
 @pytest.mark.parametrize("name", ["time", "git", "calculator", "sqlite", "excel"])
@@ -13,7 +14,9 @@ def test_a_published_server_installs_and_answers(idle, tmp_path, name):
     published = SERVERS[name](folder)
     script, *arguments = published.command
     package = Path(script).name
-    pinned = Path(__file__).with_name(f"{Path(script).parents[1].name}.txt").read_text().splitlines()
+    pins = ENVIRONMENTS / f"{Path(script).parents[1].name}.txt"
+    idle.env["UV_CONSTRAINT"] = str(pins)
+    pinned = pins.read_text().splitlines()
     spec, sdk = (next(line for line in pinned if line.startswith(f"{each}==")) for each in (package, "mcp"))
     table = {"args": arguments, "write": [str(folder)], "network": False, "start_seconds": 60}
     idle.configure(config={"plugins": {package: table}})

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+ENVIRONMENTS = ROOT / "tests" / "environments"
 NODE_PROJECT = ROOT / "tests" / "node"
 NODE_PACKAGES = NODE_PROJECT / "node_modules" / "@modelcontextprotocol"
 RELEASES = (ROOT / "tests" / "upgrade" / "releases.txt").read_text().split()
@@ -34,7 +35,7 @@ def npm_server(name):
 
 
 def pypi_server(environment, name):
-    """The command of a server that tests/published/servers1.txt or servers2.txt installs."""
+    """The command of a server that tests/environments/servers1.in or servers2.in names."""
     path = ROOT / ".cache" / environment / "bin" / name
     return [str(require(path.exists() and path, f"`make .cache/{environment}/ready`"))]
 
